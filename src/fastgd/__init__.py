@@ -1,0 +1,58 @@
+"""Linear least squares by gradient descent."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from fastgd._kernels import ISA as _ISA
+from fastgd._kernels.threads import thread_count as _thread_count
+from fastgd._objective import loss_gradient, step
+from fastgd._solution import DivergenceError, Solution
+from fastgd._version import __version__
+
+# These need SciPy, scikit-learn or matplotlib, so they are imported on first use.
+_LAZY = {"GDRegressor": "_estimator", "Summary": "_summary", "solve": "_solve", "plot": "plot"}
+
+if TYPE_CHECKING:
+    from fastgd import plot as plot
+    from fastgd._estimator import GDRegressor
+    from fastgd._solve import solve
+    from fastgd._summary import Summary
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'fastgd' has no attribute {name!r}")
+        module = importlib.import_module(f"fastgd.{_LAZY[name]}")
+        globals()[name] = module if name == "plot" else getattr(module, name)
+        return globals()[name]
+
+
+__all__ = [
+    "DivergenceError",
+    "GDRegressor",
+    "Solution",
+    "Summary",
+    "__version__",
+    "get_include",
+    "loss_gradient",
+    "show_config",
+    "solve",
+    "step",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def show_config() -> None:
+    """Print the version, the instruction set in use and the default number of threads."""
+    print(f"fastgd {__version__}")
+    print(f"instruction set: {_ISA}")
+    print(f"threads: {_thread_count()}")
+
+
+def get_include() -> str:
+    """The folder to add to Cython's include path for `from fastgd.cython_api cimport ...`."""
+    return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

@@ -1,0 +1,94 @@
+"""The questions that every kind of data answers. The solvers know nothing else about it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._data.summaries import Exponents, Moments, Scan, Triangle
+from fastgd._kernels import update
+from fastgd._types import Array
+
+
+class Load(NamedTuple):
+    """How much work the data makes, for the cost model."""
+
+    place: str  # a key of _cost.MACHINES
+    n_rows: float
+    n_bytes: float
+    entries_per_row: float
+
+
+class Data(ABC):
+    """X, with y and weights if there are any, wherever they live.
+
+    Arguments and answers are small NumPy arrays. `theta` is (k, d), and `offset` is (2, k): the
+    high and low parts of a constant added to X @ theta.T.
+    """
+
+    n_columns: int
+    target_shape: tuple[int, ...]  # y.shape[1:]
+    rounding: Array  # of each column's dtype
+    n_threads: int | None
+
+    @property
+    def n_targets(self) -> int:
+        return self.target_shape[0] if self.target_shape else 1
+
+    @property
+    @abstractmethod
+    def load(self) -> Load: ...
+
+    @abstractmethod
+    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
+        """[Σ w r x, Σ w r, Σ w r²] as (2, k, d + 2) high and low parts, in one pass.
+
+        r is the prediction, less y if `targets`. `exact` asks for compensated arithmetic.
+        """
+
+    @abstractmethod
+    def moments(self, gram: bool) -> Moments:
+        """One pass. NaN and infinity, even in rows of weight 0, come out as NaN or infinity."""
+
+    @abstractmethod
+    def triangle(self) -> Triangle: ...
+
+    @abstractmethod
+    def scan(self) -> Scan:
+        """A slow pass, for data under suspicion. Raises if a value is not finite."""
+
+    @abstractmethod
+    def sum_of_log_weights(self) -> float:
+        """Over the rows of positive weight."""
+
+    @abstractmethod
+    def rescaled(self, exponents: Exponents) -> "Data": ...
+
+    @abstractmethod
+    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        """Predictions of shape (n, *target_shape), held wherever X is."""
+
+    def rough_gram(self, mean: Array, scale: Array) -> Array | None:
+        """The lower triangle of ZᵀZ, Z = √w · (X − mean) · scale, if float32 makes it cheaper."""
+        return None
+
+    def descend(
+        self,
+        path: Array,
+        gradients: Array,
+        losses: Array,
+        rate: float,
+        alpha: float,
+        fit_intercept: bool,
+        loss_limit: float,
+    ) -> int:
+        """Take one or more textbook steps, as `Table.descend` describes."""
+        coef = np.ascontiguousarray(path[0, :, 1:])
+        offset = np.array([path[0, :, 0], np.zeros(len(coef))])
+        sums = self.sweep(coef, offset, True, False)[0]
+        gradients[0, :, 0] = sums[:, -2] * fit_intercept
+        gradients[0, :, 1:] = sums[:, :-2] + alpha * coef
+        losses[0] = (sums[:, -1].sum() + (alpha * coef * coef).sum()) / 2
+        path[1] = path[0]
+        update(path[1].ravel(), gradients[0].ravel(), rate)
+        return 1

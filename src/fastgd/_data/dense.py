@@ -1,0 +1,113 @@
+"""NumPy arrays and memory maps."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastgd._data.base import Data, Load
+from fastgd._data.native import Native, has_native_values, with_native_values
+from fastgd._data.partitioned import Partitioned, Result
+from fastgd._data.summaries import Exponents, Moments
+from fastgd._kernels import Table
+from fastgd._types import EPS, Array
+
+_CONVERTED_ELEMENTS = 2**21  # at a time
+
+
+def _is_native_matrix(X: Array) -> bool:
+    return has_native_values(X) and (X.itemsize in X.strides or 1 in X.shape)
+
+
+def _copied_columns(X: Array, y: Array | None, weight: Array | None) -> int:
+    """How many values of each row must be converted before the kernels can read it."""
+    beside = (v.size // len(v) for v in (y, weight) if v is not None and not has_native_values(v))
+    return X.shape[1] * (not _is_native_matrix(X)) + sum(beside)
+
+
+def wrap_dense(
+    X: Array, y: Array | None, weight: Array | None, rounding: Array, n_threads: int | None
+) -> Data:
+    too_large = len(X) * _copied_columns(X, y, weight) > _CONVERTED_ELEMENTS
+    return (Converted if too_large else Dense)(X, y, weight, rounding, n_threads)
+
+
+class Dense(Native):
+    def __init__(
+        self,
+        X: Array,
+        y: Array | None,
+        weight: Array | None,
+        rounding: Array,
+        n_threads: int | None,
+    ) -> None:
+        if not _is_native_matrix(X):
+            X = X.astype(np.float64)
+        super().__init__(X, with_native_values(y), with_native_values(weight), rounding, n_threads)
+        self.table = Table(self.X, self.y, self.weight, n_threads)
+
+    @property
+    def load(self) -> Load:
+        return Load("memory", self.n_rows, self.X.nbytes, self.n_columns)
+
+    def _products(self, shift: Array, gram: bool) -> tuple[Moments, bool]:
+        squares, _, rows = self.table.products(shift, 1.0, gram, False)
+        # Chains of additions are short: a tile, then a block's tiles, then the blocks.
+        accuracy = EPS * (64 + self.n_rows / 2**18)
+        return Moments.about(shift, self._n_weighted_rows(), squares, rows, accuracy), True
+
+    def rough_gram(self, mean: Array, scale: Array) -> Array:
+        table = Table(self.X, None, self.weight, self.n_threads)
+        return table.products(mean, scale, True, True)[2][: self.n_columns, : self.n_columns]
+
+    def rescaled(self, exponents: Exponents) -> Data:
+        return Converted(self.X, self.y, self.weight, self.rounding, self.n_threads, exponents)
+
+
+class Converted(Partitioned):
+    """Arrays that the kernels cannot read as they are, converted one block at a time."""
+
+    def __init__(
+        self,
+        X: Array,
+        y: Array | None,
+        weight: Array | None,
+        rounding: Array,
+        n_threads: int | None,
+        exponents: Exponents | None = None,
+    ) -> None:
+        self.arrays, self.exponents = (X, y, weight), exponents
+        self.n_rows, self.n_columns = X.shape
+        self.target_shape = () if y is None else y.shape[1:]
+        self.rounding, self.n_threads = rounding, n_threads
+
+    @property
+    def load(self) -> Load:
+        return Load("converted", self.n_rows, 8 * self.n_rows * self.n_columns, self.n_columns)
+
+    def _blocks(self) -> Iterator[tuple[slice, Dense]]:
+        copied = self.n_columns if self.exponents else _copied_columns(*self.arrays)
+        step = max(_CONVERTED_ELEMENTS // copied, 1)
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, start + step)
+            arrays: list[Any] = [None if values is None else values[rows] for values in self.arrays]
+            block = Dense(arrays[0], arrays[1], arrays[2], self.rounding, self.n_threads)
+            if self.exponents:
+                X, y, weight = block._rescaled_arrays(self.exponents)
+                block = Dense(X, y, weight, self.rounding, self.n_threads)
+            yield rows, block
+
+    def _reduce(
+        self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
+
+    def rescaled(self, exponents: Exponents) -> Data:
+        return Converted(*self.arrays, self.rounding, self.n_threads, exponents)
+
+    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
+        predictions = np.empty((self.n_rows, *target_shape))
+        for rows, block in self._blocks():
+            predictions[rows] = block.predict(theta, intercept, target_shape)
+        return predictions

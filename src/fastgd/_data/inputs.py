@@ -1,0 +1,128 @@
+"""Turns what users hold into NumPy arrays, or says what is wrong with it."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastgd._types import EPS, Array, ArrayLike
+
+_DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
+
+
+def is_instance(value: object, module: str, *names: str) -> bool:
+    """isinstance, without importing a library that the caller has not imported."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
+
+
+def is_sparse(value: object) -> bool:
+    return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
+
+
+def is_dask(value: object) -> bool:
+    return is_instance(value, "dask.array", "Array") or is_instance(
+        value, "dask.dataframe", "DataFrame", "Series"
+    )
+
+
+def is_cuda(value: Any) -> bool:
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack_device__"):
+        return False
+    return value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
+
+
+def check_real(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {dtype}")
+    if dtype.kind not in "fiub":
+        raise ValueError(f"{name} must hold numbers, but has dtype {dtype}")
+
+
+def _from_pandas(frame: Any, name: str) -> Any:
+    dtypes = set(frame.dtypes) if frame.ndim == 2 else {frame.dtype}
+    for dtype in dtypes:
+        if dtype.kind != "O":
+            check_real(dtype, name)
+    if len(dtypes) == 1 and all(isinstance(t, np.dtype) and t.kind != "O" for t in dtypes):
+        return frame.to_numpy()
+    if any(dtype.kind == "O" for dtype in dtypes):
+        return frame.astype(object).to_numpy(na_value=np.nan)
+    return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+def as_array(value: ArrayLike, name: str) -> Array:
+    """A NumPy array of real numbers, of any dtype and layout. Never copies one that is already."""
+    if type(value) is not np.ndarray:
+        if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries; fill them, or drop their rows")
+        if is_cuda(value):
+            raise ValueError(f"{name} is on a GPU but X is on the host; move them to one device")
+        if is_instance(value, "pandas", "DataFrame", "Series"):
+            value = _from_pandas(value, name)
+        elif is_sparse(value):
+            value = value.toarray()
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must be a rectangular array of numbers: {error}") from error
+    check_real(array.dtype, name)
+    return array
+
+
+def rounding_of(X: ArrayLike, n_columns: int) -> Array:
+    """The relative rounding of each column, from its dtype as passed."""
+    by_size = {2: 2.0**-10, 4: 2.0**-23}
+
+    def rounding(dtype: Any) -> float:
+        if hasattr(dtype, "kind"):
+            return by_size.get(getattr(dtype, "itemsize", 8), EPS) if dtype.kind == "f" else EPS
+        return by_size.get({"Float16": 2, "Float32": 4}.get(str(dtype), 8), EPS)  # polars
+
+    if hasattr(X, "dtypes"):
+        return np.array([rounding(dtype) for dtype in X.dtypes])
+    return np.full(n_columns, rounding(X.dtype))
+
+
+def check_matrix_shape(shape: tuple[Any, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must have two dimensions, but has shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one sample"
+        )
+    for size, unit in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"X is empty: 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+
+
+def check_dimensions(y: Any, weight: Any) -> None:
+    if y is not None and (y.ndim not in (1, 2) or y.shape[1:] == (0,)):
+        raise ValueError(f"y must have shape (n,) or (n, k), but has shape {y.shape}")
+    if weight is not None and weight.ndim != 1:
+        raise ValueError(f"sample_weight must have shape (n,), but has shape {weight.shape}")
+
+
+def check_beside_rows(n_rows: int, y: Any, weight: Any) -> None:
+    """Check the shapes of y and the weights, either of which may be None, and the weights' sign."""
+    check_dimensions(y, weight)
+    for name, values in (("y", y), ("sample_weight", weight)):
+        if values is not None and len(values) != n_rows:
+            raise ValueError(
+                f"inconsistent numbers of samples: X has {n_rows} rows, {name} has {len(values)}"
+            )
+    if weight is not None and weight.min() < 0:
+        raise ValueError("sample_weight has negative values; weights must be zero or more")
+
+
+def to_host(value: ArrayLike) -> ArrayLike:
+    """Copy a small CUDA array to the host; leave anything else alone."""
+    if not is_cuda(value):
+        return value
+    from fastgd._data.cuda import as_cupy
+
+    return as_cupy(value, "theta").get()

@@ -1,0 +1,153 @@
+"""What is common to data whose rows can be sliced: dense or sparse, on the host or a GPU."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastgd._blas import blas_threads, upper_triangle
+from fastgd._data.base import Data
+from fastgd._data.summaries import Exponents, Moments, Scan, Triangle, two_sum
+from fastgd._types import Array
+
+_PILOT_ROWS = 64
+
+
+def require_finite(xp: Any, values: Any, name: str) -> None:
+    if not xp.isfinite(values).all():
+        fault = "NaN" if xp.isnan(values).any() else "infinity"
+        raise ValueError(f"{name} contains {fault}; drop or fill those rows first")
+
+
+class Rows(Data):
+    xp: Any = np  # the library that holds the arrays
+    block_elements = 2**19
+
+    def __init__(self, X: Any, y: Any, weight: Any, rounding: Array, n_threads: int | None) -> None:
+        self.X, self.y, self.weight = X, y, weight
+        self.n_rows, self.n_columns = X.shape
+        self.target_shape = () if y is None else y.shape[1:]
+        self.rounding, self.n_threads = rounding, n_threads
+
+    @abstractmethod
+    def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array | bool]:
+        """Moments summed about `shift`, and which columns of [X, y] may be shifted."""
+
+    def _to_host(self, values: Any) -> Array:
+        return np.asarray(values)
+
+    def _dense_rows(self, rows: slice) -> Any:
+        return self.X[rows]
+
+    def _factor(self, block: Any) -> Array:
+        with blas_threads(block.size * min(block.shape), self.n_threads):
+            return upper_triangle(block)
+
+    def _n_weighted_rows(self) -> int:
+        return self.n_rows if self.weight is None else int(self.xp.count_nonzero(self.weight))
+
+    def _slices(self, least_rows: int = 1) -> Iterator[slice]:
+        step = max(self.block_elements // (self.n_columns + self.n_targets), least_rows)
+        return (slice(start, start + step) for start in range(0, self.n_rows, step))
+
+    def _block(self, rows: slice) -> tuple[Any, Any]:
+        """A column-major float64 copy of [X, y] in these rows, and their weights."""
+        X = self._dense_rows(rows)
+        block = self.xp.zeros((len(X), self.n_columns + self.n_targets), order="F")
+        block[:, : self.n_columns] = X
+        if self.y is not None:
+            block[:, self.n_columns :] = self.y[rows].reshape(len(X), -1)
+        weight = self.xp.ones(len(X)) if self.weight is None else self.weight[rows].astype(float)
+        return block, weight
+
+    def _centre(self, block: Any, weight: Any) -> tuple[Any, Any]:
+        """Subtract a row from the block; return it and the mean of what is left.
+
+        Starting from a row of the data makes the mean of a constant column exact.
+        """
+        anchor = block[weight.argmax()].copy()
+        block -= anchor
+        return anchor, self.xp.einsum("i,ij->j", weight / weight.sum(), block)
+
+    def _first_shift(self) -> Array:
+        block, weight = self._block(slice(0, None, -(-self.n_rows // _PILOT_ROWS)))
+        anchor, gap = self._centre(block, weight)
+        shift = self._to_host(anchor + gap)
+        return np.where(np.isfinite(shift), shift, 0)
+
+    @np.errstate(all="ignore")
+    def moments(self, gram: bool) -> Moments:
+        # Sums about a point far from the mean cancel. A few rows usually find a near one; when
+        # they mislead (odd weights, odd order), the pass itself gives a better one.
+        shift = self._first_shift()
+        for _ in range(3):
+            moments, movable = self._products(shift, gram)
+            far = (moments.summed > 100 * moments.squares) & movable & (moments.mean[0] != shift)
+            if not far.any():
+                break
+            shift = np.where(far, moments.mean[0], shift)
+        return moments
+
+    @np.errstate(all="ignore")
+    def _triangle_of(self, rows: slice) -> Triangle:
+        block, weight = self._block(rows)
+        if not weight.all():
+            block, weight = block[weight > 0], weight[weight > 0]
+        if not len(weight):
+            return Triangle(0, 0.0, np.zeros((2, block.shape[1])), self._to_host(block), 0)
+        anchor, gap = self._centre(block, weight)
+        block -= gap
+        if self.weight is not None:
+            block *= self.xp.sqrt(weight)[:, None]
+        mean = two_sum(self._to_host(anchor), self._to_host(gap))
+        return Triangle(len(weight), float(weight.sum()), mean, self._factor(block), 1)
+
+    def triangle(self) -> Triangle:
+        parts = map(self._triangle_of, self._slices(least_rows=4 * self.n_columns))
+        return functools.reduce(lambda a, b: a.merge(b, self.n_threads), parts)
+
+    def _scan_of(self, rows: slice) -> Scan:
+        block, weight = self._block(rows)
+        d = self.n_columns
+        for name, values in (("X", block[:, :d]), ("y", block[:, d:]), ("sample_weight", weight)):
+            require_finite(self.xp, values, name)
+        block[weight == 0] = 0
+        largest = np.append(self._to_host(abs(block).max(axis=0)), float(weight.max()))
+        whole = self._to_host((block[:, :d] == self.xp.rint(block[:, :d])).all(axis=0))
+        return self._scan_result(largest, whole)
+
+    def _scan_result(self, largest: Array, whole: Array) -> Scan:
+        # Past 2 / eps every float is a whole number, whatever was rounded to make it.
+        exact = whole & (largest[: self.n_columns] <= 2 / self.rounding)
+        return Scan(largest, np.where(exact, 0, self.rounding))
+
+    def scan(self) -> Scan:
+        return functools.reduce(Scan.merge, map(self._scan_of, self._slices()))
+
+    def sum_of_log_weights(self) -> float:
+        if self.weight is None:
+            return 0.0
+        return float(self.xp.log(self.weight[self.weight > 0].astype(float)).sum())
+
+    @np.errstate(all="ignore")
+    def _rescaled_beside_rows(self, exponents: Exponents) -> tuple[Any, Any]:
+        """y and the weights in new units. Rows of weight 0 might overflow, so they are cleared."""
+        y = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y))
+        if self.weight is None:
+            return y, None
+        y[self.weight == 0] = 0
+        return y, self.xp.ldexp(self.weight.astype(float), -exponents.weight)
+
+    @np.errstate(all="ignore")
+    def _rescaled_arrays(self, exponents: Exponents) -> tuple[Any, Any, Any]:
+        X = self.xp.ldexp(self.X.astype(float), self.xp.asarray(-exponents.x))
+        if self.weight is not None:
+            X[self.weight == 0] = 0
+        return X, *self._rescaled_beside_rows(exponents)
+
+    def _checked(self, predictions: Any, target_shape: tuple[int, ...]) -> Any:
+        if not self.xp.isfinite(predictions).all():
+            self.scan()
+        return predictions.reshape(self.n_rows, *target_shape)

@@ -1,0 +1,121 @@
+"""SciPy's sparse arrays and matrices, read as CSR."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastgd._data.base import Data, Load
+from fastgd._data.native import Native, with_native_values
+from fastgd._data.rows import require_finite
+from fastgd._data.summaries import Exponents, Moments, Scan
+from fastgd._kernels import Table
+from fastgd._types import EPS, Array
+
+_DAMAGED = "X is a damaged sparse matrix: its indices or indptr are out of range"
+
+
+def _check_range(indices: Array, end: int) -> None:
+    if indices.size and (indices.min() < 0 or indices.max() >= end):
+        raise ValueError(_DAMAGED)
+
+
+def _check_structure(X: Any) -> None:
+    """SciPy's own routines trust the indices, and crash on bad ones."""
+    if X.format == "coo":
+        for indices, end in zip((X.row, X.col), X.shape, strict=True):
+            _check_range(indices, end)
+            if len(indices) != len(X.data):
+                raise ValueError(_DAMAGED)
+    elif X.format in ("csr", "csc", "bsr"):
+        major, minor = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
+        if X.format == "csc":
+            major, minor = minor, major
+        _check_range(X.indptr, min(len(X.indices), len(X.data)) + 1)
+        _check_range(X.indices[: X.indptr[-1]], minor)
+        if len(X.indptr) != major + 1 or X.indptr[0] or (np.diff(X.indptr) < 0).any():
+            raise ValueError(_DAMAGED)
+
+
+class Sparse(Native):
+    def __init__(
+        self, X: Any, y: Array | None, weight: Array | None, rounding: Array, n_threads: int | None
+    ) -> None:
+        if X.format != "csr":  # The kernels check CSR themselves, as they read it.
+            _check_structure(X)
+            X = X.tocsr()
+        super().__init__(X, with_native_values(y), with_native_values(weight), rounding, n_threads)
+        self._use(X)
+
+    def _use(self, X: Any) -> None:
+        if len(X.indptr) != self.n_rows + 1 or X.indptr[0]:
+            raise ValueError(_DAMAGED)
+        index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+        values = np.ascontiguousarray(with_native_values(X.data))
+        indices, indptr = (np.require(v, index, "CA") for v in (X.indices, X.indptr))
+        self.X, self.arrays = X, (values, indices, indptr)
+        self.table = Table((*self.arrays, self.n_columns), self.y, self.weight, self.n_threads)
+
+    def _summed(self, rows: slice) -> Any:
+        """A float64 copy of these rows, each column once and in order."""
+        values, indices, indptr = self.arrays
+        bounds = indptr[rows.start : rows.stop + 1]
+        entries = slice(bounds[0], bounds[-1])
+        X = sparse.csr_array(
+            (values[entries].astype(float), indices[entries].copy(), bounds - bounds[0]),
+            shape=(len(bounds) - 1, self.n_columns),
+        )
+        _check_structure(X)
+        X.sum_duplicates()
+        return X
+
+    @property
+    def load(self) -> Load:
+        n_stored = len(self.arrays[0])
+        return Load("sparse", self.n_rows, 12 * n_stored, n_stored / self.n_rows)
+
+    def _dense_rows(self, rows: slice) -> Any:
+        return self._summed(rows).toarray()
+
+    def _first_shift(self) -> Array:
+        return np.zeros(self.n_columns + self.n_targets)
+
+    def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array]:
+        products = self.table.products(shift, 1.0, gram, False)
+        if products is None:  # Squares need repeated entries added up first.
+            _check_structure(self.X)
+            self._use(self._summed(slice(0, self.n_rows)))
+            return self._products(shift, gram)
+        squares, counts, rows = products
+        n_rows = self._n_weighted_rows()
+        # Shifting a column with gaps would fill them. Its mean cannot dwarf its spread anyway.
+        movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
+        accuracy = EPS * (64 + self.n_rows / 64)
+        return Moments.about(shift, n_rows, squares, rows, accuracy), movable
+
+    def scan(self) -> Scan:
+        _check_structure(self.X)
+        d = self.n_columns
+        largest, whole = np.zeros(d + self.n_targets + 1), np.ones(d, bool)
+        step = max(int(self.block_elements / (self.load.entries_per_row + 1)), 1)
+        for start in range(0, self.n_rows, step):
+            rows = slice(start, start + step)
+            X = self._summed(rows)
+            n_rows = X.shape[0]
+            y = np.zeros(n_rows) if self.y is None else self.y[rows]
+            weight = np.ones(n_rows) if self.weight is None else self.weight[rows]
+            for name, values in (("X", X.data), ("y", y), ("sample_weight", weight)):
+                require_finite(np, values, name)
+            sizes = abs(X.data) * np.repeat(weight > 0, np.diff(X.indptr))
+            np.maximum.at(largest, X.indices, sizes)
+            whole[X.indices[sizes != np.rint(sizes)]] = False
+            beside = abs(np.column_stack([y, weight])[weight > 0]).max(axis=0, initial=0)
+            largest[d:] = np.maximum(largest[d:], beside)
+        return self._scan_result(largest, whole)
+
+    def rescaled(self, exponents: Exponents) -> Data:
+        X = self._summed(slice(0, self.n_rows))
+        if self.weight is not None:
+            X.data *= np.repeat(self.weight > 0, np.diff(X.indptr))
+        X.data = np.ldexp(X.data, -exponents.x[X.indices])
+        return Sparse(X, *self._rescaled_beside_rows(exponents), self.rounding, self.n_threads)

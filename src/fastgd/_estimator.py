@@ -1,0 +1,237 @@
+"""The scikit-learn estimator."""
+
+import copy
+import dataclasses
+import warnings
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import UndefinedMetricWarning
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastgd._data import Data, inputs, wrap, wrap_labelled
+from fastgd._settings import Settings, check_flag, check_n_threads, uses_textbook
+from fastgd._solution import Solution
+from fastgd._solve import solve_data
+from fastgd._solvers.problem import Problem
+from fastgd._stream import absorb, solve_stream
+from fastgd._summary import Summary, summarise
+from fastgd._types import Array, ArrayLike
+
+
+def _can_stream(model: "GDRegressor") -> bool:
+    if uses_textbook(model.solver, model.learning_rate):
+        raise AttributeError(
+            "partial_fit is not available with the textbook solver, whose every step needs all "
+            "the rows. Use solver='auto' with learning_rate='auto'."
+        )
+    if "coef_" in vars(model) and "_stream" not in vars(model):
+        raise AttributeError(
+            "partial_fit is not available after fit, which keeps no record of its rows, so they "
+            "would be forgotten. Start from a clone, and pass every chunk to partial_fit."
+        )
+    return True
+
+
+class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Linear least squares. `alpha` is the ridge penalty; the textbook's α is `learning_rate`.
+
+    Minimises J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)² + ½ alpha ‖coef‖², a sum and not a mean.
+
+    Parameters
+    ----------
+    alpha : float, default=0.0
+        As in scikit-learn's `Ridge`. The intercept is never penalised.
+    fit_intercept : bool, default=True
+    solver : {"auto", "gd"}, default="auto"
+        "auto" reaches the optimum of any data, in any units. "gd" is the textbook update
+        θ ← θ − learning_rate · ∇J(θ), on the columns as given.
+    learning_rate : float or "auto", default="auto"
+        A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge.
+    max_iter : int, default=10_000
+    tol : float or "auto", default="auto"
+        Bounds max |Δcoef · spread| over the larger of max |coef · spread| and y's spread, where
+        a spread is a standard deviation. "auto" is 1e-12, or 1e-6 for float32 X or for "gd".
+        With "gd", 0 takes exactly `max_iter` steps.
+    warm_start : bool, default=False
+        Start `fit` from the last fit's coefficients.
+    store_path : bool, default=False
+        Keep θ after each step in `path_`.
+    n_threads : int, optional
+        By default, every core that the process may use.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
+    intercept_ : float or ndarray of shape (k,)
+    n_iter_ : int
+    converged_ : bool
+    loss_curve_ : ndarray of shape (n_iter_ + 1,)
+        J at the start and after each step.
+    path_ : ndarray of shape (n_iter_ + 1, p) or (n_iter_ + 1, k, p)
+        θ likewise, intercept first when there is one. Only with `store_path`.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (d,)
+        Only when X is a data frame whose column names are strings.
+    """
+
+    coef_: Array
+    intercept_: Any
+    n_iter_: int
+    converged_: bool
+    loss_curve_: Array
+    path_: Array
+    n_features_in_: int
+    feature_names_in_: Array
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        solver: Literal["auto", "gd"] = "auto",
+        learning_rate: float | Literal["auto"] = "auto",
+        max_iter: int = 10_000,
+        tol: float | Literal["auto"] = "auto",
+        warm_start: bool = False,
+        store_path: bool = False,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.store_path = store_path
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "coef_" in vars(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "partial_fit":  # available_if puts a stock message in place of the reason.
+                _can_stream(self)
+            return super().__getattribute__(name)
+
+    def _settings(self) -> Settings:
+        check_flag("warm_start", self.warm_start)
+        return Settings(*(getattr(self, field.name) for field in dataclasses.fields(Settings)))
+
+    def _check_columns(self, X: ArrayLike, data: Data, reset: bool) -> None:
+        """Record or compare the columns' names and count, without reading any row."""
+        if inputs.is_dask(X) and X.ndim == 2 and hasattr(X, "columns"):
+            X = X._meta
+        elif not hasattr(X, "columns") and not hasattr(X, "column_names"):
+            X = np.empty((0, data.n_columns))
+        validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _draft(self, X: ArrayLike, data: Data, reset: bool) -> Self:
+        """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
+        draft = copy.copy(self)
+        draft._check_columns(X, data, reset)
+        return draft
+
+    def _adopt(self, draft: Self, solution: Solution | None) -> Self:
+        if solution is not None:
+            draft.coef_, draft.intercept_ = solution.coef, solution.intercept
+            draft.n_iter_, draft.converged_ = solution.n_iter, solution.converged
+            draft.loss_curve_ = solution.loss_curve.copy()
+            vars(draft).pop("path_", None)
+            if solution.path is not None:
+                draft.path_ = solution.path.copy()
+            # Settings can change after a fit; summary and the plots need those of the fit.
+            draft._fitted_alpha = solution.alpha
+            draft._fitted_intercept = solution.fit_intercept
+        self.__dict__ = draft.__dict__
+        return self
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X of shape (n, d) and y of shape (n,) or (n, k), forgetting any earlier fit.
+
+        X may be an array of any real dtype, a memory map, a sparse matrix, a data frame, or a
+        Dask or CUDA array. A weight of k counts as k copies of the row.
+        """
+        settings = self._settings()
+        data = wrap_labelled(X, y, sample_weight, self.n_threads)
+        warm = self.warm_start and self.__sklearn_is_fitted__()
+        if warm and self.coef_.shape != (*data.target_shape, data.n_columns):
+            raise ValueError(
+                f"warm_start needs X and y of the last fit's widths: coef_ has shape "
+                f"{self.coef_.shape}, not {(*data.target_shape, data.n_columns)}"
+            )
+        draft = self._draft(X, data, reset=not warm)
+        vars(draft).pop("_stream", None)
+        start = (self.coef_, self.intercept_ if self.fit_intercept else None) if warm else ()
+        return self._adopt(draft, solve_data(data, settings, *start))
+
+    @available_if(_can_stream)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add a chunk of rows. The model then equals `fit` on all the chunks so far."""
+        settings = self._settings()
+        data = wrap_labelled(X, y, sample_weight, self.n_threads)
+        stream = vars(self).get("_stream")
+        draft = self._draft(X, data, reset=stream is None)
+        draft._stream = stream = absorb(stream, data)
+        return self._adopt(draft, solve_stream(stream, settings) if stream["n_rows"] else None)
+
+    def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array]:
+        """X, with y and the weights if given, checked against the fit; and the fit's θ."""
+        check_is_fitted(self)
+        check_n_threads(self.n_threads)
+        y, weight = labels or (None, None)
+        data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
+        self._check_columns(X, data, reset=False)
+        coef = np.atleast_2d(self.coef_)
+        if labels and data.n_targets != len(coef):
+            raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
+        theta = np.empty((len(coef), 1 + data.n_columns))
+        theta[:, 0], theta[:, 1:] = self.intercept_, coef
+        return data, theta
+
+    def predict(self, X: ArrayLike) -> Array:
+        """intercept_ + X @ coef_.T in float64: lazy for Dask's X, and on the GPU for CUDA's."""
+        data, theta = self._fitted_data(X)
+        predictions: Array = data.predict(theta[:, 1:].copy(), theta[:, 0], self.coef_.shape[:-1])
+        return predictions
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², averaged over targets, as `sklearn.metrics.r2_score` defines it."""
+        data, theta = self._fitted_data(X, y, sample_weight)
+        with np.errstate(all="ignore"):
+            problem = Problem(data, data.moments(gram=False), 0.0, True)
+            intercept, coef = problem.from_callers(theta)
+            sums = problem.data.sweep(coef, np.array([intercept, 0 * intercept]), True, False)
+            residual, total = sums[0, :, -1], problem.moments.squares[data.n_columns :]
+            scores = np.where(total > 0, 1 - residual / total, residual == 0)
+        if problem.moments.n_rows < 2:
+            warnings.warn("R² needs two samples or more.", UndefinedMetricWarning, stacklevel=2)
+            return float("nan")
+        return float(scores.mean())
+
+    def summary(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Summary:
+        """Standard errors, tests and the likelihood, given the data that the model was fitted on.
+
+        Here weights are precisions, as in statsmodels' WLS; rows of weight 0 are dropped.
+        """
+        data, theta = self._fitted_data(X, y, sample_weight)
+        names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(data.n_columns)])
+        return summarise(data, theta, list(names), self._fitted_alpha, self._fitted_intercept)

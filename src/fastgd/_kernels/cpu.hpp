@@ -1,0 +1,30 @@
+// Which kernels can this processor, under this operating system, run?
+#pragma once
+
+#if defined(_M_X64) && defined(_MSC_VER)
+#include <intrin.h>
+#ifdef __clang__
+__attribute__((target("xsave")))
+#endif
+static bool has_features(unsigned saved_registers, unsigned extended_features) {
+    const unsigned fma_osxsave_avx = 1u << 12 | 1u << 27 | 1u << 28;
+    int basic[4], extended[4];
+    __cpuid(basic, 1);
+    __cpuidex(extended, 7, 0);
+    return (basic[2] & fma_osxsave_avx) == fma_osxsave_avx &&
+           (_xgetbv(0) & saved_registers) == saved_registers &&
+           (extended[1] & extended_features) == extended_features;
+}
+static bool has_avx2() { return has_features(0x06, 1u << 5); }
+// F, DQ, CD, BW and VL: all that /arch:AVX512 may use.
+static bool has_avx512() { return has_features(0xe6, 1u << 16 | 1u << 17 | 1u << 28 | 3u << 30); }
+#elif defined(__x86_64__)
+static bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static bool has_avx512() {
+    return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+}
+#else
+static bool has_avx2() { return false; }
+static bool has_avx512() { return false; }
+#endif

@@ -1,0 +1,7 @@
+from fastgd._kernels.job cimport Kernels
+
+cdef const Kernels* chosen_kernels() noexcept nogil
+cdef double serial_loss_gradient(
+    const double* theta, const void* X, const void* y, bint single,
+    Py_ssize_t n, Py_ssize_t d, double* gradient,
+) noexcept nogil

@@ -1,0 +1,177 @@
+# How a pass is cut into blocks, slices and tiles, and run on a team of threads.
+
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+
+from fastgd._kernels.job cimport COLUMN_MAJOR, PAD, ROW_MAJOR, Job, Kernel, round_up
+
+cdef extern from "team.hpp" nogil:
+    ctypedef struct Cuts:
+        Py_ssize_t n_rows, block_rows, slice_rows
+
+    ctypedef int (*SliceWork)(void*, int, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+    int run_team(int n_members, Cuts cuts, SliceWork work, void* context) except -1
+
+cdef enum:
+    KIB = 1024
+    MAX_BLOCKS = 256
+    BYTES_PER_THREAD = 1024 * KIB  # starting a thread takes about as long as reading this much
+
+cdef struct Plan:
+    Job job
+    Kernel kernel
+    Cuts cuts
+    bint has_low_parts
+    int n_members
+    Py_ssize_t n_blocks, n_sums, n_scratch
+    void* allocation
+    double* theta    # k padded rows, then the 2·k offsets
+    double* sums     # n_sums for each block; the first block's end as the total
+    double* scratch  # n_scratch for each member
+
+
+cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+    return max(low, min(value, high))
+
+
+cdef inline bint is_dense(const Job* job) noexcept nogil:
+    return job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR
+
+
+cdef inline Py_ssize_t row_bytes(const Job* job) noexcept nogil:
+    cdef Py_ssize_t size = 4 if job.single else 8
+    return job.d * size if is_dense(job) else (job.n_stored // max(job.n, 1) + 1) * (size + 4)
+
+
+cdef void cut_rows(Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks) noexcept nogil:
+    cdef Py_ssize_t n = max(plan.job.n, 1)
+    n_blocks = clamp(min(n_blocks, n * row_bytes(&plan.job) // (256 * KIB)), 1, MAX_BLOCKS)
+    cdef Py_ssize_t block_rows = round_up((n + n_blocks - 1) // n_blocks, plan.job.tile_rows)
+    plan.cuts = Cuts(plan.job.n, block_rows, slice_rows)
+    plan.n_blocks = (n + block_rows - 1) // block_rows
+    plan.n_members = 1
+
+
+cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts) noexcept nogil:
+    cdef Job* job = &plan.job
+    cdef Py_ssize_t bytes_in_row = row_bytes(job), tile_rows
+    if job.layout == COLUMN_MAJOR:
+        tile_rows = clamp(TUNE[1] * KIB // bytes_in_row, TUNE[2] // (4 if job.single else 8), TUNE[3])
+    else:
+        tile_rows = clamp(TUNE[0] * KIB // bytes_in_row, 8, 256)
+    job.tile_rows = round_up(clamp(job.n, 1, tile_rows), 16 if job.layout == COLUMN_MAJOR else 8)
+    job.a1, job.a2 = TUNE[6], TUNE[7]
+    job.k, job.width = k, round_up(job.d, 8) + 8
+    plan.kernel, plan.has_low_parts = kernel, has_low_parts
+    plan.n_sums = k * job.width * (2 if has_low_parts else 1)
+    plan.n_scratch = k * job.width + (k + 2) * job.tile_rows
+    # Clearing and adding a set of sums must stay cheap beside reading the rows that fill it.
+    cdef Py_ssize_t least_rows = 128 * plan.n_sums // bytes_in_row + 1
+    cdef Py_ssize_t slice_rows = max(min(TUNE[4] * KIB // bytes_in_row, TUNE[5]), least_rows)
+    # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
+    cut_rows(plan, (slice_rows // job.tile_rows | 1) * job.tile_rows, job.n // least_rows)
+
+
+cdef void plan_products(Plan* plan, Kernel kernel, bint gram) noexcept nogil:
+    cdef Job* job = &plan.job
+    cdef Py_ssize_t columns = job.d + job.n_targets + 1, tile_rows
+    job.k, job.width = 0, round_up(columns, PAD)
+    job.first_row = 0 if gram else job.d // 8 * 8 if is_dense(job) else job.d
+    if gram:
+        # The upper limit keeps one tile's work short enough for Ctrl-C.
+        tile_rows = min(128 if columns <= 32 else 256, (<Py_ssize_t>1 << 33) // (columns * columns))
+    else:
+        tile_rows = clamp(32 * KIB // columns, 64 if job.layout == COLUMN_MAJOR else 16, 128)
+    # Panels that are a power of two apart would share cache sets.
+    job.tile_rows = round_up(clamp(job.n, 1, max(tile_rows, 1)), 8) | 8
+    plan.kernel, plan.has_low_parts = kernel, False
+    plan.n_sums = (2 + round_up(columns - job.first_row, 8)) * job.width
+    plan.n_scratch = 2 * job.tile_rows + job.width * (job.tile_rows if is_dense(job) else 1)
+    # All the blocks' sums together may take a twentieth of X's size.
+    cut_rows(
+        plan, job.tile_rows * (4 if columns < 256 else 1),
+        max(2, job.n * row_bytes(job) // (160 * plan.n_sums)),
+    )
+
+
+cdef bint allocate(Plan* plan) noexcept nogil:
+    """One zeroed allocation, with every part on a cache line of its own."""
+    cdef Job* job = &plan.job
+    cdef Py_ssize_t n_theta = round_up(job.k * (job.width + 2), 8)
+    plan.n_scratch = round_up(plan.n_scratch, 8) + 8
+    plan.allocation = calloc(
+        8 + n_theta + plan.n_blocks * plan.n_sums + plan.n_members * plan.n_scratch, 8
+    )
+    if not plan.allocation:
+        return False
+    plan.theta = <double*>plan.allocation + (-<uintptr_t>plan.allocation % 64) // 8
+    plan.sums = plan.theta + n_theta
+    plan.scratch = plan.sums + plan.n_blocks * plan.n_sums
+    job.theta, job.offset = plan.theta, plan.theta + job.k * job.width
+    return True
+
+
+cdef int run_slice(
+    void* context, int member, Py_ssize_t block, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Plan* plan = <Plan*>context
+    return plan.kernel(
+        &plan.job, start, stop,
+        plan.sums + block * plan.n_sums, plan.scratch + member * plan.n_scratch,
+    )
+
+
+cdef inline void two_sum(double* high, double* low, double term, double term_low) noexcept nogil:
+    cdef double rounded = high[0] + term
+    cdef double taken = rounded - high[0]
+    low[0] += ((high[0] - (rounded - taken)) + (term - taken)) + term_low
+    high[0] = rounded
+
+
+cdef void add_blocks(Plan* plan) noexcept nogil:
+    """In a fixed order, so that the bits do not depend on which thread ran which block."""
+    cdef Py_ssize_t block, i, half = plan.n_sums // 2
+    cdef double* total = plan.sums
+    cdef const double* part
+    for block in range(1, plan.n_blocks):
+        part = total + block * plan.n_sums
+        if plan.has_low_parts:
+            for i in range(half):
+                two_sum(total + i, total + half + i, part[i], part[half + i])
+        else:
+            for i in range(plan.n_sums):
+                total[i] += part[i]
+
+
+cdef int execute(Plan* plan) except -1 nogil:
+    """Run the pass. Returns 0 or the kernel's fault."""
+    if plan.n_blocks == 1 and plan.cuts.n_rows <= plan.cuts.slice_rows:
+        return run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
+    cdef int fault = run_team(plan.n_members, plan.cuts, run_slice, plan)
+    add_blocks(plan)
+    return fault
+
+
+cdef void execute_alone(Plan* plan) noexcept nogil:
+    """The same sums as `execute`, without ever touching the interpreter."""
+    cdef Py_ssize_t block, start, end
+    for block in range(plan.n_blocks):
+        start = block * plan.cuts.block_rows
+        end = min(plan.cuts.n_rows, start + plan.cuts.block_rows)
+        while start < end:
+            run_slice(plan, 0, block, start, min(end, start + plan.cuts.slice_rows))
+            start += plan.cuts.slice_rows
+    add_blocks(plan)
+
+
+cdef inline void clear_sums(Plan* plan) noexcept nogil:
+    memset(plan.sums, 0, plan.n_blocks * plan.n_sums * sizeof(double))
+
+
+cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexcept nogil:
+    memcpy(out, values, count * sizeof(double))
+
+
+cdef inline void release(Plan* plan) noexcept nogil:
+    free(plan.allocation)

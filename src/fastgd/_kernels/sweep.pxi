@@ -1,0 +1,168 @@
+# The fused pass in float64: residuals, loss and gradient, one tile at a time.
+
+from fastgd._kernels.job cimport PAD, round_up
+from fastgd._kernels.simd cimport total
+
+
+cdef inline void sparse_product(
+    const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
+    const double* vectors, double* out,
+) noexcept nogil:
+    cdef const index* indptr = <const index*>job.indptr + tile.start
+    cdef Py_ssize_t t = 0, i, entry, column, width = job.width, slots = job.tile_rows
+    cdef double first, second
+    # Two vectors share a reading of the entries; an odd one out runs alone.
+    while t + 1 < job.k:
+        for i in range(tile.rows):
+            if transposed:
+                first, second = vectors[t * slots + i], vectors[(t + 1) * slots + i]
+                for entry in range(indptr[i], indptr[i + 1]):
+                    column = t * width + indices[entry]
+                    out[column] += first * values[entry]
+                    out[column + width] += second * values[entry]
+            else:
+                first = second = 0
+                for entry in range(indptr[i], indptr[i + 1]):
+                    column = t * width + indices[entry]
+                    first += vectors[column] * values[entry]
+                    second += vectors[column + width] * values[entry]
+                out[t * slots + i] += first
+                out[(t + 1) * slots + i] += second
+        t += 2
+    if t < job.k:
+        for i in range(tile.rows):
+            if transposed:
+                first = vectors[t * slots + i]
+                for entry in range(indptr[i], indptr[i + 1]):
+                    out[t * width + indices[entry]] += first * values[entry]
+            else:
+                first = 0
+                for entry in range(indptr[i], indptr[i + 1]):
+                    first += vectors[t * width + indices[entry]] * values[entry]
+                out[t * slots + i] += first
+
+
+cdef inline void product_of(
+    const real* values, const Job* job, Tile tile, bint transposed,
+    const double* vectors, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t step = job.tile_rows if transposed else job.width
+    cdef Py_ssize_t out_step = job.width if transposed else job.tile_rows
+    if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
+        values += first_element(job, tile)
+        if transposed == (job.layout == COLUMN_MAJOR):
+            dots(values, lines_of(job, tile, not transposed), job.k, vectors, step, out, out_step)
+        else:
+            axpys(values, lines_of(job, tile, not transposed), job.k, vectors, step, out, out_step)
+    elif job.layout == CSR_32:
+        sparse_product(values, <const int32_t*>job.indices, job, tile, transposed, vectors, out)
+    else:
+        sparse_product(values, <const int64_t*>job.indices, job, tile, transposed, vectors, out)
+
+
+cdef inline void add_product(
+    const Job* job, Tile tile, bint transposed, const double* vectors, double* out
+) noexcept nogil:
+    """out[t] += X[tile] @ vectors[t], or X[tile].T @ vectors[t]."""
+    if job.single:
+        product_of(<const float*>job.values, job, tile, transposed, vectors, out)
+    else:
+        product_of(<const double*>job.values, job, tile, transposed, vectors, out)
+
+
+cdef inline void drop_unweighted(
+    const Job* job, Tile tile, Py_ssize_t t, const double* weight, double* residual
+) noexcept nogil:
+    """A row of weight 0 may hold values whose residual overflows. Only NaN in y survives."""
+    cdef Py_ssize_t i
+    for i in range(tile.rows):
+        if weight[i] == 0:
+            residual[i] = 0
+            if t < job.n_targets:
+                gather(&job.y, t, Tile(row_in(tile, i), 1, 0), residual + i)
+                residual[i] *= 0
+
+
+cdef int sweep(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef Py_ssize_t k = job.k, width = job.width, slots = job.tile_rows, t, i, padded
+    cdef bint weighted = job.weight.values != NULL
+    # Summing each slice apart keeps chains of additions, and so their rounding, short.
+    cdef double* own_sums = scratch
+    cdef double* residuals = own_sums + k * width
+    cdef double* weight = residuals + k * slots
+    cdef double* r
+    cdef Vec plain, weighed, residual_sum, squares
+    cdef double offset
+    cdef Tile tile = Tile(start, 0, 0)
+    fill(own_sums, 0, k * width, 0)
+    while next_tile(job, start, stop, &tile):
+        if check_indices(job, tile):
+            return BAD_INDEX
+        padded = round_up(tile.rows, GROUP)
+        for t in range(k):
+            r, offset = residuals + t * slots, job.offset[t]
+            if t < job.n_targets:
+                gather(&job.y, t, tile, r)
+                for i in range(padded // LANES):
+                    store(r + i * LANES, splat(offset) - load(r + i * LANES))
+            else:
+                fill(r, 0, padded, offset)
+        add_product(job, tile, False, job.theta, residuals)
+        if weighted:
+            gather(&job.weight, 0, tile, weight)
+            fill(weight, tile.rows, padded, 0)
+        for t in range(k):
+            r = residuals + t * slots
+            fill(r, tile.rows, padded, 0)
+            if weighted:
+                drop_unweighted(job, tile, t, weight, r)
+            residual_sum = squares = splat(0)
+            for i in range(padded // LANES):
+                weighed = plain = load(r + i * LANES)
+                if weighted:
+                    weighed = plain * load(weight + i * LANES)
+                    store(r + i * LANES, weighed)
+                residual_sum = residual_sum + weighed
+                squares = mul_add(weighed, plain, squares)
+            own_sums[(t + 1) * width - 2] += total(residual_sum)
+            own_sums[(t + 1) * width - 1] += total(squares)
+        add_product(job, tile, True, residuals, own_sums)
+    add_into(sums, own_sums, k * width)
+    return 0
+
+
+cdef int predict(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef Py_ssize_t k = job.k, slots = job.tile_rows, t, i
+    cdef Tile tile = Tile(start, 0, 0)
+    while next_tile(job, start, stop, &tile):
+        if check_indices(job, tile):
+            return BAD_INDEX
+        fill(scratch, 0, k * slots, 0)
+        add_product(job, tile, False, job.theta, scratch)
+        for i in range(tile.rows):
+            for t in range(k):
+                job.predictions[row_in(tile, i) * k + t] = scratch[t * slots + i] + job.offset[t]
+    return 0
+
+
+cdef int read(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    """Only add up rows of a contiguous float64 X: the speed limit that benchmarks compare with."""
+    cdef const double* values = <const double*>job.values + start * job.d
+    cdef Py_ssize_t stripe = (stop - start) * job.d // (GROUP * PAD) * PAD, i, j
+    cdef Vec partial[GROUP]
+    for i in range(GROUP):
+        partial[i] = splat(0)
+    for j in range(stripe // LANES):
+        for i in range(GROUP):
+            partial[i] = partial[i] + load(values + i * stripe + j * LANES)
+    for i in range(GROUP):
+        sums[0] += total(partial[i])
+    for j in range(GROUP * stripe, (stop - start) * job.d):
+        sums[0] += values[j]
+    return 0

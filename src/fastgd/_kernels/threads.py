@@ -1,0 +1,51 @@
+"""How many threads a pass may use."""
+
+import functools
+import os
+
+import threadpoolctl
+
+from fastgd._version import __version__
+
+_limit: int | None = None
+
+
+@functools.lru_cache(maxsize=1)
+def _usable_cpus(affinity: frozenset[int] | None) -> int:
+    """Asking costs as much as a small pass, so ask again only when the affinity changes."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def _default_count() -> int:
+    affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    cpus = _usable_cpus(affinity)
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpus, int(asked)) if asked.isdecimal() and int(asked) > 0 else cpus
+
+
+def thread_count(n_threads: int | None = None) -> int:
+    """The count asked for, or else the default, under any limit set through threadpoolctl."""
+    count = _default_count() if n_threads is None else n_threads
+    return count if _limit is None else min(count, _limit)
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    user_api = internal_api = "fastgd"
+    filename_prefixes = ("fastgd_driver",)
+    check_symbols = ("PyInit_fastgd_driver",)
+
+    def get_num_threads(self) -> int:
+        return thread_count()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        global _limit
+        # threadpoolctl lifts a limit by setting the count that it read before.
+        _limit = None if num_threads == _default_count() else max(1, num_threads)
+
+    def get_version(self) -> str:
+        return __version__
+
+
+threadpoolctl.register(_Controller)

@@ -1,0 +1,117 @@
+# A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
+
+from fastgd._kernels.job cimport (
+    BAD_INDEX, COLUMN_MAJOR, CSR_32, ROW_MAJOR, Job, Strided,
+)
+
+cdef struct Tile:
+    # Slot s holds row start + s; or, when `stripe` is set, row start + s // 8 + s % 8 · stripe.
+    Py_ssize_t start, rows, stripe
+
+
+cdef inline bint next_tile(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, Tile* tile
+) noexcept nogil:
+    """Advance a tile that began as Tile(start, 0, 0); False once rows [start, stop) are done.
+
+    Row-major rows are cut into eight stripes that are read side by side.
+    """
+    cdef Py_ssize_t stripe = <size_t>(stop - start) // GROUP if job.layout == ROW_MAJOR else 0
+    tile.start += <size_t>tile.rows // GROUP if tile.stripe else tile.rows
+    if tile.start < start + stripe:
+        tile.stripe = stripe
+        tile.rows = min(job.tile_rows, (start + stripe - tile.start) * GROUP)
+    else:
+        tile.stripe = 0
+        tile.start = max(tile.start, start + stripe * GROUP)
+        tile.rows = min(job.tile_rows, stop - tile.start)
+    return tile.rows > 0
+
+
+cdef inline Py_ssize_t row_in(Tile tile, size_t slot) noexcept nogil:
+    return tile.start + (slot // GROUP + slot % GROUP * tile.stripe if tile.stripe else slot)
+
+
+cdef inline Py_ssize_t first_element(const Job* job, Tile tile) noexcept nogil:
+    return tile.start * job.stride if job.layout == ROW_MAJOR else tile.start
+
+
+cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexcept nogil:
+    cdef Py_ssize_t size = 4 if job.single else 8, step = job.stride
+    if job.layout == COLUMN_MAJOR:
+        return Lines(
+            job.d, tile.rows, GROUP * step, step, job.a1 * GROUP * step * size if first_reading else tile.rows * size * job.a2 // 4
+        )
+    if tile.stripe:
+        return Lines(
+            tile.rows, job.d, step, tile.stripe * step,
+            job.a1 if first_reading else <size_t>tile.rows // GROUP * step * size * job.a2 // 4,
+        )
+    return Lines(tile.rows, job.d, GROUP * step, step, 0)
+
+
+cdef inline void gather_from(
+    const real* values, Py_ssize_t step, Tile tile, double* out
+) noexcept nogil:
+    cdef Py_ssize_t group, i
+    values += tile.start * step
+    if tile.stripe:
+        for group in range(<Py_ssize_t>(<size_t>tile.rows // GROUP)):
+            for i in range(GROUP):
+                out[group * GROUP + i] = values[(group + i * tile.stripe) * step]
+    elif step == 1:
+        for i in range(tile.rows):
+            out[i] = values[i]
+    else:
+        for i in range(tile.rows):
+            out[i] = values[i * step]
+
+
+cdef void gather(const Strided* source, Py_ssize_t column, Tile tile, double* out) noexcept nogil:
+    """Copy the tile's share of a column of y, or of the weights, in the order of its slots."""
+    column *= source.column_step
+    if source.single:
+        gather_from(<const float*>source.values + column, source.row_step, tile, out)
+    else:
+        gather_from(<const double*>source.values + column, source.row_step, tile, out)
+
+
+cdef inline void fill(double* out, Py_ssize_t start, Py_ssize_t stop, double value) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(start, stop):
+        out[i] = value
+
+
+cdef inline void add_into(double* out, const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] += values[i]
+
+
+cdef inline bint out_of_range(
+    const index* indices, const index* indptr, const Job* job, Tile tile
+) noexcept nogil:
+    """Checking each tile as it is read costs far less than a pass of its own."""
+    cdef Py_ssize_t i
+    cdef index lowest = 0, highest = 0, disorder = 0
+    indptr += tile.start
+    for i in range(tile.rows):
+        disorder |= indptr[i] > indptr[i + 1]
+    if disorder or indptr[0] < 0 or indptr[tile.rows] > job.n_stored:
+        return True
+    for i in range(indptr[0], indptr[tile.rows]):
+        lowest = min(lowest, indices[i])
+        highest = max(highest, indices[i])
+    return lowest < 0 or highest >= job.d
+
+
+cdef int check_indices(const Job* job, Tile tile) noexcept nogil:
+    if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
+        return 0
+    if job.layout == CSR_32:
+        return BAD_INDEX * out_of_range(
+            <const int32_t*>job.indices, <const int32_t*>job.indptr, job, tile
+        )
+    return BAD_INDEX * out_of_range(
+        <const int64_t*>job.indices, <const int64_t*>job.indptr, job, tile
+    )

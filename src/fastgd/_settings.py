@@ -1,0 +1,84 @@
+"""The settings that `solve` and the estimator share, checked once."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastgd._types import EPS, Array
+
+
+def _refuse(name: str, wanted: str, value: object) -> NoReturn:
+    raise ValueError(f"{name} must be {wanted}; got {value!r}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _is_count(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def check_n_threads(n_threads: object) -> None:
+    if n_threads is not None and not _is_count(n_threads):
+        _refuse("n_threads", "a positive integer, or None for all usable cores", n_threads)
+
+
+def check_learning_rate(rate: Any, wanted: str = "a positive number") -> None:
+    if not (_is_number(rate) and rate > 0):
+        _refuse("learning_rate", wanted, rate)
+
+
+def uses_textbook(solver: object, learning_rate: object) -> bool:
+    return solver == "gd" or not _is_auto(learning_rate)
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float
+    fit_intercept: bool
+    solver: str
+    learning_rate: Any
+    max_iter: int
+    tol: Any
+    store_path: bool
+    n_threads: int | None
+    verbose: bool
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.alpha) and self.alpha >= 0):
+            _refuse("alpha", "a number, zero or more", self.alpha)
+        if not (isinstance(self.solver, str) and self.solver in ("auto", "gd")):
+            _refuse("solver", "'auto' or 'gd'", self.solver)
+        if not _is_auto(self.learning_rate):
+            check_learning_rate(self.learning_rate, "'auto' or a positive number")
+        if not _is_count(self.max_iter):
+            _refuse("max_iter", "a positive integer", self.max_iter)
+        if not (_is_auto(self.tol) or (_is_number(self.tol) and self.tol >= 0)):
+            _refuse("tol", "'auto' or a number, zero or more", self.tol)
+        for name in ("fit_intercept", "store_path"):
+            check_flag(name, getattr(self, name))
+        if not isinstance(self.verbose, numbers.Integral | np.bool_):
+            _refuse("verbose", "True or False", self.verbose)
+        check_n_threads(self.n_threads)
+
+    @property
+    def textbook(self) -> bool:
+        return uses_textbook(self.solver, self.learning_rate)
+
+    def tolerance(self, rounding: Array) -> float:
+        if not _is_auto(self.tol):
+            return float(self.tol)
+        return 1e-6 if self.textbook or rounding.min() > EPS else 1e-12
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        _refuse(name, "True or False", value)

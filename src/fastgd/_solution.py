@@ -1,0 +1,60 @@
+"""What a fit returns, or raises."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastgd._types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The result of `solve`.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (d,), or (k, d) when y is (n, k)
+    intercept : float, or ndarray of shape (k,) when y is (n, k) and there is an intercept
+    loss : float
+        J at the solution, summed over targets.
+    n_iter : int
+        Steps taken.
+    converged : bool
+        Whether the error is known to be within `tol`.
+    loss_curve : ndarray of shape (n_iter + 1,)
+        J at the start and after each step.
+    path : ndarray of shape (n_iter + 1, p) or (n_iter + 1, k, p), or None
+        θ likewise, intercept first when there is one. Kept only with `store_path`.
+    alpha : float
+    fit_intercept : bool
+        The settings that define J.
+    """
+
+    coef: Array
+    intercept: Any
+    loss: float
+    n_iter: int
+    converged: bool
+    loss_curve: Array = field(repr=False)
+    path: Array | None = field(repr=False)
+    alpha: float = field(repr=False)
+    fit_intercept: bool = field(repr=False)
+
+
+class DivergenceError(ValueError):
+    """The textbook update cannot converge at this `learning_rate`.
+
+    Attributes
+    ----------
+    max_learning_rate : float
+        2 / λmax of J's Hessian. Every smaller rate converges.
+    solution : Solution
+        The steps taken so far, with their `path`, for plotting.
+    """
+
+    def __init__(self, message: str, max_learning_rate: float, solution: Solution) -> None:
+        super().__init__(message)
+        self.max_learning_rate = max_learning_rate
+        self.solution = solution
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.max_learning_rate, self.solution)

@@ -1,0 +1,1 @@
+"""The iterations, written once for every kind of data."""

@@ -1,0 +1,139 @@
+"""The default solver: the cheapest preconditioner that reaches the optimum, and can prove it."""
+
+import math
+
+import numpy as np
+
+from fastgd._solvers import conjugate
+from fastgd._solvers.cost import LEAST_NORM_SIZE, Costs
+from fastgd._solvers.factor import Factor, from_rough_gram, strong_factor
+from fastgd._solvers.problem import Point, Problem, norms
+from fastgd._trace import Trace
+from fastgd._types import EPS, Array
+
+# The last digit of a small coefficient, or of the intercept, lies far below the largest one's.
+_LAST_DIGIT = 1e-24
+
+
+def _refine(problem: Problem, factor: Factor, point: Point, tol: float, trace: Trace) -> bool:
+    """Take Newton steps on the true gradient, until the error left by the last is within tol.
+
+    The factor's own error only slows these steps; the gradient's alone limits where they end.
+    """
+    previous = np.inf
+    while True:
+        whitened = factor.whiten(point.gradient)
+        distance, move = norms(whitened), -factor.colour(whitened)
+        intercept, coef = problem.moved(point, move)
+        u, loss = problem.u_of(coef), np.maximum(point.loss - distance**2, 0)
+        allowed = tol * problem.size(u)
+        floor = point.noise * factor.amplification
+        within_tol = factor.reach * factor.contraction * distance + floor <= allowed
+        # No float64 coef lies nearer to the optimum than its own rounding.
+        rounding = EPS * (abs(u).sum(axis=1) + problem.y_spread)
+        at_rounding = (distance <= rounding) & (point.noise <= rounding)
+        done = within_tol | at_rounding
+        if (~done & ~(distance <= previous / 2)).any():
+            return False
+        trace.add(problem.to_callers(intercept, coef), problem.callers_loss(loss))
+        if done.all():
+            return True
+        previous = np.maximum(distance, rounding)
+        point = _measure(problem, factor, coef, loss, tol, trace)
+
+
+def _measure(
+    problem: Problem, factor: Factor, coef: Array, loss: Array, tol: float, trace: Trace
+) -> Point:
+    """The point at the trace's last step, by a plain pass if that is accurate enough."""
+    u = problem.u_of(coef)
+    floor = problem.plain_noise(u, loss + EPS * problem.y_spread**2) * factor.amplification
+    floor += 4 * EPS * problem.y_spread * factor.amplification
+    point = problem.evaluate(coef, exact=bool((floor > tol * problem.size(u) / 2).any()))
+    trace.correct_loss(problem.callers_loss(point.loss))
+    return point
+
+
+def _with_factor(
+    problem: Problem, factor: Factor, start: Point | None, tol: float, trace: Trace
+) -> bool:
+    """Refine `start`, or if there is none, go straight to the factor's own optimum."""
+    if start is not None:
+        return _refine(
+            problem,
+            factor,
+            _measure(problem, factor, start.coef, start.loss, tol, trace),
+            tol,
+            trace,
+        )
+    u = factor.optimum
+    coef, first_loss = problem.coef_of(u), problem.y_spread**2
+    loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross()), 0)
+    trace.add(problem.to_callers(problem.offsets(coef)[0], coef), problem.callers_loss(loss))
+    if factor.is_from_gram and not factor.dependence:
+        # A·u − cross is the gradient too. Where its rounding cannot matter, one pass is enough.
+        error = factor.contraction / np.sqrt(u.shape[1]) * (norms(u) + problem.y_spread)
+        digits_left = loss * conjugate.MAX_LOSS_CANCELLATION >= first_loss
+        if ((error <= tol * problem.size(u)) & digits_left).all():
+            return True
+    return _refine(problem, factor, _measure(problem, factor, coef, loss, tol, trace), tol, trace)
+
+
+def _without_factor(
+    problem: Problem, costs: Costs, start: Point | None, tol: float, trace: Trace, nearest: bool
+) -> bool:
+    """Try the preconditioners that cost less than an accurate factor."""
+    n, d = problem.max_rank, len(problem.live)
+    strong = min(costs.gram + 2, costs.qr)
+    point, weights = start or problem.origin(), np.ones(d)
+    allow_absent = nearest or min(problem.moments.n_rows, problem.n_columns) > LEAST_NORM_SIZE
+    if n < d and not allow_absent:
+        # From zero, descent in the caller's own units stays in X's row space: least norm.
+        weights = np.exp(2 * (problem.log_units - problem.log_units.max()))
+        point, allow_absent = problem.origin(), True
+    rival = min(costs.rough_gram, strong)
+    diagonal = conjugate.Diagonal(weights)
+    converged = conjugate.descend(problem, diagonal, point, tol, trace, rival, allow_absent)
+    if converged or costs.rough_gram >= strong or n < d:
+        return converged
+    rough = from_rough_gram(problem)
+    return bool(rough and conjugate.descend(problem, rough, point, tol, trace, strong, False))
+
+
+def descend(
+    problem: Problem, costs: Costs, tol: float, trace: Trace, nearest: bool = False
+) -> bool:
+    """Descend from trace.theta, and say whether the optimum was reached.
+
+    Where there are many optima it is the one of least norm, or with `nearest`, one near the start.
+    """
+    intercept, coef = problem.from_callers(trace.theta)
+    origin = problem.origin()
+    point = origin
+    if coef.any():
+        point = problem.evaluate(problem.coef_of(problem.u_of(coef)), exact=False)
+    gap = intercept - problem.offsets(coef)[0]
+    trace.add(trace.theta, problem.callers_loss(point.loss + gap**2))
+    useful = point is not origin and (nearest or (point.loss <= origin.loss).all())
+    start = point if useful else None
+
+    tol = max(tol, 4 * EPS)
+    converged = not len(problem.live)
+    if not converged and not costs.starts_with_factor(tol):
+        converged = _without_factor(problem, costs, start, tol, trace, nearest)
+    if converged or min(costs.gram, costs.qr) == math.inf:
+        if trace.n_iter == 0:  # Already there. The one step puts the intercept right.
+            point = start or origin
+            theta = problem.to_callers(point.intercept[0], point.coef)
+            trace.add(theta, problem.callers_loss(point.loss))
+        return converged
+
+    max_contraction, tol = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
+    for try_gram in (True, False):
+        factor = strong_factor(problem, max_contraction, try_gram)
+        keeps_start = nearest or factor.dependence is None
+        if _with_factor(problem, factor, start if keeps_start else None, tol, trace):
+            return True
+        if not factor.is_from_gram:
+            break
+    return False

@@ -1,0 +1,186 @@
+"""Descent along conjugate directions, for preconditioners that promise nothing.
+
+A small gradient proves a small error only once the smallest eigenvalue is known. So a *probe*
+rides in the same passes: a random u that descends on uᵀA·u. It can shrink to nothing only if no
+direction is hidden, and on the way its steps reveal that eigenvalue.
+"""
+
+import enum
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import eigvalsh_tridiagonal
+
+from fastgd._solvers.cost import should_give_up
+from fastgd._solvers.problem import Point, Problem, norms
+from fastgd._trace import OutOfSteps, Trace
+from fastgd._types import Array
+
+_MISS_CHANCE = 1e-7  # that the probe starts too near zero in a hidden direction to reveal it
+_MAX_RESTARTS = 6
+# A loss found by subtraction from one this much larger has too few digits left to report.
+MAX_LOSS_CANCELLATION = 1e5
+
+
+class Preconditioner(Protocol):
+    amplification: float
+
+    def apply(self, gradient: Array) -> Array: ...
+
+    def sensitivity(self, noise: Array) -> float: ...
+
+
+class Diagonal:
+    """Weights of 1 descend on the standardised columns."""
+
+    amplification = 1.0
+
+    def __init__(self, weights: Array | float) -> None:
+        self.weights = weights
+
+    def apply(self, gradient: Array) -> Array:
+        return gradient * self.weights
+
+    def sensitivity(self, noise: Array) -> float:
+        return float((noise * np.sqrt(self.weights)).max())
+
+
+class Finding(enum.Enum):
+    FULL_RANK = enum.auto()
+    ABSENT_DIRECTIONS = enum.auto()
+    UNRESOLVED = enum.auto()  # a direction too large for rounding, but too small to descend along
+
+
+class _Directions:
+    """Conjugate gradients for each row of `gradient`."""
+
+    def __init__(self, gradient: Array, preconditioner: Preconditioner) -> None:
+        self.preconditioner, self.gradient = preconditioner, gradient.copy()
+        self.preconditioned = preconditioner.apply(gradient)
+        self.slope = np.einsum("ij,ij->i", gradient, self.preconditioned)
+        self.direction = -self.preconditioned
+        self.move = np.zeros_like(gradient)
+
+    def step(self, rows: Array | slice, product: Array, curvature: Array) -> tuple[Array, Array]:
+        """Go to the lowest point along these rows' directions. Returns the lengths and the βs."""
+        length = self.slope[rows] / curvature
+        self.move[rows] += length[:, None] * self.direction[rows]
+        self.gradient[rows] += length[:, None] * product
+        self.preconditioned[rows] = self.preconditioner.apply(self.gradient[rows])
+        slope = np.einsum("ij,ij->i", self.gradient[rows], self.preconditioned[rows])
+        beta = slope / self.slope[rows]
+        self.direction[rows] = beta[:, None] * self.direction[rows] - self.preconditioned[rows]
+        self.slope[rows] = slope
+        return length, beta
+
+
+class _Probe:
+    def __init__(self, problem: Problem, preconditioner: Preconditioner) -> None:
+        self.problem, self.preconditioner = problem, preconditioner
+        self.u = np.random.default_rng(0).standard_normal((1, len(problem.live)))
+        self.noise = problem.noise()
+        self.finding: Finding | None = None
+        self.lowest = 1.0  # eigenvalue of the preconditioned A, among the directions present
+        self.descent: _Directions | None = None
+        self.energy = np.inf  # uᵀA·u at the last restart
+
+    @property
+    def request(self) -> Array:
+        return self.u if self.descent is None else self.descent.direction
+
+    def _restart(self, gradient: Array, energy: float) -> None:
+        if np.sqrt(energy) <= norms(self.u * self.noise)[0]:
+            self.finding = Finding.ABSENT_DIRECTIONS
+        elif not energy < self.energy / 4:
+            self.finding = Finding.UNRESOLVED
+        self.descent, self.energy = _Directions(gradient, self.preconditioner), energy
+        self.diagonal: list[float] = []
+        self.beside: list[float] = []
+        self.carried = 0.0
+
+    def accept(self, product: Array, curvature: Array) -> None:
+        descent = self.descent
+        if descent is None:
+            return self._restart(product, curvature[0])
+        (length,), (beta,) = descent.step(slice(None), product, curvature)
+        # The steps of conjugate gradients spell out Lanczos's tridiagonal matrix.
+        self.diagonal.append(1 / length + self.carried)
+        if not np.isfinite(self.diagonal[-1] + beta):
+            self.finding = Finding.UNRESOLVED
+            return None
+        ritz = eigvalsh_tridiagonal(self.diagonal, self.beside, "i", (0, 0), check_finite=False)
+        self.lowest = min(self.lowest, max(ritz[0], 1e-300))
+        self.beside.append(np.sqrt(beta) / length)
+        self.carried = beta / length
+
+        u = self.u + descent.move
+        # Descending on a gradient that is mostly rounding would invent small eigenvalues.
+        drowned = abs(descent.gradient).max() <= self.problem.product_noise(descent.move)[0]
+        spent = np.sqrt(descent.slope[0] / self.lowest) <= norms(u * self.noise)[0] / 4
+        if norms(u)[0] <= _MISS_CHANCE:
+            self.finding = Finding.FULL_RANK
+        elif drowned or spent:
+            self.u, self.descent = u, None
+        return None
+
+
+def descend(
+    problem: Problem,
+    preconditioner: Preconditioner,
+    point: Point,
+    tol: float,
+    trace: Trace,
+    rival: float,
+    allow_absent: bool,
+) -> bool:
+    """Descend until the error is within tol, or a factor costing `rival` passes is the better bet.
+
+    Returns whether it converged.
+    """
+    probe, passes = _Probe(problem, preconditioner), 0
+    first_slope = None
+    for _ in range(_MAX_RESTARTS):
+        descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
+        start, coef = problem.u_of(point.coef), point.coef
+        first_slope = descent.slope.sum() if first_slope is None else first_slope
+        while True:
+            allowed = tol * problem.size(start + descent.move)
+            error = 2 * abs(descent.preconditioned).max(axis=1) / probe.lowest
+            magnifier = preconditioner.amplification / probe.lowest
+            floor = (point.noise + problem.product_noise(descent.move)) * magnifier
+            active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
+            if probe.finding is Finding.UNRESOLVED or (
+                probe.finding is Finding.ABSENT_DIRECTIONS and not allow_absent
+            ):
+                return False
+            if probe.finding and not len(active):
+                break
+            reduction = np.sqrt(descent.slope.sum() / first_slope) if first_slope else 0.0
+            if should_give_up(passes, reduction, tol, rival):
+                return False
+            if passes > 3 * trace.settings.max_iter + 100:  # The probe's passes are not steps.
+                raise OutOfSteps
+
+            passes += 1
+            requests = [descent.direction[active]] + ([] if probe.finding else [probe.request])
+            product, curvature = problem.multiply(np.vstack(requests))
+            if not probe.finding:
+                probe.accept(product[-1:], curvature[-1:])
+            if len(active):
+                slope = descent.slope[active]
+                length, _ = descent.step(active, product[: len(active)], curvature[: len(active)])
+                if not np.isfinite(length).all():
+                    return False
+                loss[active] = np.maximum(loss[active] - length * slope, 0)
+                intercept, coef = problem.moved(point, descent.move)
+                trace.add(problem.to_callers(intercept, coef), problem.callers_loss(loss))
+
+        near_noise = preconditioner.sensitivity(probe.noise) >= np.sqrt(probe.lowest)
+        if near_noise and not allow_absent:
+            return False  # Only a factor can apply the rank rule.
+        if (error + floor <= allowed).all() and (loss * MAX_LOSS_CANCELLATION >= point.loss).all():
+            return True
+        plain_floor = problem.plain_noise(start + descent.move, loss) * magnifier
+        point = problem.evaluate(coef, exact=bool((plain_floor > allowed / 4).any()))
+        trace.correct_loss(problem.callers_loss(point.loss))
+    return False

@@ -1,0 +1,89 @@
+"""The cost model: every choice between preconditioners is made here.
+
+Times are nominal seconds on two cores. Only their ratios matter, and they are constants rather
+than measurements so that a fit repeats itself bit for bit.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastgd._data.base import Load
+
+MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
+LEAST_NORM_SIZE = 2_000  # least norm is promised unless rows and columns both exceed this
+_MAX_WIDE_ELEMENTS = 1e8  # the factor of a wide X is as large as X made dense
+_SMALL_ELEMENTS = 2**18
+_LAPACK_FLOPS = 5e10
+
+
+class Machine(NamedTuple):
+    bytes_per_second: float
+    gram_flops: float
+    seconds_per_pass: float  # overhead
+    has_rough_gram: bool = False
+
+
+MACHINES = {
+    "memory": Machine(2.4e10, 1e11, 2e-4, has_rough_gram=True),
+    "converted": Machine(4e9, 1e11, 2e-4),
+    "sparse": Machine(6e9, 3e9, 2e-4),
+    "cluster": Machine(1e9, 1e11, 5e-2),  # blocks may come from disk on every pass
+    "gpu": Machine(2e12, 2e13, 5e-4),
+}
+
+
+def require_factorable(n_columns: int, what: str, alternative: str) -> None:
+    if n_columns > MAX_FACTORED_COLUMNS:
+        raise ValueError(
+            f"{what} needs a d × d matrix, so it takes at most {MAX_FACTORED_COLUMNS:,} columns; "
+            f"X has {n_columns:,}. {alternative}"
+        )
+
+
+class Costs:
+    """What each preconditioner costs, in passes over X; infinity where it cannot be built."""
+
+    def __init__(self, load: Load, n_columns: int, n_targets: int) -> None:
+        machine, n, d = MACHINES[load.place], load.n_rows, n_columns
+        read = load.n_bytes / machine.bytes_per_second + machine.seconds_per_pass
+        # A conjugate step carries the probe beside the targets; four share one reading of X.
+        seconds = read * max(1, (n_targets + 1) / 4)
+        products = n * load.entries_per_row**2 / machine.gram_flops
+        # Besides d³ operations, a factor is copied and scanned about ten times.
+        factor = 2 / 3 * d**3 / _LAPACK_FLOPS + 1e-8 * d**2
+        fits = d <= MAX_FACTORED_COLUMNS
+        self.n_rows, self.n_columns = n, d
+        self.is_small = n * d <= _SMALL_ELEMENTS
+        self.gram = (products + factor + read) / seconds if fits and n > d else math.inf
+        self.rough_gram = math.inf
+        if machine.has_rough_gram and self.gram < math.inf:
+            self.rough_gram = (products / 2 + factor + read) / seconds + 6
+        self.qr = math.inf
+        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS:
+            # Any column might be dependent, which takes an SVD to settle.
+            flops = 2 * max(n, d) * min(n, d) ** 2 + 20 * d * min(n, d) ** 2
+            self.qr = flops / _LAPACK_FLOPS / seconds
+
+    def starts_with_factor(self, tol: float) -> bool:
+        """Whether a factor costs little more than scaling the columns would at its very best."""
+        # Even independent columns are correlated by chance, and that sets the rate of descent.
+        rate = min(
+            math.sqrt(min(self.n_rows, self.n_columns) / max(self.n_rows, self.n_columns)), 0.9
+        )
+        best = 1 + math.log(min(tol, 0.1)) / math.log(rate)
+        return self.is_small or min(self.gram, self.qr) <= 1.5 * best
+
+    def starts_with_gram(self, tol: float) -> bool:
+        return self.gram < math.inf and self.starts_with_factor(tol)
+
+
+def should_give_up(passes: int, reduction: float, goal: float, rival: float) -> bool:
+    """Whether to stop a descent for a stronger preconditioner that costs `rival` passes.
+
+    So far `passes` have shrunk the gradient by the factor `reduction`; `goal` is the factor needed.
+    """
+    if passes >= rival:
+        return True  # Whatever lies ahead, at most half the time has then been wasted.
+    if passes < max(2, rival / 10) or reduction <= goal:
+        return False
+    return reduction >= 1 or passes * (math.log(goal) / math.log(reduction) - 1) > rival

@@ -1,0 +1,166 @@
+"""Preconditioners from a triangular factor of all the rows: Cholesky where it will do, else QR."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from fastgd._blas import blas_threads, upper_triangle
+from fastgd._data.summaries import Triangle
+from fastgd._solvers.problem import Problem, norms
+from fastgd._solvers.rank import Dependence, find_dependence
+from fastgd._solvers.standardised import Standardised
+from fastgd._types import EPS, Array
+
+
+class Factor:
+    """L, with LᵀA·L ≈ I on the directions that are present. The preconditioner is L·Lᵀ."""
+
+    def __init__(self, inverse: Array, dependence: Dependence | None = None) -> None:
+        self.inverse, self.dependence = inverse, dependence
+        self.row_norms = norms(inverse)
+        size = abs(inverse)
+        mixed = size.sum(axis=0).max(initial=0) * size.sum(axis=1).max(initial=0)
+        self.norm = float(np.sqrt(min(mixed, (self.row_norms**2).sum())))  # at least ‖L‖₂
+        self.reach = float(self.row_norms.max(initial=0))
+        # Noise of size ν in each entry of a gradient moves no entry of the step by more than ν
+        # times this.
+        self.amplification = self.reach * self.norm
+        self.contraction = np.inf  # a bound on ‖LᵀA·L − I‖
+        self.optimum = np.empty(0)  # u, as the factorisation itself gives it
+        self.is_from_gram = False
+
+    # einsum, because BLAS would wake threads that then spin during the next pass.
+    def whiten(self, gradient: Array) -> Array:
+        return np.asarray(np.einsum("ti,ij->tj", gradient, self.inverse))
+
+    def colour(self, whitened: Array) -> Array:
+        return np.asarray(np.einsum("tj,ij->ti", whitened, self.inverse))
+
+    def apply(self, gradient: Array) -> Array:
+        return self.colour(self.whiten(gradient))
+
+    def sensitivity(self, noise: Array) -> float:
+        """Under 1, it proves that no direction is as small as the columns' noise."""
+        return float(np.sqrt(((noise * self.row_norms) ** 2).sum()))
+
+
+def _inverted(upper: Array) -> Factor | None:
+    inverse, singular = lapack.dtrtri(upper, overwrite_c=True)
+    return None if singular else Factor(inverse)
+
+
+def cholesky(gram: Array, ridge: Array) -> Factor | None:
+    """From the lower triangle of A without its penalty."""
+    penalised = gram.copy()
+    penalised.flat[:: len(gram) + 1] += ridge
+    upper, failed = lapack.dpotrf(penalised.T, overwrite_a=True)
+    return None if failed else _inverted(upper)
+
+
+def _from_root(problem: Standardised, root: Array, merges: int, discarded: float = 0.0) -> Factor:
+    """From [R | c] of any shape, by the rank rule."""
+    d = len(problem.live)
+    penalty = np.sqrt(problem.ridge)
+
+    def restricted(dependence: Dependence | None) -> Factor | None:
+        basis = dependence.least_norm_basis(problem.log_units) if dependence else None
+        stacked = root if basis is None else np.hstack([root[:, :d] @ basis, root[:, d:]])
+        rank = d if basis is None else basis.shape[1]
+        if penalty.any():
+            rows = np.diag(penalty) if basis is None else penalty[:, None] * basis
+            stacked = np.vstack([stacked, np.pad(rows, ((0, 0), (0, root.shape[1] - d)))])
+        upper = upper_triangle(np.array(stacked, order="F"))[:rank]
+        factor = _inverted(upper[:, :rank].copy("F")) if rank else Factor(np.empty((0, 0)))
+        if factor is None:
+            return None
+        optimum = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False)
+        if basis is not None:
+            factor, optimum = Factor(basis @ factor.inverse, dependence), basis @ optimum
+        factor.optimum = optimum.T
+        return factor
+
+    full = restricted(None) if d <= min(len(root), problem.max_rank) else None
+    if full and full.sensitivity(problem.noise(merges)) < 1:
+        return full
+    problem.confirm_noise()
+    dependence = find_dependence(
+        root[:, :d], problem.noise(merges), problem.log_units, problem.max_rank, discarded
+    )
+    factor = restricted(dependence) if dependence else full
+    assert factor is not None  # What the rule keeps is far from singular.
+    return factor
+
+
+def from_triangle(problem: Standardised, triangle: Triangle, n_threads: int | None) -> Factor:
+    root = problem.scaled_root(triangle)
+    with blas_threads(root.size * min(root.shape), n_threads):
+        factor = _from_root(problem, root, triangle.merges)
+    error = EPS * (16 + triangle.merges) * np.sqrt(len(problem.live))
+    factor.contraction = min(error * factor.norm, 0.5)
+    return factor
+
+
+def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
+    """A root of a singular Gram matrix, if X confirms that what it leaves out is only rounding.
+
+    One-hot and repeated columns are common, and this costs them a pass where QR would cost many.
+    """
+    upper, order, rank, _ = lapack.dpstrf(gram.T, tol=100 * error)
+    if not rank:
+        return None
+    basic, free = order[:rank] - 1, order[rank:] - 1
+    square, beside = np.triu(upper[:rank, :rank]), upper[:rank, rank:]
+    discarded = 0.0
+    if len(free):
+        null = np.zeros((len(free), len(gram)))
+        null[:, basic], null[np.arange(len(free)), free] = -solve_triangular(square, beside).T, 1
+        product, curvature = problem.multiply(null, penalised=False)
+        correction = solve_triangular(square, product[:, basic].T, trans="T")
+        beside = beside + correction
+        problem.confirm_noise()
+        left = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
+        discarded = float((left / norms(null * problem.noise())).max())
+        if not discarded <= 1:
+            return None
+    root = np.empty((rank, len(gram)))
+    root[:, basic], root[:, free] = square, beside
+    targets = solve_triangular(square, problem.cross()[:, basic].T, trans="T")
+    return np.hstack([root, targets]), discarded
+
+
+def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
+    """None if squaring X has cost too many digits."""
+    d = len(problem.live)
+    moments = problem.moments if problem.moments.gram is not None else problem.data.moments(True)
+    gram, error = problem.scaled_gram(moments), problem.summing_error(moments) * np.sqrt(d)
+    with blas_threads(d**3 / 3, problem.data.n_threads):
+        factor = cholesky(gram, problem.ridge)
+        trusted = factor and error * factor.norm**2 <= max_contraction
+        if factor and trusted and factor.sensitivity(problem.noise()) < 1:
+            factor.optimum = factor.apply(problem.cross())
+        elif found := _root_of_dependent(problem, gram, error):
+            factor = _from_root(problem, found[0], 0, found[1])
+        else:
+            return None
+    factor.contraction, factor.is_from_gram = error * factor.norm**2, True
+    return factor if factor.contraction <= max_contraction else None
+
+
+def from_rough_gram(problem: Problem) -> Factor | None:
+    """From float32 products: only a preconditioner, which promises nothing."""
+    scale = problem.coef_of(np.ones((1, len(problem.live))))[0] / np.sqrt(problem.moments.weight)
+    gram = problem.data.rough_gram(problem.x_mean[0], scale)
+    if gram is None:
+        return None
+    if len(problem.live) < problem.n_columns:
+        gram = gram[np.ix_(problem.live, problem.live)]
+    with blas_threads(len(gram) ** 3 / 3, problem.data.n_threads):
+        return cholesky(gram, problem.ridge)
+
+
+def strong_factor(problem: Problem, max_contraction: float, try_gram: bool = True) -> Factor:
+    """The cheaper of Cholesky and QR that is accurate enough."""
+    if try_gram and len(problem.live) <= problem.max_rank:
+        factor = from_gram(problem, max_contraction)
+        if factor:
+            return factor
+    return from_triangle(problem, problem.data.triangle(), problem.data.n_threads)

@@ -1,0 +1,150 @@
+"""The problem in coordinates where units do not matter. X itself is never scaled or centred.
+
+With W the total weight, a coefficient is measured as u = coef · scale, and the loss as 2J / W,
+so that half its Hessian, A, has a unit diagonal. The intercept is eliminated: it is always
+mean(y) − mean(X) · coef. Columns that do not vary are left out, and keep a coefficient of zero.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgd._data.summaries import Exponents, Moments, Triangle
+from fastgd._kernels import exact_offsets
+from fastgd._types import EPS, Array
+
+_FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's spread
+
+
+def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
+    """Units that bring the largest magnitudes of [X, y, weight] near 1, and the penalty below it."""
+    exponent = np.frexp(largest)[1]
+    weight = 0 if largest[-1] == 1 else int(exponent[-1])
+    x = exponent[:n_columns]
+    if alpha:
+        x = np.maximum(x, (np.frexp(alpha)[1] - weight) // 2)
+    return Exponents(x, exponent[n_columns:-1], weight)
+
+
+class Standardised:
+    """`moments` are in the units that `exponents` give, and so is every `coef` here.
+
+    `scan_rounding` finds out, at the price of a pass, which columns hold exact whole numbers.
+    """
+
+    def __init__(
+        self,
+        moments: Moments,
+        exponents: Exponents,
+        alpha: float,
+        fit_intercept: bool,
+        rounding: Array,
+        scan_rounding: Callable[[], Array] | None = None,
+    ) -> None:
+        self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
+        self._rounding, self._scan_rounding = rounding, scan_rounding
+        self.n_columns = d = len(rounding)
+        variance = moments.squares / moments.weight
+        rms = np.sqrt(variance + moments.mean[0] ** 2)
+        spread = np.sqrt(variance) if fit_intercept else rms
+        mean = moments.mean if fit_intercept else np.zeros_like(moments.mean)
+        self.x_mean, self.y_mean, self.y_spread = mean[:, :d], mean[:, d:], spread[d:]
+
+        penalty = np.ldexp(float(alpha), -2 * exponents.x - exponents.weight) / moments.weight
+        scale = np.sqrt(spread[:d] ** 2 + penalty)
+        if ((spread[:d] > 0) & (scale <= rounding * rms[:d])).any():
+            self._confirm_rounding()
+        self.live = np.flatnonzero((spread[:d] > 0) & (scale > self._rounding * rms[:d]))
+        self.scale = scale[self.live]
+        self.spread = spread[self.live] / self.scale
+        self.magnitude = rms[self.live] / self.scale
+        self.ridge = penalty[self.live] / self.scale**2
+
+    def confirm_noise(self) -> None:
+        """Call before dropping a direction as mere rounding."""
+        if (self.noise() > 10 * _FACTOR_NOISE * self.spread).any():
+            self._confirm_rounding()
+
+    def _confirm_rounding(self) -> None:
+        if self._scan_rounding:
+            self._rounding, self._scan_rounding = self._scan_rounding(), None
+
+    def noise(self, merges: int = 0) -> Array:
+        """Each column's rounding, as stored and as factored. A direction within it is absent."""
+        factored = (_FACTOR_NOISE + EPS * merges) * self.spread
+        return np.asarray(self._rounding[self.live] * self.magnitude + factored)
+
+    @property
+    def log_units(self) -> Array:
+        """log(u / the caller's coefficient), up to a constant."""
+        return np.asarray(np.log(self.scale) + self.exponents.x[self.live] * np.log(2))
+
+    @property
+    def max_rank(self) -> int:
+        return self.moments.n_rows - int(self.fit_intercept)
+
+    def u_of(self, coef: Array) -> Array:
+        return np.asarray(coef[:, self.live] * self.scale)
+
+    def coef_of(self, u: Array) -> Array:
+        coef = np.zeros((len(u), self.n_columns))
+        coef[:, self.live] = u / self.scale
+        return coef
+
+    def size(self, u: Array) -> Array:
+        """For each target, what errors are relative to."""
+        return np.asarray(np.maximum(abs(u * self.spread).max(axis=1, initial=0), self.y_spread))
+
+    def offsets(self, coef: Array) -> Array:
+        """The intercepts that go with `coef`, in high and low parts."""
+        return exact_offsets(coef, self.x_mean, self.y_mean)
+
+    def from_callers(self, theta: Array) -> tuple[Array, Array]:
+        """(intercept, coef) from the caller's θ."""
+        x, y, _ = self.exponents
+        return np.ldexp(theta[:, 0], -y), np.ldexp(theta[:, 1:], x - y[:, None])
+
+    def to_callers(self, intercept: Array, coef: Array) -> Array:
+        x, y, _ = self.exponents
+        theta = np.empty((len(coef), 1 + self.n_columns))
+        theta[:, 0], theta[:, 1:] = np.ldexp(intercept, y), np.ldexp(coef, y[:, None] - x)
+        if not np.isfinite(theta).all():
+            raise ValueError("the coefficients overflow float64; change the units of X or y")
+        return theta
+
+    def callers_loss(self, loss: Array) -> float:
+        _, y, weight = self.exponents
+        return float(np.ldexp(loss * (self.moments.weight / 2), 2 * y + weight).sum())
+
+    def cross(self) -> Array:
+        """Minus the gradient at u = 0."""
+        moments, d = self.moments, self.n_columns
+        cross = moments.cross / moments.weight
+        if not self.fit_intercept:
+            cross += np.outer(moments.mean[0, d:], moments.mean[0, :d])
+        return np.asarray(cross[:, self.live] / self.scale)
+
+    def scaled_gram(self, moments: Moments) -> Array:
+        """The lower triangle of A, without the penalty."""
+        assert moments.gram is not None
+        whole = len(self.live) == self.n_columns
+        gram = (moments.gram if whole else moments.gram[np.ix_(self.live, self.live)]) / self.scale
+        gram /= moments.weight * self.scale[:, None]
+        if not self.fit_intercept:
+            mean = moments.mean[0, self.live] / self.scale
+            gram += np.outer(mean, mean)
+        return np.asarray(gram)
+
+    def summing_error(self, moments: Moments) -> float:
+        """A bound on the rounding in an entry of `scaled_gram`, or of `cross` over y's spread."""
+        summed = moments.summed / moments.weight
+        x = (summed[self.live] / self.scale**2).max(initial=1)
+        y = (summed[self.n_columns :] / np.where(self.y_spread, self.y_spread, 1) ** 2).max()
+        return float(moments.accuracy * np.sqrt(x * max(x, y)))
+
+    def scaled_root(self, triangle: Triangle) -> Array:
+        """[R | c], with RᵀR = A without the penalty, and Rᵀc = cross."""
+        root = triangle.factor[triangle.factor.any(axis=1)] / np.sqrt(triangle.weight)
+        if not self.fit_intercept:
+            root = np.vstack([triangle.mean[0], root])
+        return np.hstack([root[:, self.live] / self.scale, root[:, self.n_columns :]])

@@ -1,0 +1,207 @@
+"""The Gaussian likelihood behind least squares: standard errors, tests and intervals."""
+
+import html
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from fastgd._data import Data
+from fastgd._solvers.cost import require_factorable
+from fastgd._solvers.factor import Factor, strong_factor
+from fastgd._solvers.problem import Problem, norms
+from fastgd._types import EPS, Array
+
+_COVARIANCE_ERROR = 1e-8  # a pessimistic bound; past it, QR takes over from Cholesky
+_HEADINGS = ("", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What `GDRegressor.summary` returns. It prints as a table.
+
+    Attributes
+    ----------
+    names : list of str
+    params, stderr, t_values, p_values : ndarray
+        Intercept first. All but `params` are NaN for a coefficient that cannot be identified.
+    sigma : float
+        The residual standard deviation, √(RSS / df_resid).
+    sigma_mle : float
+        The σ of greatest likelihood, √(RSS / n_rows).
+    log_likelihood, aic, bic : float
+        `aic` and `bic` count `rank` parameters, and not σ.
+    r_squared : float
+        About the mean when the model can fit a constant, and otherwise about zero.
+    rank : int
+        Counts the intercept.
+    condition_number : float
+        Of the centred, scaled columns; infinite when they are dependent.
+    n_rows, df_resid : int
+        The rows of positive weight, and that count less `rank`.
+    """
+
+    names: list[str]
+    params: Array
+    stderr: Array
+    t_values: Array
+    p_values: Array
+    sigma: float
+    sigma_mle: float
+    log_likelihood: float
+    aic: float
+    bic: float
+    r_squared: float
+    rank: int
+    condition_number: float
+    n_rows: int
+    df_resid: int
+
+    def conf_int(self, level: float = 0.95) -> Array:
+        """Lower and upper limits from Student's t, of shape (len(params), 2)."""
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1; got {level!r}")
+        reach = -special.stdtrit(self.df_resid, (1 - level) / 2) * self.stderr
+        return np.column_stack([self.params - reach, self.params + reach])
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = []
+        columns = (self.params, self.stderr, self.t_values, self.p_values, *self.conf_int().T)
+        for name, *values in zip(self.names, *columns, strict=True):
+            cells = map(format, values, (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"))
+            unknown = ("not identified", "", "", "", "", "")
+            rows.append((name, *(unknown if math.isnan(values[1]) else cells)))
+        return rows
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"rows {self.n_rows}, rank {self.rank}, condition number {self.condition_number:.3g}",
+            f"R-squared {self.r_squared:.6g}, sigma {self.sigma:.6g} "
+            f"on {self.df_resid} degrees of freedom",
+            f"log-likelihood {self.log_likelihood:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}",
+        ]
+        if np.isnan(self.stderr).any():
+            notes.append("not identified: other values fit equally well, as columns are dependent")
+        return notes
+
+    def __repr__(self) -> str:
+        rows = [_HEADINGS, *self._rows()]
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+            for name, *cells in rows
+        ]
+        rule = "-" * len(lines[0])
+        return "\n".join([lines[0], rule, *lines[1:], rule, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: tuple[str, ...]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
+
+        body = "".join(row("td", cells) for cells in self._rows())
+        # The classes stop a notebook from reading the $ in a column's name as mathematics.
+        return (
+            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{row("th", _HEADINGS)}</thead>'
+            f"<tbody>{body}</tbody></table><p>{'<br>'.join(self._notes())}</p>"
+        )
+
+
+def _least_loss(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> float:
+    """The mean squared residual at the optimum. Raises unless θ is that optimum."""
+    intercept, coef = problem.from_callers(theta)
+    point = problem.evaluate(coef, exact=True)
+    whitened = factor.whiten(point.gradient)
+    distance = norms(whitened)[0]
+    gap = abs(intercept - point.intercept[0] - point.intercept[1])[0]
+    loss = max(point.loss[0] - distance**2, 0)
+    # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
+    # default tol comes; exact data has no standard error to measure by.
+    stderr = math.sqrt(loss / df_resid)
+    rounding = 4 * EPS * (abs(coef[0]) @ abs(problem.x_mean[0]) + abs(intercept[0]))
+    error = max(abs(factor.colour(whitened)).max(initial=0), gap - rounding)
+    near = math.hypot(distance, max(gap - rounding, 0)) <= stderr / 100
+    if not (near or error <= 2e-6 * problem.size(problem.u_of(coef))[0]):
+        raise ValueError(
+            "the model is not the least-squares optimum of this data, so its statistics would "
+            "mislead. Pass the X, y and sample_weight that it was fitted on, and fit to convergence"
+        )
+    return float(loss)
+
+
+def _unit_errors(problem: Problem, factor: Factor) -> Array:
+    """The standard errors of [intercept, coef] when σ² equals the total weight."""
+    errors = np.full(1 + problem.n_columns, np.nan)
+    dependence, mean = factor.dependence, problem.x_mean[0]
+    identified = dependence.identified() if dependence else True
+    errors[1 + problem.live] = np.where(identified, factor.row_norms / problem.scale, np.nan)
+    scaled_mean = mean[problem.live] / problem.scale
+    # A constant column, or a full set of dummies, can stand in for the intercept.
+    has_constant = np.delete(mean, problem.live).any()
+    if not has_constant and (not dependence or dependence.determines(scaled_mean)):
+        errors[0] = math.hypot(1, norms(factor.whiten(scaled_mean[None]))[0])
+    return errors
+
+
+def _total_loss(problem: Problem, factor: Factor) -> float:
+    """The loss that R² compares with."""
+    moments = problem.moments
+    explained = norms(factor.whiten(moments.mean[:1, problem.live] / problem.scale))[0]
+    if not problem.fit_intercept and abs(1 - explained) < 64 * EPS * factor.norm:
+        return float(moments.squares[-1] / moments.weight)  # The columns add up to a constant.
+    return float(problem.y_spread[0] ** 2)
+
+
+@np.errstate(all="ignore")
+def summarise(
+    data: Data, theta: Array, names: list[str], alpha: float, fit_intercept: bool
+) -> Summary:
+    if alpha:
+        raise ValueError("summary needs alpha=0: a penalty biases the coefficients and their tests")
+    if len(theta) > 1:
+        raise ValueError("summary takes one target; fit a model to each column of y")
+    require_factorable(data.n_columns, "summary", "Select fewer columns, or bootstrap with fit.")
+    problem = Problem(data, data.moments(gram=data.load.n_rows > data.n_columns), 0, fit_intercept)
+    factor = Factor(np.empty((0, 0)))
+    if len(problem.live):
+        factor = strong_factor(problem, _COVARIANCE_ERROR)
+    n, rank = problem.moments.n_rows, factor.inverse.shape[1] + int(fit_intercept)
+    if n <= rank:
+        raise ValueError(
+            f"summary needs more rows than parameters: {n} rows are fitted exactly by rank {rank}, "
+            "which leaves nothing to estimate the noise from"
+        )
+    loss = _least_loss(problem, factor, theta, n - rank)
+
+    x, y, weight_exponent = problem.exponents
+    errors = np.ldexp(
+        _unit_errors(problem, factor) * math.sqrt(loss / (n - rank)), y - np.append(0, x)
+    )
+    first = 0 if fit_intercept else 1
+    params, stderr = theta[0, first:], errors[first:]
+    log_rss = np.log(loss * problem.moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
+    root_rss = np.ldexp(math.sqrt(loss * problem.moments.weight) * 2 ** (weight_exponent / 2), y[0])
+    log_likelihood = float(
+        data.sum_of_log_weights() / 2 - n / 2 * (log_rss + math.log(2 * math.pi / n) + 1)
+    )
+    condition_number = math.inf
+    if factor.inverse.shape[1] == data.n_columns:
+        singular = linalg.svdvals(factor.inverse)
+        condition_number = float(singular[0] / singular[-1])
+    return Summary(
+        names=["intercept", *map(str, names)][first:],
+        params=params,
+        stderr=stderr,
+        t_values=params / stderr,
+        p_values=2 * special.stdtr(n - rank, -abs(params / stderr)),
+        sigma=float(root_rss / math.sqrt(n - rank)),
+        sigma_mle=float(root_rss / math.sqrt(n)),
+        log_likelihood=log_likelihood,
+        aic=2 * rank - 2 * log_likelihood,
+        bic=math.log(n) * rank - 2 * log_likelihood,
+        r_squared=float(1 - np.divide(loss, _total_loss(problem, factor))),
+        rank=rank,
+        condition_number=condition_number,
+        n_rows=n,
+        df_resid=n - rank,
+    )

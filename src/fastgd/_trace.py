@@ -1,0 +1,92 @@
+"""The record of a descent: its losses and path, the callback and the progress bar."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastgd._settings import Settings
+from fastgd._solution import Solution
+from fastgd._types import Array
+
+Callback = Callable[[Solution], object]
+
+
+class Stopped(Exception):
+    """The callback asked to stop."""
+
+
+class OutOfSteps(Exception):
+    """max_iter steps have been taken."""
+
+
+def _append(buffer: Array, used: int, values: Array) -> Array:
+    end = used + len(values)
+    if end > len(buffer):
+        buffer = np.concatenate([buffer[:used], np.empty((end, *values.shape[1:]))])
+    buffer[used:end] = values
+    return buffer
+
+
+class Trace:
+    """θ is (k, 1 + d) here: each target's intercept, then its coefficients, in the caller's units."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        start: Array,
+        target_shape: tuple[int, ...],
+        callback: Callback | None = None,
+    ) -> None:
+        self.settings, self.target_shape, self.callback = settings, target_shape, callback
+        self.keeps_path = settings.store_path
+        self.theta = start
+        self.n_iter = -1  # until the start is recorded
+        self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
+        self._bar: Any = None
+        if settings.verbose:
+            from tqdm.auto import tqdm
+
+            total = settings.max_iter if settings.textbook else None
+            self._bar = tqdm(total=total, desc="fastgd", unit="step")
+
+    def extend(self, thetas: Array, losses: Array) -> None:
+        if self.n_iter + len(losses) > self.settings.max_iter:
+            raise OutOfSteps
+        self._losses = _append(self._losses, self.n_iter + 1, losses)
+        if self.keeps_path:
+            self._path = _append(self._path, self.n_iter + 1, thetas)
+        self.theta = thetas[-1].copy()
+        self.n_iter += len(losses)
+        if self._bar is not None:
+            self._bar.set_postfix(loss=losses[-1], refresh=False)
+            self._bar.update(self.n_iter - self._bar.n)
+        if self.callback and self.n_iter and self.callback(self.solution(converged=False)):
+            raise Stopped
+
+    def add(self, theta: Array, loss: float) -> None:
+        self.extend(theta[None], np.array([loss]))
+
+    def correct_loss(self, loss: float) -> None:
+        """Replace the last step's predicted loss with the measured one."""
+        self._losses[self.n_iter] = loss
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def solution(self, converged: bool) -> Solution:
+        has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
+        targets = slice(None) if self.target_shape else 0
+        intercept = self.theta[targets, 0].copy() if has_intercept else 0.0
+        return Solution(
+            coef=self.theta[targets, 1:].copy(),
+            intercept=intercept if self.target_shape else float(intercept),
+            loss=float(self._losses[self.n_iter]),
+            n_iter=self.n_iter,
+            converged=converged,
+            loss_curve=self._losses[:n_points],
+            path=self._path[:n_points, targets, 1 - has_intercept :] if self.keeps_path else None,
+            alpha=float(self.settings.alpha),
+            fit_intercept=has_intercept,
+        )
