@@ -19,7 +19,7 @@ _WORTH_THREADS_FLOPS = 2e9
 
 
 class _SharedLimit:
-    """BLAS's thread count belongs to the process: the first fit in sets it, the last restores it."""
+    """BLAS's thread count is the process's: the first fit in sets it, the last restores it."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -151,14 +151,30 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             draft.coef_, draft.intercept_ = solution.coef, solution.intercept
             draft.n_iter_, draft.converged_ = solution.n_iter, solution.converged
             draft.loss_curve_ = solution.loss_curve.copy()
-            vars(draft).pop("path_", None)
+            draft.__dict__.pop("path_", None)
             if solution.path is not None:
                 draft.path_ = solution.path.copy()
             # Settings can change after a fit; summary and the plots need those of the fit.
             draft._fitted_alpha = solution.alpha
             draft._fitted_intercept = solution.fit_intercept
+            draft._fitted_rate = solution.learning_rate
         self.__dict__ = draft.__dict__
         return self
+
+    def _solution(self) -> Solution:
+        check_is_fitted(self)
+        return Solution(
+            self.coef_,
+            self.intercept_,
+            float(self.loss_curve_[-1]),
+            self.n_iter_,
+            self.converged_,
+            self.loss_curve_,
+            vars(self).get("path_"),
+            self._fitted_alpha,
+            self._fitted_intercept,
+            self._fitted_rate,
+        )
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n, d) and y of shape (n,) or (n, k), forgetting any earlier fit.
@@ -175,7 +191,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
                 f"{self.coef_.shape}, not {(*data.target_shape, data.n_columns)}"
             )
         draft = self._draft(X, data, reset=not warm)
-        vars(draft).pop("_stream", None)
+        draft.__dict__.pop("_stream", None)
         start = (self.coef_, self.intercept_ if self.fit_intercept else None) if warm else ()
         return self._adopt(draft, solve_data(data, settings, *start))
 

@@ -4,30 +4,34 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import inputs, wrap_labelled
+from fastgd._data import Data, inputs, wrap_labelled
 from fastgd._kernels import plain_loss_gradient, update
 from fastgd._settings import check_learning_rate, check_n_threads
 from fastgd._types import Array, ArrayLike
 
 
-def _check_writable(array: Any, name: str) -> None:
-    if not (isinstance(array, np.ndarray) and array.dtype == np.float64 and array.flags.writeable):
-        raise ValueError(f"{name} is written in place, so it must be a writable float64 array")
-
-
 def _evaluate(
-    theta: Array, X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None
+    data: Data, on_gpu: bool, theta: Any, out: Any, rate: float | None = None
 ) -> tuple[float, Array]:
-    data = wrap_labelled(X, y, weight, n_threads)
-    d, k = data.n_columns, data.n_targets
-    if theta.shape != (d, k) and not (theta.shape == (d,) and k == 1):
-        raise ValueError(
-            f"theta must have shape {(d, *data.target_shape)} to match X and y, "
-            f"but has shape {theta.shape}"
-        )
-    rows = np.ascontiguousarray(theta.reshape(d, k).T, dtype=np.float64)
+    """The loss and gradient. Given a rate, it also takes the step."""
+    if on_gpu:
+        from fastgd._data import cuda
+
+        return cuda.loss_gradient(data, theta, out, rate)
+    d, k, coef = data.n_columns, data.n_targets, inputs.as_array(theta, "theta")
+    for name, array in (("out", out), ("theta", None if rate is None else theta)):
+        if array is not None and not isinstance(array, np.ndarray):
+            raise ValueError(f"{name} is written in place, so it must be a NumPy array, as X is")
+    inputs.check_theta(coef, d, data.target_shape, out, in_place=rate is not None)
+    rows = np.array(coef.reshape(d, k).T, dtype=np.float64, order="C")
     sums = data.sweep(rows, np.zeros((2, k)), True, False)[0]
-    return float(sums[:, -1].sum() / 2), np.ascontiguousarray(sums[:, :d].T).reshape(theta.shape)
+    gradient = np.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
+    if out is not None:
+        out[...] = gradient
+    if rate is not None:
+        update(rows.ravel(), sums[:, :d].ravel(), rate)
+        theta[...] = rows.T.reshape(coef.shape)
+    return float(sums[:, -1].sum() / 2), gradient if out is None else out
 
 
 def loss_gradient(
@@ -65,20 +69,7 @@ def loss_gradient(
         check_n_threads(n_threads)
     if sample_weight is None and (result := plain_loss_gradient(theta, X, y, out, n_threads)):
         return result
-    if inputs.is_cuda(X):
-        from fastgd._data import cuda
-
-        return cuda.loss_gradient(_evaluate, theta, X, y, sample_weight, out)
-    theta = inputs.as_array(theta, "theta")
-    if out is not None:
-        _check_writable(out, "out")
-        if out.shape != theta.shape:
-            raise ValueError(f"out must have theta's shape {theta.shape}, but has {out.shape}")
-    loss, gradient = _evaluate(theta, X, y, sample_weight, n_threads)
-    if out is None:
-        return loss, gradient
-    out[...] = gradient
-    return loss, out
+    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), inputs.is_cuda(X), theta, out)
 
 
 def step(
@@ -95,9 +86,11 @@ def step(
     `theta` is a float64 array. The other arguments are those of `loss_gradient`.
     """
     check_learning_rate(learning_rate)
-    _check_writable(theta, "theta")
-    loss, gradient = loss_gradient(theta, X, y, sample_weight=sample_weight, n_threads=n_threads)
-    updated = theta.flatten()
-    update(updated, gradient.ravel(), learning_rate)
-    theta[...] = updated.reshape(theta.shape)
-    return loss
+    check_n_threads(n_threads)
+    rate = float(learning_rate)
+    if sample_weight is None and (
+        result := plain_loss_gradient(theta, X, y, None, n_threads, rate)
+    ):
+        return result[0]
+    data = wrap_labelled(X, y, sample_weight, n_threads)
+    return _evaluate(data, inputs.is_cuda(X), theta, None, rate)[0]

@@ -27,6 +27,8 @@ class Solution:
     alpha : float
     fit_intercept : bool
         The settings that define J.
+    learning_rate : float or None
+        The textbook solver's rate, also when it was "auto"; None for the default solver.
     """
 
     coef: Array
@@ -38,6 +40,7 @@ class Solution:
     path: Array | None = field(repr=False)
     alpha: float = field(repr=False)
     fit_intercept: bool = field(repr=False)
+    learning_rate: float | None = field(repr=False)
 
 
 class DivergenceError(ValueError):

@@ -13,6 +13,7 @@ from fastgd._solvers.cost import require_factorable
 from fastgd._solvers.factor import from_triangle
 from fastgd._solvers.standardised import Standardised, exponents_for
 from fastgd._trace import Trace
+from fastgd._types import Array
 
 # Users pickle this, so it holds only arrays and numbers: the fields of Triangle and of Scan, and
 # target_shape. It does not depend on any setting.
@@ -65,7 +66,7 @@ def solve_stream(stream: Stream, settings: Settings) -> Solution:
         moments, exponents, settings.alpha, settings.fit_intercept, scan.rounding
     )
 
-    u = np.zeros((len(exponents.y), 0))
+    u: Array = np.zeros((len(exponents.y), 0))
     if len(problem.live):
         u = from_triangle(problem, triangle, settings.n_threads).optimum
     residual = problem.scaled_root(triangle) @ np.vstack([u.T, -np.eye(len(u))])

@@ -29,7 +29,7 @@ def _append(buffer: Array, used: int, values: Array) -> Array:
 
 
 class Trace:
-    """θ is (k, 1 + d) here: each target's intercept, then its coefficients, in the caller's units."""
+    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Trace:
     ) -> None:
         self.settings, self.target_shape, self.callback = settings, target_shape, callback
         self.keeps_path = settings.store_path
+        self.learning_rate: float | None = None
         self.theta = start
         self.n_iter = -1  # until the start is recorded
         self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
@@ -89,4 +90,5 @@ class Trace:
             path=self._path[:n_points, targets, 1 - has_intercept :] if self.keeps_path else None,
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
+            learning_rate=self.learning_rate,
         )

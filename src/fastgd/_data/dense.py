@@ -23,7 +23,7 @@ def _is_native_matrix(X: Array) -> bool:
 def _copied_columns(X: Array, y: Array | None, weight: Array | None) -> int:
     """How many values of each row must be converted before the kernels can read it."""
     beside = (v.size // len(v) for v in (y, weight) if v is not None and not has_native_values(v))
-    return X.shape[1] * (not _is_native_matrix(X)) + sum(beside)
+    return int(X.shape[1]) * (not _is_native_matrix(X)) + sum(beside)
 
 
 def wrap_dense(

@@ -119,10 +119,29 @@ def check_beside_rows(n_rows: int, y: Any, weight: Any) -> None:
         raise ValueError("sample_weight has negative values; weights must be zero or more")
 
 
+def check_theta(
+    theta: Any, d: int, target_shape: tuple[int, ...], out: Any, in_place: bool
+) -> None:
+    """Check the arguments of loss_gradient, or of step, which writes theta in place."""
+    shapes = [(d,), (d, 1)] if target_shape in ((), (1,)) else [(d, *target_shape)]
+    if theta.shape not in shapes:
+        raise ValueError(
+            f"theta must have shape {(d, *target_shape)} to match X and y, but has {theta.shape}"
+        )
+    for name, array in (("out", out), ("theta", theta if in_place else None)):
+        if array is None:
+            continue
+        if array.dtype != np.float64 or not getattr(array.flags, "writeable", True):
+            raise ValueError(f"{name} is written in place, so it must be a writable float64 array")
+        if array.shape != theta.shape:
+            raise ValueError(f"out must have theta's shape {theta.shape}, but has {array.shape}")
+
+
 def to_host(value: ArrayLike) -> ArrayLike:
     """Copy a small CUDA array to the host; leave anything else alone."""
     if not is_cuda(value):
         return value
-    from fastgd._data.cuda import as_cupy
+    from fastgd._data.cuda.exchange import as_cupy, working_beside
 
-    return as_cupy(value, "theta").get()
+    with working_beside(value):
+        return as_cupy(value, "the start").get()

@@ -31,5 +31,5 @@ class Native(Rows):
         self.table.predict(theta, np.array([intercept, 0 * intercept]), predictions)
         return self._checked(predictions, target_shape)
 
-    def descend(self, *arguments: Any) -> int:  # type: ignore[override]
+    def descend(self, *arguments: Any) -> int:
         return self.table.descend(*arguments)

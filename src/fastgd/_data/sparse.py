@@ -9,7 +9,7 @@ from fastgd._data.base import Data, Load
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
 from fastgd._data.summaries import Exponents, Moments, Scan
-from fastgd._kernels import Table
+from fastgd._kernels import Table, UnsortedIndices
 from fastgd._types import EPS, Array
 
 _DAMAGED = "X is a damaged sparse matrix: its indices or indptr are out of range"
@@ -52,7 +52,7 @@ class Sparse(Native):
             raise ValueError(_DAMAGED)
         index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
         values = np.ascontiguousarray(with_native_values(X.data))
-        indices, indptr = (np.require(v, index, "CA") for v in (X.indices, X.indptr))
+        indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
         self.X, self.arrays = X, (values, indices, indptr)
         self.table = Table((*self.arrays, self.n_columns), self.y, self.weight, self.n_threads)
 
@@ -81,12 +81,12 @@ class Sparse(Native):
         return np.zeros(self.n_columns + self.n_targets)
 
     def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array]:
-        products = self.table.products(shift, 1.0, gram, False)
-        if products is None:  # Squares need repeated entries added up first.
+        try:
+            squares, counts, rows = self.table.products(shift, 1.0, gram, False)
+        except UnsortedIndices:  # Squares need repeated entries added up first.
             _check_structure(self.X)
             self._use(self._summed(slice(0, self.n_rows)))
             return self._products(shift, gram)
-        squares, counts, rows = products
         n_rows = self._n_weighted_rows()
         # Shifting a column with gaps would fill them. Its mean cannot dwarf its spread anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))

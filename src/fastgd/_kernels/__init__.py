@@ -4,9 +4,18 @@ from fastgd._kernels.fastgd_driver import (
     ISA,
     SUPPORTED_ISAS,
     Table,
+    UnsortedIndices,
     exact_offsets,
     plain_loss_gradient,
     update,
 )
 
-__all__ = ["ISA", "SUPPORTED_ISAS", "Table", "exact_offsets", "plain_loss_gradient", "update"]
+__all__ = [
+    "ISA",
+    "SUPPORTED_ISAS",
+    "Table",
+    "UnsortedIndices",
+    "exact_offsets",
+    "plain_loss_gradient",
+    "update",
+]

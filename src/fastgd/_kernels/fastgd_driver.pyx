@@ -42,6 +42,10 @@ cdef const Kernels* kernels = <const Kernels*>PyCapsule_GetPointer(
 cdef object empty = np.empty, ndarray = np.ndarray
 
 
+class UnsortedIndices(Exception):
+    """A row of a CSR matrix repeats a column, or has its columns out of order."""
+
+
 @cython.final
 @cython.internal
 cdef class View:
@@ -110,7 +114,9 @@ cdef int run(Plan* plan) except -1:
 cdef int raise_for(int fault) except -1:
     if fault == BAD_INDEX:
         raise ValueError("X is a damaged sparse matrix: its indices or indptr are out of range")
-    return fault
+    if fault == UNSORTED_INDICES:
+        raise UnsortedIndices
+    return 0
 
 
 @cython.final
@@ -197,7 +203,7 @@ cdef class Table:
             release(&plan)
 
     def products(self, shift, scale, bint gram, bint single):
-        """Sums over Z = sqrt(w) · ([X, y, 1] − shift) · scale, or None for unsorted CSR indices.
+        """Sums over Z = sqrt(w) · ([X, y, 1] − shift) · scale.
 
         Returns the diagonal of ZᵀZ for X's columns; each CSR column's count of entries; and the
         rows of ZᵀZ's lower triangle, all of them or those after X's.
@@ -214,8 +220,7 @@ cdef class Table:
         plan.job.shift, plan.job.scale = &transform[0, 0], &transform[1, 0]
         prepare(&plan, self.n_threads, 1 + d // 32 * gram)
         try:
-            if run(&plan) == UNSORTED_INDICES:
-                return None
+            run(&plan)
             copy(&out[0, 0], plan.sums, out.shape[0] * width)
         finally:
             release(&plan)
@@ -289,10 +294,11 @@ cdef inline bint is_contiguous_double(View array) noexcept:
     return not array.strided.single and array.strided.row_step == 1
 
 
-def plain_loss_gradient(theta, X, y, out, n_threads):
+def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
     """loss_gradient for one unweighted target and arrays that need no conversion; else None.
 
-    On a small problem the general route costs several times more than the pass itself.
+    On a small problem the general route costs several times more than the pass itself. A rate
+    also takes the step, in place.
     """
     if not (type(theta) is ndarray and type(X) is ndarray and type(y) is ndarray):
         return None
@@ -310,7 +316,7 @@ def plain_loss_gradient(theta, X, y, out, n_threads):
         describe_dense(&plan.job, features) and features.rows and is_vector(target, features.rows)
         and is_vector(coef, d) and is_contiguous_double(coef) and type(result) is ndarray
         and is_vector(gradient, d) and is_contiguous_double(gradient)
-        and not gradient.buffer.readonly
+        and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)
     ):
         return None
     plan.job.y, plan.job.n_targets = target.strided, 1
@@ -320,6 +326,8 @@ def plain_loss_gradient(theta, X, y, out, n_threads):
         copy(plan.theta, <const double*>coef.buffer.buf, d)
         run(&plan)
         copy(<double*>gradient.buffer.buf, plan.sums, d)
+        if rate:
+            kernels.update(<double*>coef.buffer.buf, plan.sums, rate, d)
         return plan.sums[plan.job.width - 1] / 2, result
     finally:
         release(&plan)

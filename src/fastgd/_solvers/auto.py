@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastgd._solvers import conjugate
+from fastgd._solvers.conjugate import Absent
 from fastgd._solvers.cost import LEAST_NORM_SIZE, Costs
 from fastgd._solvers.factor import Factor, from_rough_gram, strong_factor
 from fastgd._solvers.problem import Point, Problem, norms
@@ -72,7 +73,7 @@ def _with_factor(
     trace.add(problem.to_callers(problem.offsets(coef)[0], coef), problem.callers_loss(loss))
     if factor.is_from_gram and not factor.dependence:
         # A·u − cross is the gradient too. Where its rounding cannot matter, one pass is enough.
-        error = factor.contraction / np.sqrt(u.shape[1]) * (norms(u) + problem.y_spread)
+        error = factor.contraction / np.sqrt(len(problem.live)) * (norms(u) + problem.y_spread)
         digits_left = loss * conjugate.MAX_LOSS_CANCELLATION >= first_loss
         if ((error <= tol * problem.size(u)) & digits_left).all():
             return True
@@ -86,18 +87,19 @@ def _without_factor(
     n, d = problem.max_rank, len(problem.live)
     strong = min(costs.gram + 2, costs.qr)
     point, weights = start or problem.origin(), np.ones(d)
-    allow_absent = nearest or min(problem.moments.n_rows, problem.n_columns) > LEAST_NORM_SIZE
-    if n < d and not allow_absent:
+    any_optimum = nearest or min(problem.moments.n_rows, problem.n_columns) > LEAST_NORM_SIZE
+    absent = Absent.IGNORE if any_optimum else Absent.GIVE_UP
+    if n < d and not any_optimum:
         # From zero, descent in the caller's own units stays in X's row space: least norm.
         weights = np.exp(2 * (problem.log_units - problem.log_units.max()))
-        point, allow_absent = problem.origin(), True
+        point, absent = problem.origin(), Absent.STAY_OUT
     rival = min(costs.rough_gram, strong)
-    diagonal = conjugate.Diagonal(weights)
-    converged = conjugate.descend(problem, diagonal, point, tol, trace, rival, allow_absent)
-    if converged or costs.rough_gram >= strong or n < d:
-        return converged
-    rough = from_rough_gram(problem)
-    return bool(rough and conjugate.descend(problem, rough, point, tol, trace, strong, False))
+    if conjugate.descend(problem, conjugate.Diagonal(weights), point, tol, trace, rival, absent):
+        return True
+    rough = from_rough_gram(problem) if costs.rough_gram < strong and n >= d else None
+    if rough is None:
+        return False
+    return conjugate.descend(problem, rough, point, tol, trace, strong, Absent.GIVE_UP)
 
 
 def descend(

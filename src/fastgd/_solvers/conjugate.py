@@ -51,6 +51,14 @@ class Finding(enum.Enum):
     UNRESOLVED = enum.auto()  # a direction too large for rounding, but too small to descend along
 
 
+class Absent(enum.Enum):
+    """What to do about directions that are absent from X."""
+
+    GIVE_UP = enum.auto()
+    STAY_OUT = enum.auto()  # The preconditioner keeps clear of them, but for rounding.
+    IGNORE = enum.auto()  # Any optimum will do.
+
+
 class _Directions:
     """Conjugate gradients for each row of `gradient`."""
 
@@ -131,7 +139,7 @@ def descend(
     tol: float,
     trace: Trace,
     rival: float,
-    allow_absent: bool,
+    absent: Absent,
 ) -> bool:
     """Descend until the error is within tol, or a factor costing `rival` passes is the better bet.
 
@@ -150,7 +158,7 @@ def descend(
             floor = (point.noise + problem.product_noise(descent.move)) * magnifier
             active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
             if probe.finding is Finding.UNRESOLVED or (
-                probe.finding is Finding.ABSENT_DIRECTIONS and not allow_absent
+                probe.finding is Finding.ABSENT_DIRECTIONS and absent is Absent.GIVE_UP
             ):
                 return False
             if probe.finding and not len(active):
@@ -176,8 +184,12 @@ def descend(
                 trace.add(problem.to_callers(intercept, coef), problem.callers_loss(loss))
 
         near_noise = preconditioner.sensitivity(probe.noise) >= np.sqrt(probe.lowest)
-        if near_noise and not allow_absent:
+        if near_noise and absent is Absent.GIVE_UP:
             return False  # Only a factor can apply the rank rule.
+        # Rounding also pushes u into absent directions, where no later step can bring it back.
+        drifts = probe.finding is Finding.ABSENT_DIRECTIONS and (floor > 16 * allowed).any()
+        if drifts and absent is Absent.STAY_OUT and rival < np.inf:
+            return False
         if (error + floor <= allowed).all() and (loss * MAX_LOSS_CANCELLATION >= point.loss).all():
             return True
         plain_floor = problem.plain_noise(start + descent.move, loss) * magnifier

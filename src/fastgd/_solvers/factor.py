@@ -56,37 +56,41 @@ def cholesky(gram: Array, ridge: Array) -> Factor | None:
     return None if failed else _inverted(upper)
 
 
+def _solved(root: Array, rank: int) -> Factor | None:
+    """Invert the first `rank` columns of [R | c], which need not be triangular yet."""
+    upper = upper_triangle(np.array(root, order="F"))[:rank]
+    factor = _inverted(upper[:, :rank].copy("F")) if rank else Factor(np.empty((0, 0)))
+    if factor:
+        factor.optimum = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False).T
+    return factor
+
+
 def _from_root(problem: Standardised, root: Array, merges: int, discarded: float = 0.0) -> Factor:
-    """From [R | c] of any shape, by the rank rule."""
+    """From [R | c] of any shape, by the rank rule.
+
+    The rule comes before the penalty, since a ridge optimum has no part in absent directions.
+    """
     d = len(problem.live)
-    penalty = np.sqrt(problem.ridge)
-
-    def restricted(dependence: Dependence | None) -> Factor | None:
-        basis = dependence.least_norm_basis(problem.log_units) if dependence else None
-        stacked = root if basis is None else np.hstack([root[:, :d] @ basis, root[:, d:]])
-        rank = d if basis is None else basis.shape[1]
-        if penalty.any():
-            rows = np.diag(penalty) if basis is None else penalty[:, None] * basis
-            stacked = np.vstack([stacked, np.pad(rows, ((0, 0), (0, root.shape[1] - d)))])
-        upper = upper_triangle(np.array(stacked, order="F"))[:rank]
-        factor = _inverted(upper[:, :rank].copy("F")) if rank else Factor(np.empty((0, 0)))
-        if factor is None:
-            return None
-        optimum = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False)
-        if basis is not None:
-            factor, optimum = Factor(basis @ factor.inverse, dependence), basis @ optimum
-        factor.optimum = optimum.T
-        return factor
-
-    full = restricted(None) if d <= min(len(root), problem.max_rank) else None
-    if full and full.sensitivity(problem.noise(merges)) < 1:
-        return full
-    problem.confirm_noise()
-    dependence = find_dependence(
-        root[:, :d], problem.noise(merges), problem.log_units, problem.max_rank, discarded
-    )
-    factor = restricted(dependence) if dependence else full
+    factor = _solved(root, d) if d <= min(len(root), problem.max_rank) else None
+    dependence = None
+    if not (factor and factor.sensitivity(problem.noise(merges)) < 1):
+        problem.confirm_noise()
+        dependence = find_dependence(
+            root[:, :d], problem.noise(merges), problem.log_units, problem.max_rank, discarded
+        )
+    basis = dependence.least_norm_basis(problem.log_units) if dependence else np.eye(d)
+    if dependence:
+        root = np.hstack([root[:, :d] @ basis, root[:, d:]])
+    if problem.ridge.any():
+        penalty = np.sqrt(problem.ridge)[:, None] * basis
+        root = np.vstack([root, np.pad(penalty, ((0, 0), (0, len(problem.y_spread))))])
+    if dependence or problem.ridge.any():
+        factor = _solved(root, basis.shape[1])
     assert factor is not None  # What the rule keeps is far from singular.
+    if dependence:
+        optimum = factor.optimum @ basis.T
+        factor = Factor(basis @ factor.inverse, dependence)
+        factor.optimum = optimum
     return factor
 
 

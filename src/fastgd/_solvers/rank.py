@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastgd._blas import upper_triangle
 from fastgd._types import EPS, Array
 
 _MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
@@ -56,7 +57,8 @@ def find_dependence(
 
     `discarded` is the largest singular value, in those units, already left out of the root.
     """
-    _, singular, right = linalg.svd(root / noise, full_matrices=False, lapack_driver="gesvd")
+    root = root / noise
+    _, singular, right = linalg.svd(root, full_matrices=False)
     svd_error = 4 * EPS * np.linalg.norm(singular)
     rank = min(int((singular > max(1, svd_error)).sum()), max_rank)
     if rank == len(noise):
@@ -70,16 +72,18 @@ def find_dependence(
     log_units = log_units + np.log(noise)
     strength = min(1, np.log(singular[rank - 1]) / 2 / max(np.ptp(log_units), EPS))
     preference = np.exp(strength * (log_units - log_units.max()))
-    pivoted, order = linalg.qr(right[:rank] * preference, mode="r", pivoting=True)
+    _, order = linalg.qr(right[:rank] * preference, mode="r", pivoting=True)
     basic, free = order[:rank], order[rank:]
-    mixture = linalg.solve_triangular(pivoted[:, :rank], pivoted[:, rank:])
-    mixture *= preference[basic, None] / preference[free]
+    upper = upper_triangle(np.asfortranarray(root[:, order]))
+    mixture = linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
 
     # Entries no larger than their own error are zeros. Left in, a change of units would magnify
     # them into couplings between unrelated columns.
-    inverse = np.linalg.solve(right[:rank, basic], np.diag(1 / singular[:rank]))
-    leftover = 4 * (max(singular[rank:].max(initial=0), discarded) + svd_error)
-    lengths = np.sqrt(1 + (mixture**2).sum(axis=0))
-    doubt = leftover * np.outer(np.linalg.norm(inverse, axis=1), lengths)
+    lengths = np.linalg.norm(upper, axis=0)
+    leftover = np.linalg.norm(upper[rank:, rank:], axis=0)
+    leftover += discarded * np.sqrt(1 + (mixture**2).sum(axis=0))
+    leftover += 4 * EPS * (lengths[rank:] + np.sqrt(lengths[:rank] ** 2 @ mixture**2))
+    inverse = linalg.lapack.dtrtri(upper[:rank, :rank])[0]
+    doubt = 4 * np.outer(np.linalg.norm(inverse, axis=1), leftover)
     mixture[abs(mixture) <= doubt] = 0
     return Dependence(basic, free, mixture, doubt, noise)

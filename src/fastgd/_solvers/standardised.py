@@ -17,7 +17,7 @@ _FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's s
 
 
 def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
-    """Units that bring the largest magnitudes of [X, y, weight] near 1, and the penalty below it."""
+    """Units in which the largest of each of [X, y, weight] is near 1, and the penalty less."""
     exponent = np.frexp(largest)[1]
     weight = 0 if largest[-1] == 1 else int(exponent[-1])
     x = exponent[:n_columns]

@@ -72,7 +72,7 @@ class _Judge:
     """Finds the first iterate within tol of an optimum.
 
     The gradient in standardised columns is free, but understates the error when they are
-    correlated. So it only says when to measure the error, with the default solver's preconditioners.
+    correlated. So it only says when to measure the error, by the default solver's means.
     """
 
     def __init__(self, problem: Problem, costs: Costs, settings: Settings, tol: float) -> None:
@@ -155,7 +155,7 @@ def descend(data: Data, costs: Costs, settings: Settings, tol: float, trace: Tra
     moments = data.moments(gram=costs.gram < _LANCZOS_PASSES or data.n_columns < 32)
     asked = None if settings.learning_rate == "auto" else float(settings.learning_rate)
     limit = _stable_limit(data, moments, settings, asked)
-    rate = limit / 2 if asked is None else asked
+    trace.learning_rate = rate = limit / 2 if asked is None else asked
     if rate < limit * (1 - 1e-12):  # A rate within rounding of the limit never settles either.
         judge = None
         if tol:

@@ -1,0 +1,54 @@
+"""`pytest bench` times every contestant in one run, and prints ratios from that run alone."""
+
+import os
+import time
+
+import pytest
+import report
+
+# These pin BLAS to an older processor's kernels, and must go before NumPy is first imported.
+for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(variable, None)
+
+RESULTS, NOTES = [], []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--chart", metavar="FILE", help="draw the dense fits' times in this image")
+
+
+def pytest_configure(config):
+    config.option.benchmark_quiet = True
+
+
+@pytest.fixture
+def race(benchmark):
+    """Time one contestant on one case. `error` maps its answer to its distance from the truth."""
+
+    def run(table, case, name, function, error=None, allowed=1e-6, seconds=2.0, calls=1):
+        time.sleep(0.3)  # Let the last contestant's threads stop spinning.
+        started = time.perf_counter()
+        function()
+        once = time.perf_counter() - started
+        rounds = max(3 if once < seconds else 1, min(int(seconds / (once * calls)), 300))
+        benchmark.group = f"{table}: {case}"
+        answer = benchmark.pedantic(function, rounds=rounds, iterations=calls)
+        best = min(benchmark.stats["min"], once)
+        miss = None if error is None else float(error(answer))
+        right = miss is None or miss <= allowed
+        RESULTS.append(report.Result(table, case, name, best, miss, right))
+        assert right or name != "fastgd"
+
+    return run
+
+
+@pytest.fixture
+def note():
+    """Report a figure that is not a race."""
+    return lambda what, figure: NOTES.append((what, figure))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.write_line(report.text(RESULTS, NOTES))
+    if config.option.chart:
+        report.draw(RESULTS, config.option.chart)

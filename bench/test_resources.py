@@ -1,0 +1,105 @@
+"""Start-up, scaling, contention, Ctrl-C and memory. The memory figures need Linux."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pytest
+from report import duration
+from workloads import gaussian, random_csr
+
+from fastgd import GDRegressor
+
+
+def fit_seconds(X, y):
+    return min(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=7))
+
+
+def test_import(note, tmp_path):
+    code = (
+        "import time, numpy as np; started = time.perf_counter(); import fastgd;"
+        "fastgd.loss_gradient(np.ones(10), np.ones((1000, 10)), np.ones(1000));"
+        "print(time.perf_counter() - started)"
+    )
+    # An installed package has its bytecode; an editable one may not.
+    cached = {**os.environ, "PYTHONPYCACHEPREFIX": str(tmp_path), "PYTHONDONTWRITEBYTECODE": ""}
+    runs = [subprocess.check_output([sys.executable, "-c", code], env=cached) for _ in range(7)]
+    note(
+        "`import fastgd` and a first `loss_gradient`, after NumPy", duration(min(map(float, runs)))
+    )
+
+
+@pytest.mark.parametrize(("n", "d"), [(10**6, 10), (10**5, 100)])
+def test_ten_times_the_rows(note, n, d):
+    ratio = fit_seconds(*gaussian(10 * n, d)) / fit_seconds(*gaussian(n, d))
+    note(f"time for ten times the rows of {n:,} × {d}", f"{ratio:.1f}×")
+
+
+@pytest.mark.parametrize(("n", "d"), [(10**6, 100), (10**5, 1000)])
+def test_two_fits_at_once(note, n, d):
+    X, y = gaussian(n, d)
+    alone = fit_seconds(X, y)
+    code = (
+        f"import fastgd, workloads; X, y = workloads.gaussian({n}, {d}); print(flush=True)\n"
+        "while True: fastgd.solve(X, y)"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", code], cwd=Path(__file__).parent, stdout=subprocess.PIPE
+    ) as rival:
+        rival.stdout.readline()
+        time.sleep(1)
+        shared = np.median(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=7))
+        rival.kill()
+    note(f"time beside a second fit, {n:,} × {d:,}", f"{shared / alone:.1f}×")
+
+
+def test_ctrl_c(note):
+    X, y = gaussian(40_000, 3000, correlated=True)
+    delays = []
+    for after in (0.05, 0.4, 1.0, 2.0):
+        threading.Timer(after, signal.raise_signal, [signal.SIGINT]).start()
+        started = time.perf_counter()
+        with pytest.raises(KeyboardInterrupt):
+            GDRegressor().fit(X, y)
+        delays.append(time.perf_counter() - started - after)
+    note("longest wait after Ctrl-C, 40,000 × 3,000 correlated", duration(max(delays)))
+
+
+def peak_bytes(function):
+    def peak():
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = peak()
+    function()
+    return peak() - before
+
+
+def fresh_peak(setup):
+    """In a new process, where no freed memory lies ready to be reused."""
+    code = (
+        f"from test_resources import *; {setup}; GDRegressor().fit(X[:9, :2], y[:9]);"
+        "print(peak_bytes(lambda: GDRegressor().fit(X, y).predict(X)))"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_dense_memory(note, order, dtype):
+    peak = fresh_peak(f"X, y = gaussian(10**6, 100); X = np.asarray(X, {dtype!r}, order={order!r})")
+    share = peak / (10**8 * np.dtype(dtype).itemsize)
+    note(f"memory to fit and predict, 1,000,000 × 100 {dtype}, order {order}", f"{share:.1%} of X")
+
+
+def test_sparse_memory(note):
+    peak = fresh_peak("X, y = random_csr(10**6, 10**5, 20)")
+    note("memory to fit and predict, CSR 1,000,000 × 100,000, 20 a row", f"{peak / 1e6:.0f} MB")
+    note("time to fit it", duration(fit_seconds(*random_csr(10**6, 10**5, 20))))

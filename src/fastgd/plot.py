@@ -1,0 +1,236 @@
+"""Pictures of a fit. A *fit* is a fitted `GDRegressor`, a `Solution` or a `DivergenceError`.
+
+Each function draws on `ax`, or on a new figure, and returns its Axes.
+"""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fastgd._data import Data, inputs, wrap, wrap_labelled
+from fastgd._solution import DivergenceError, Solution
+from fastgd._solve import solve
+from fastgd._types import Array, ArrayLike
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.axes import Axes
+    from matplotlib.ticker import MaxNLocator
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("fastgd.plot needs matplotlib: install the `plot` extra") from error
+
+__all__ = ["descent", "directional_derivative", "loss_curve", "residuals"]
+
+_MARKED_STEPS = 60  # Past this many, markers would merge into a smear.
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _solution_of(fit: Any) -> Solution:
+    if isinstance(fit, DivergenceError):
+        return fit.solution
+    if isinstance(fit, Solution):
+        return fit
+    if not hasattr(fit, "_solution"):
+        raise TypeError(f"fit must be a GDRegressor, Solution or DivergenceError; got {fit!r}")
+    solution: Solution = fit._solution()
+    return solution
+
+
+def _one_target(fit: Any, X: ArrayLike, y: ArrayLike, weight: ArrayLike) -> tuple[Solution, Data]:
+    solution, data = _solution_of(fit), wrap_labelled(X, y, weight, None)
+    if hasattr(fit, "_check_columns"):
+        fit._check_columns(X, data, reset=False)
+    if data.n_targets > 1 or len(np.atleast_2d(solution.coef)) > 1:
+        raise ValueError("this picture shows one target; fit one column of y")
+    if solution.coef.size != data.n_columns:
+        raise ValueError(f"X has {data.n_columns} columns, but the fit has {solution.coef.size}")
+    return solution, data
+
+
+def loss_curve(*fits: Any, ax: Axes | None = None) -> Axes:
+    """J against the step, for each fit, on a logarithmic axis."""
+    if not fits:
+        raise ValueError("loss_curve needs at least one fit")
+    solutions = [_solution_of(fit) for fit in fits]
+    ax = _axes(ax)
+    for solution in solutions:
+        rate = solution.learning_rate
+        label = "default solver" if rate is None else f"learning_rate = {rate:.3g}"
+        if solution.alpha:
+            label += f", alpha = {solution.alpha:g}"
+        marker = "o" if solution.n_iter <= _MARKED_STEPS else ""
+        ax.plot(solution.loss_curve, marker=marker, markersize=3, label=label)
+    steps = [max(solution.n_iter, 1) for solution in solutions]
+    if max(steps) > 100 * min(steps):  # Keep a two-step fit visible beside a long one.
+        ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+        ax.set_xlim(left=0)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_yscale("log" if any(s.loss_curve.any() for s in solutions) else "linear")
+    ax.set(xlabel="step", ylabel="loss J")
+    ax.legend()
+    return ax
+
+
+def _chosen(params: Sequence[int | str] | None, names: list[str]) -> list[int]:
+    if params is None and len(names) <= 2:
+        return list(range(len(names)))
+    positions: dict[object, int] = {name: i for i, name in enumerate(names)}
+    positions |= {i: i % len(names) for i in range(-len(names), len(names))}
+    wanted = [params] if isinstance(params, str | numbers.Integral) else list(params or ())
+    chosen = [positions[param] for param in wanted if param in positions]
+    if not (len(set(chosen)) == len(wanted) and len(wanted) in (1, 2)):
+        raise ValueError(
+            f"params must name one or two different parameters of θ, by position or from {names}; "
+            f"got {params!r}"
+        )
+    return chosen
+
+
+def _hessian(data: Data, solution: Solution, chosen: list[int]) -> Array:
+    places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
+    unit = np.zeros((len(places), 1 + data.n_columns))
+    unit[np.arange(len(places)), places] = 1
+    sums = data.sweep(unit[:, 1:], np.array([unit[:, 0], 0 * unit[:, 0]]), False, False)[0]
+    return np.column_stack([sums[:, -2], sums[:, :-2] + solution.alpha * unit[:, 1:]])[:, places]
+
+
+def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
+    """The centre and half-widths of a box that holds the path and the optimum."""
+    low, high = np.minimum(path.min(axis=0), optimum), np.maximum(path.max(axis=0), optimum)
+    # The optimum gets room on every side, so that it shows as the bottom of a bowl.
+    reach = np.maximum(high - optimum, optimum - low)
+    reach = np.where(reach > 0, reach, np.maximum(abs(optimum), 1))
+    low, high = np.minimum(low, optimum - reach / 2), np.maximum(high, optimum + reach / 2)
+    return (low + high) / 2, 0.56 * (high - low)
+
+
+def _draw_contours(
+    ax: Axes, path: Array, optimum: Array, hessian: Array, least_loss: float
+) -> None:
+    centre, half = _window(path, optimum)
+    ax.set(xlim=(centre[0] - half[0], centre[0] + half[0]))
+    ax.set(ylim=(centre[1] - half[1], centre[1] + half[1]))
+    curvatures, axes = np.linalg.eigh(hessian * np.outer(half, half))
+    if not curvatures[1] > 0:
+        return
+    curvatures = np.maximum(curvatures, 1e-10 * curvatures[1])
+    # A mesh that follows the ellipses draws them smoothly however thin raw units make them.
+    radii = np.sqrt(curvatures[1]) * np.geomspace(0.02, 4, 16)
+    angles = np.linspace(0, 2 * np.pi, 721)
+    ellipse = half[:, None] * (axes / np.sqrt(curvatures)) @ [np.cos(angles), np.sin(angles)]
+    across, up = optimum[:, None, None] + ellipse[:, None, :] * radii[:, None]
+    losses = least_loss + radii**2 / 2
+    mesh = np.broadcast_to(losses[:, None], across.shape)
+    ax.contour(across, up, mesh, np.unique(losses[1:-1]), colors="0.65", linewidths=0.8)
+    ax.plot([], [], color="0.65", linewidth=0.8, label="contours of J")
+
+
+def descent(
+    fit: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    params: Sequence[int | str] | None = None,
+    sample_weight: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The path of a fit made with `store_path=True`, on J's parabola or over its contours.
+
+    With more than two parameters, `params` picks two: by position in θ (intercept first) or by
+    name ("intercept", a frame's column, or "x0", "x1", ...). The rest are held at the optimum.
+    Pass `sample_weight` if the fit had it.
+    """
+    solution, data = _one_target(fit, X, y, sample_weight)
+    if solution.path is None:
+        raise ValueError("descent draws the path, so fit with store_path=True")
+    columns = getattr(X, "columns", [f"x{j}" for j in range(data.n_columns)])
+    names = ["intercept"] * solution.fit_intercept + [str(column) for column in columns]
+    chosen = _chosen(params, names)
+    settings: dict[str, Any] = {"alpha": solution.alpha, "fit_intercept": solution.fit_intercept}
+    best = solve(X, y, sample_weight=sample_weight, store_path=True, **settings)
+    assert best.path is not None
+    optimum = best.path[-1].ravel()[chosen]
+    path = solution.path.reshape(len(solution.path), -1)[:, chosen]
+    hessian = _hessian(data, solution, chosen)
+
+    ax = _axes(ax)
+    labels = [n if n == "intercept" else f"coefficient of {n}" for n in (names[i] for i in chosen)]
+    if len(chosen) == 2:
+        _draw_contours(ax, path, optimum, hessian, best.loss)
+    else:
+        centre, half = _window(path, optimum)
+        grid = np.linspace(centre - half, centre + half, 300)
+        grid, path, optimum = (
+            np.hstack([theta, best.loss + hessian[0] * (theta - optimum) ** 2 / 2])
+            for theta in (grid, path, optimum)
+        )
+        ax.plot(*grid.T, color="0.55", label="J")
+        labels.append("loss J")
+    marked = list(range(min(len(path), _MARKED_STEPS)))
+    ax.plot(*path.T, "-o", color="C0", linewidth=1, markersize=4, markevery=marked, label="steps")
+    ax.plot(*path[0], "s", color="C2", label="start")
+    ax.plot(*optimum, "*", color="C3", markersize=13, label="optimum")
+    ax.set_xlabel(labels[0], parse_math=False)
+    ax.set_ylabel(labels[1], parse_math=False)
+    ax.legend()
+    return ax
+
+
+def directional_derivative(
+    theta: ArrayLike, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None
+) -> Axes:
+    """The slope of J at θ along a unit direction at angle a from the gradient: |∇J| cos a.
+
+    θ has an entry for each column of X, as in `loss_gradient`; or one more, the intercept, first.
+    """
+    data = wrap_labelled(X, y, None, None)
+    theta, d = inputs.as_array(inputs.to_host(theta), "theta").astype(float), data.n_columns
+    if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
+        raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
+    has_intercept = len(theta) > d
+    offset = np.array([[theta[0] if has_intercept else 0.0], [0.0]])
+    gradient = data.sweep(theta[None, -d:], offset, True, False)[0, 0, : d + has_intercept]
+    steepness = float(np.hypot.reduce(gradient, initial=0))
+    if not np.isfinite(steepness):
+        raise ValueError("the gradient is not finite; look for NaN or infinity in theta, X and y")
+
+    ax = _axes(ax)
+    degrees = np.linspace(0, 360, 361)
+    ax.plot(degrees, steepness * np.cos(np.radians(degrees)), label="|∇J| cos a")
+    ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
+    ax.plot([0, 360], [steepness] * 2, "^", color="C3", markersize=9, label="steepest ascent")
+    ax.plot([180], [-steepness], "v", color="C2", markersize=9, label="steepest descent")
+    ax.plot([90, 270], [0, 0], "o", color="0.3", label="level")
+    ax.set_xticks(range(0, 361, 90))
+    ax.set(xlabel="angle a from the gradient (degrees)", ylabel="slope of J")
+    ax.legend(loc="upper center")
+    return ax
+
+
+def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """A histogram of y − h(x), under the Gaussian of greatest likelihood about zero."""
+    solution, _ = _one_target(fit, X, y, None)
+    model = np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept), ()
+    fitted = np.asarray(inputs.to_host(wrap(X, None, None, None).predict(*model)))
+    errors = inputs.as_array(inputs.to_host(y), "y").ravel() - fitted
+    if not np.isfinite(errors).all():
+        raise ValueError("y contains NaN or infinity")
+    sigma = float(np.hypot.reduce(errors, initial=0) / np.sqrt(len(errors)))
+
+    ax = _axes(ax)
+    # Bins follow σ, so that a few outliers cannot squeeze the bulk into one bar.
+    wanted = np.ptp(errors) / sigma * len(errors) ** (1 / 3) / 2.5 if sigma else 1
+    ax.hist(errors, int(np.clip(wanted, 1, 300)), density=True, alpha=0.6, label="residuals")
+    if sigma:
+        z = np.linspace(-4, 4, 401)
+        density = np.exp(-(z**2) / 2) / (sigma * np.sqrt(2 * np.pi))
+        ax.plot(sigma * z, density, color="C3", label=f"Gaussian, σ = {sigma:.4g}")
+    ax.set(xlabel="residual y − h(x)", ylabel="density")
+    ax.legend()
+    return ax

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from scipy import linalg, sparse
+
+
+def make_data(n, d, seed=0, k=None):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    shape = () if k is None else (k,)
+    return X, X @ rng.standard_normal((d, *shape)) + 3 + rng.standard_normal((n, *shape))
+
+
+def correlate(X, condition=1e3):
+    d = X.shape[1]
+    rotation = np.linalg.qr(np.random.default_rng(1).standard_normal((d, d)))[0]
+    return X @ (rotation * np.geomspace(1, 1 / condition, d)) @ rotation.T
+
+
+def dense(X):
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+
+
+def lapack_coef(X, y, fit_intercept=True):
+    """LAPACK's answer on standardised columns, which must be independent."""
+    X, y = dense(X), dense(y)
+    if fit_intercept:
+        X, y = X - X.mean(axis=0), y - y.mean()
+    spread = np.sqrt((X**2).mean(axis=0))
+    return linalg.lstsq(X / spread, y, cond=1e-15)[0] / spread
+
+
+def fit_error(coef, right, X, y):
+    """The error that `tol` bounds."""
+    spread = dense(X).std(axis=0)
+    return abs((coef - right) * spread).max() / max(abs(right * spread).max(), np.std(y))
+
+
+def run_python(code, **environment):
+    """Run code in a new interpreter, which can import the tests' helpers, and return its output."""
+    path = os.pathsep.join([str(Path(__file__).parent), os.environ.get("PYTHONPATH", "")])
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": path, **environment},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()

@@ -1,0 +1,177 @@
+"""The compiled passes against NumPy. test_instruction_sets.py repeats these on each variant."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from fastgd import loss_gradient, solve, step
+from fastgd._data import wrap
+from fastgd._kernels import Table
+
+SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 1100)]
+LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
+
+
+def arrange(X, layout):
+    """The same values, held in another way. NaN surrounds views, to expose stray reads."""
+    n, d = X.shape
+    if layout.startswith("csr"):
+        X = sparse.csr_array(X)
+        X.indices, X.indptr = (v.astype(f"int{layout[3:]}") for v in (X.indices, X.indptr))
+        return X
+    padded = np.full((2 * n + 1, 2 * d + 1), np.nan, X.dtype, "F" if layout == "columns" else "C")
+    view = {
+        "C": np.empty_like(X, order="C"),
+        "F": np.empty_like(X, order="F"),
+        "rows": padded[1::2, 1 : d + 1],
+        "columns": padded[1 : n + 1, 1::2],
+        "reversed": padded[n:0:-1, :d],
+        "strided": padded[1::2, 1::2],
+        "unaligned": np.empty(X.nbytes + 1, np.uint8)[1:].view(X.dtype).reshape(n, d),
+    }[layout]
+    view[...] = X
+    view.flags.writeable = False
+    return view
+
+
+def problem(rng, shape, dtype, k):
+    X = (rng.standard_normal(shape) * (rng.random(shape) < 0.8)).astype(dtype)
+    y = rng.standard_normal((shape[0], k)).astype(dtype)
+    weight = rng.random(shape[0]) * (rng.random(shape[0]) < 0.8)
+    weight[0] = 1
+    return X, y, weight, rng.standard_normal((shape[1], k))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", LAYOUTS)
+class TestEveryShape:
+    def test_gradient_matches_numpy(self, rng, layout, dtype):
+        for i, shape in enumerate(SHAPES * 2):
+            X, y, weight, theta = problem(rng, shape, dtype, k=1 + i % 4)
+            if i % 4 == 0:
+                y, theta = y[:, 0], theta[:, 0]
+            given = weight if i % 3 else None
+            residual = X.astype(float) @ theta - y
+            weighed = (residual.T * (weight if i % 3 else 1)).T
+            loss, gradient = loss_gradient(theta, arrange(X, layout), y, sample_weight=given)
+            assert_allclose(loss, (weighed * residual).sum() / 2, rtol=1e-13)
+            assert_allclose(gradient, X.T @ weighed, rtol=1e-12, atol=1e-12, strict=True)
+
+    def test_exact_sweep_and_predictions_match_numpy(self, rng, layout, dtype):
+        for shape in SHAPES:
+            X, y, weight, theta = problem(rng, shape, dtype, k=2)
+            data, rows = wrap(arrange(X, layout), y, weight, None), theta.T.copy()
+            offset = np.array([[1.0, -2.0], [0.0, 0.0]])
+            fitted = X @ theta + offset[0]
+            weighed = (fitted - y).T * weight
+            right = np.c_[weighed @ X, weighed.sum(1), (weighed * (fitted - y).T).sum(1)]
+            assert_allclose(data.sweep(rows, offset, True, True).sum(0), right, 1e-12, 1e-12)
+            assert_allclose(data.predict(rows, offset[0], (2,)), fitted, 1e-12, 1e-12)
+
+    @pytest.mark.parametrize("gram", [False, True])
+    def test_moments_match_numpy(self, rng, layout, dtype, gram):
+        for shape in [*SHAPES[:-1], (300, 450)]:
+            X, y, weight, _ = problem(rng, shape, dtype, k=2)
+            data, d = wrap(arrange(X, layout), y, weight, None), shape[1]
+            both = np.hstack([X, y], dtype=float)
+            mean = weight @ both / weight.sum()
+            scatter = ((both - mean).T * weight) @ (both - mean)
+            moments = data.moments(gram)
+            assert_allclose(moments.mean[0], mean, atol=1e-13)
+            assert_allclose(moments.squares, scatter.diagonal(), atol=1e-10)
+            assert_allclose(moments.cross, scatter[d:, :d], atol=1e-10)
+            if gram:
+                assert_allclose(np.tril(moments.gram), np.tril(scatter[:d, :d]), atol=1e-10)
+            elif (rough := data.rough_gram(mean[:d], np.full(d, 2.0))) is not None:
+                assert_allclose(np.tril(rough) / 4, np.tril(scatter[:d, :d]), atol=1e-6 * shape[0])
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
+def test_exact_sweep_survives_cancellation(rng, layout):
+    X = 1e8 + rng.standard_normal((45, 11))
+    theta, weight = rng.standard_normal(11), rng.random(45)
+    y = X @ theta  # so that every residual is pure rounding
+    exact = np.vectorize(Fraction, otypes=[object])
+    right = (exact(weight) * (exact(X) @ exact(theta) - exact(y))) @ exact(X)
+    data = wrap(arrange(X, layout), y, weight, None)
+    sums = data.sweep(theta[None], np.zeros((2, 1)), True, True).sum(axis=0)
+    assert_allclose(sums[0, :11], right.astype(float), rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_gradient_matches_finite_differences(seed):
+    rng = np.random.default_rng(seed)
+    X, y, weight, theta = problem(rng, tuple(rng.integers(1, 60, 2)), float, k=2)
+    X, change = arrange(X, LAYOUTS[seed % len(LAYOUTS)]), rng.standard_normal(theta.shape)
+    up, here, down = (
+        loss_gradient(theta + h * change, X, y, sample_weight=weight) for h in (1e-3, 0, -1e-3)
+    )
+    assert_allclose((up[0] - down[0]) / 2e-3, (here[1] * change).sum(), rtol=1e-8)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
+@pytest.mark.parametrize("shape", [(130_003, 5), (9001, 77), (403, 2003)])
+def test_bits_do_not_depend_on_threads(rng, layout, shape):
+    values, y, _, theta = problem(rng, shape, float, k=1)
+    X, y, theta = arrange(values, layout), y[:, 0], theta[:, 0]
+    loss, gradient = loss_gradient(theta, X, y, n_threads=1)
+    assert_allclose(gradient, values.T @ (values @ theta - y), rtol=1e-9)
+    for n_threads in (2, 3, 7):
+        other = loss_gradient(theta, X, y, n_threads=n_threads)
+        assert other[0] == loss
+        assert_array_equal(other[1], gradient)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr64"])
+def test_native_loop_matches_steps(rng, layout):
+    X, y, weight, _ = problem(rng, (101, 5), float, k=2)
+    X, theta = arrange(X, layout), np.zeros((5, 2))
+    losses = [step(theta, X, y, 1e-3, sample_weight=weight) for _ in range(20)]
+    settings = {"learning_rate": 1e-3, "max_iter": 20, "tol": 0, "fit_intercept": False}
+    solution = solve(X, y, sample_weight=weight, **settings)
+    assert_allclose(solution.coef, theta.T, rtol=1e-13)
+    assert_allclose(solution.loss_curve[:-1], losses, rtol=1e-13)
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
+@pytest.mark.parametrize("where", ["X", "y", "theta", "weight"])
+def test_nan_in_gives_nan_out_even_at_weight_zero(layout, where):
+    arrays = {"X": np.ones((30, 3)), "y": np.ones(30), "theta": np.ones(3), "weight": np.ones(30)}
+    arrays["weight"][2] = 0
+    arrays[where][2] = np.nan
+    X, y, theta, weight = arrays.values()
+    assert np.isnan(loss_gradient(theta, arrange(X, layout), y, sample_weight=weight)[1]).all()
+
+
+@pytest.mark.parametrize("layout", ["csr32", "csr64"])
+@pytest.mark.parametrize(
+    ("array", "place", "value"),
+    [
+        ("indices", 7, 3),
+        ("indices", 0, -1),
+        ("indptr", 2, 10**6),
+        ("indptr", 9, 28),
+        ("indptr", 3, -4),
+    ],
+)
+def test_damaged_csr_is_refused(layout, array, place, value):
+    X, y = arrange(np.ones((9, 3)), layout), np.ones(9)
+    getattr(X, array)[place] = value
+    data = wrap(X, y, None, None)
+    for use in (
+        lambda: loss_gradient(np.ones(3), X, y),
+        lambda: solve(X, y),
+        lambda: data.predict(np.ones((1, 3)), np.zeros(1), ()),
+        lambda: data.sweep(np.ones((1, 3)), np.zeros((2, 1)), True, True),
+        data.scan,
+    ):
+        with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
+            use()
+
+
+def test_reference_read_visits_every_element(rng):
+    X = rng.integers(0, 9, (40_003, 13)).astype(float)
+    assert Table(X, None, None, None).read() == X.sum()

@@ -1,0 +1,98 @@
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import make_data
+from matplotlib import pyplot
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgd import DivergenceError, GDRegressor, loss_gradient, plot, solve
+
+matplotlib.use("Agg")
+X, y = make_data(50, 3)
+STEPS = {"solver": "gd", "max_iter": 20, "tol": 0, "store_path": True}
+
+
+@pytest.fixture(autouse=True)
+def rendered_with_labels():
+    yield
+    for number in pyplot.get_fignums():
+        figure = pyplot.figure(number)
+        figure.canvas.draw()
+        assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
+    pyplot.close("all")
+
+
+def line(ax, label):
+    (found,) = (line for line in ax.lines if line.get_label().startswith(label))
+    return found.get_xydata()
+
+
+def test_loss_curve_compares_fits_on_a_log_axis():
+    model, solution = GDRegressor().fit(X, y), solve(X, y, learning_rate=1e-3)
+    _, ax = pyplot.subplots()
+    assert plot.loss_curve(model, solution, ax=ax) is ax
+    assert ax.get_yscale() == "log"
+    assert_array_equal(line(ax, "default solver")[:, 1], model.loss_curve_)
+    assert_array_equal(line(ax, "learning_rate = 0.001")[:, 1], solution.loss_curve)
+
+
+def test_one_parameter_steps_lie_on_the_parabola():
+    solution = solve(X[:, :1], y, fit_intercept=False, alpha=4.0, **STEPS)
+    steps = line(plot.descent(solution, X[:, :1], y), "steps")
+    assert_allclose(steps, np.column_stack([solution.path, solution.loss_curve]))
+
+
+def test_contours_are_level_sets_of_j_on_raw_units():
+    raw = 2000 + 800 * X[:, :1]
+    model = GDRegressor(**STEPS).fit(raw, y)
+    ax = plot.descent(model, raw, y)
+    best, (contours,) = solve(raw, y), ax.collections
+    assert_array_equal(line(ax, "steps"), model.path_)
+    assert_allclose(line(ax, "optimum"), [[best.intercept, *best.coef]])
+    for level, path in zip(contours.levels, contours.get_paths(), strict=True):
+        residuals = path.vertices[:, :1] + path.vertices[:, 1:] * raw.T - y
+        assert_allclose((residuals**2).sum(axis=1) / 2, level, rtol=1e-6)
+
+
+def test_params_pick_a_plane_by_name_or_position():
+    frame = pd.DataFrame(X, columns=["a", r"cost $\bad{$", "c"])
+    model = GDRegressor(**STEPS).fit(frame, y)
+    for params in ([frame.columns[1], "intercept"], (2, 0)):
+        ax = plot.descent(model, frame, y, params=params)
+        assert_array_equal(line(ax, "steps"), model.path_[:, [2, 0]])
+        assert frame.columns[1] in ax.get_xlabel()
+    for params in (None, ["a", "z"], [1, 1], [0, 1, 2], [0, 4]):
+        with pytest.raises(ValueError, match="params must name"):
+            plot.descent(model, frame, y, params=params)
+
+
+def test_descent_draws_a_divergence():
+    with pytest.raises(DivergenceError) as caught:
+        solve(X[:, :1], y, learning_rate=0.05)
+    for fit in (caught.value, caught.value.solution):
+        assert_array_equal(
+            line(plot.descent(fit, X[:, :1], y), "steps"), caught.value.solution.path
+        )
+
+
+def test_descent_needs_a_path():
+    with pytest.raises(ValueError, match="store_path=True"):
+        plot.descent(solve(X, y), X, y)
+
+
+def test_directional_derivative_is_the_cosine():
+    ax = plot.directional_derivative(np.ones(3), X, y)
+    size = np.linalg.norm(loss_gradient(np.ones(3), X, y)[1])
+    degrees, slopes = line(ax, "|∇J|").T
+    assert_allclose(slopes, size * np.cos(np.radians(degrees)))
+    assert_allclose(line(ax, "steepest descent"), [[180, -size]])
+    assert_allclose(line(ax, "level"), [[90, 0], [270, 0]])
+
+
+def test_residuals_lie_under_their_gaussian():
+    model = GDRegressor().fit(X, y)
+    ax = plot.residuals(model, X, y)
+    peak = 1 / (model.summary(X, y).sigma_mle * np.sqrt(2 * np.pi))
+    assert_allclose(line(ax, "Gaussian")[:, 1].max(), peak)
+    assert_allclose(sum(bar.get_width() * bar.get_height() for bar in ax.patches), 1)

@@ -1,0 +1,114 @@
+"""Threads, forks and Ctrl-C."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+import threadpoolctl
+from helpers import make_data, run_python
+from numpy.testing import assert_array_equal
+
+from fastgd import solve
+from fastgd._kernels.threads import thread_count
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
+
+
+def test_concurrent_fits_are_right_and_restore_blas():
+    problems = [make_data(8000, 70, seed) for seed in range(12)]
+    alone = [solve(*problem).coef for problem in problems]
+    before = threadpoolctl.threadpool_info()
+    with ThreadPoolExecutor(6) as pool:
+        assert_array_equal([s.coef for s in pool.map(lambda p: solve(*p), problems)], alone)
+    assert threadpoolctl.threadpool_info() == before
+    solutions = joblib.Parallel(2)(joblib.delayed(solve)(*problem) for problem in problems[:3])
+    assert_array_equal([s.coef for s in solutions], alone[:3])
+
+
+@linux_only
+def test_fit_after_fork():
+    code = """
+    import os, signal
+    from helpers import make_data
+    from fastgd import solve
+
+    X, y = make_data(40_000, 70)
+    coef = solve(X, y, n_threads=2).coef
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(0 if (solve(X, y, n_threads=2).coef == coef).all() else 1)
+    print(os.wait()[1])
+    """
+    assert run_python(code) == "0"
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("rows", "settings"),
+    [(100, "solver='gd', tol=0, max_iter=10**12"), (10**10, ""), (10**10, "n_threads=1")],
+    ids=["many tiny passes", "one endless pass", "one thread"],
+)
+def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
+    code = f"""
+    import os, signal, threading
+    import numpy as np
+    from fastgd import GDRegressor
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    X = np.broadcast_to(np.arange(100.0), ({rows}, 100))
+    model = GDRegressor({settings})
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        model.fit(X, X[:, 1])
+    except KeyboardInterrupt:
+        print([name for name in vars(model) if name.endswith("_")])
+    """
+    assert run_python(code) == "[]"
+
+
+def test_thread_count_follows_the_environment_and_threadpoolctl(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert thread_count() == joblib.cpu_count()
+    with threadpoolctl.threadpool_limits(1):
+        assert thread_count() == thread_count(8) == 1
+    assert (thread_count(), thread_count(8)) == (joblib.cpu_count(), 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
+    assert (thread_count(), thread_count(3)) == (1, 3)
+
+
+def test_cpu_quota_is_honoured():
+    # This variable lowers joblib.cpu_count() just as a container's quota does.
+    assert run_python("import fastgd; fastgd.show_config()", LOKY_MAX_CPU_COUNT="1").endswith(": 1")
+
+
+@linux_only
+def test_affinity_is_honoured():
+    thread_count()
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert thread_count() == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@linux_only
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_pass_runs_on_n_threads_without_the_gil(n_threads):
+    code = f"""
+    import os, threading, time
+    import numpy as np
+    import fastgd
+
+    X = np.broadcast_to(np.ones(100), (10**10, 100))
+    before = len(os.listdir("/proc/self/task"))
+    def run():
+        fastgd.loss_gradient(X[0], X, X[:, 0], n_threads={n_threads})
+    threading.Thread(target=run, daemon=True).start()
+    time.sleep(1)
+    print(len(os.listdir("/proc/self/task")) - before, flush=True)
+    os._exit(0)
+    """
+    assert run_python(code) == str(n_threads)

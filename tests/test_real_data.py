@@ -1,0 +1,72 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import dense, fit_error, lapack_coef
+from numpy.testing import assert_allclose
+from scipy import io, sparse
+
+from fastgd import GDRegressor, solve
+
+TABLES = {
+    "california_housing.csv": ("median_house_value", ["ocean_proximity"]),
+    "winequality-white.csv": ("quality", []),
+    "bike_hour.csv": ("cnt", ["instant", "dteday", "casual", "registered"]),
+    "kc_house_data.csv": ("price", ["id", "date"]),
+    "gasoline_nir.csv": ("octane", []),
+}
+
+
+def load(folder, name):
+    target, unused = TABLES[name]
+    table = pd.read_csv(folder / "real" / name, sep=";" if "wine" in name else ",").dropna()
+    return table.drop(columns=[target, *unused]), table[target]
+
+
+@pytest.mark.parametrize("name", list(TABLES)[:3])
+def test_raw_tables_match_lapack(reference_data, name, route):
+    X, y = load(reference_data, name)
+    model, right = GDRegressor().fit(X, y), lapack_coef(X, y)
+    assert_allclose(model.coef_, right, rtol=1e-9)
+    assert_allclose(model.intercept_, y.mean() - X.mean() @ right, rtol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_king_county_has_least_norm(reference_data, form, route):
+    X, y = load(reference_data, "kc_house_data.csv")
+    null = pd.Series({"sqft_living": 1, "sqft_above": -1, "sqft_basement": -1})
+    null = null.reindex(X.columns, fill_value=0).to_numpy()
+    right = np.insert(lapack_coef(X.drop(columns="sqft_living"), y), null.argmax(), 0)
+    right -= null * (null @ right) / 3
+    assert fit_error(solve(form(dense(X)), y).coef, right, X, y) < 1e-12
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_gasoline_has_least_norm(reference_data, form, route):
+    X, y = map(dense, load(reference_data, "gasoline_nir.csv"))
+    right = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ (y - y.mean())
+    assert fit_error(solve(form(X), y).coef, right, X, y) < 1e-11
+
+
+@pytest.mark.parametrize("name", ["illc1033", "illc1850"])
+def test_illc_matrices(reference_data, name):
+    X = io.mmread(reference_data / "real" / f"{name}.mtx")
+    y = io.mmread(reference_data / "real" / f"{name}_rhs1.mtx").ravel()
+    coef = solve(X, y, fit_intercept=False).coef
+    assert fit_error(coef, lapack_coef(X, y, fit_intercept=False), X, y) < 1e-10
+    assert fit_error(coef, solve(X.toarray(), y, fit_intercept=False).coef, X, y) < 1e-12
+
+
+def test_published_portland_answers(reference_data):
+    table = np.loadtxt(reference_data / "real" / "ex1data2.txt", delimiter=",")
+    one, two = (solve(table[:, :d], table[:, 2] / 1000) for d in (1, 2))
+    assert (round(one.intercept, 2), round(one.coef[0], 4)) == (71.27, 0.1345)
+    assert round(two.intercept, 2) == 89.60
+    assert (round(two.coef[0], 4), round(two.coef[1], 3)) == (0.1392, -8.738)
+
+
+def test_published_textbook_iterate(reference_data):
+    table = np.loadtxt(reference_data / "real" / "ex1data1.txt", delimiter=",")
+    X, y = table[:, :1], table[:, 1]
+    iterate, best = solve(X, y, learning_rate=0.01 / 97, max_iter=1500, tol=0), solve(X, y)
+    assert (round(iterate.intercept, 4), round(iterate.coef[0], 4)) == (-3.6303, 1.1664)
+    assert (round(best.intercept, 6), round(best.coef[0], 6)) == (-3.895781, 1.193034)
