@@ -89,6 +89,24 @@ def test_too_many_levels_for_any_factor(rng, alpha):
     assert abs(solution.coef).max() < 10
 
 
+@pytest.mark.parametrize("alpha", [0, 1.0])
+def test_thousands_of_nested_levels(rng, alpha):
+    group, n = rng.integers(0, 40, 60_000), 60_000
+    codes = [
+        group,
+        50 * group + rng.integers(0, 50, n),
+        (25 * group + rng.integers(0, 27, n)) % 1000,
+    ]
+    levels = [sparse.eye_array(code.max() + 1, format="csr")[code] for code in codes]
+    X = sparse.hstack([*levels, 1e6 + rng.standard_normal((n, 1))], "csr")
+    y = rng.standard_normal(n) + np.sin(group)
+    coef = solve(X, y, alpha=alpha).coef
+    X.data[X.data > 1] -= 1e6  # exactly, so that the check itself loses no digits
+    residual = X @ coef - y
+    assert abs(X.T @ (residual - residual.mean()) + alpha * coef).max() < 1e-8
+    assert abs(coef).max() < 10
+
+
 def test_wide_sparse_matrix_has_least_norm(rng):
     X = sparse.random_array((300, 40_000), density=0.01, format="csr", random_state=rng)
     y = rng.standard_normal(300)

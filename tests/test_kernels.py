@@ -11,7 +11,7 @@ from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels import Table
 
-SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 1100)]
+SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 2100)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
 
 
@@ -85,8 +85,14 @@ class TestEveryShape:
             assert_allclose(moments.cross, scatter[d:, :d], atol=1e-10)
             if gram:
                 assert_allclose(np.tril(moments.gram), np.tril(scatter[:d, :d]), atol=1e-10)
-            elif (rough := data.rough_gram(mean[:d], np.full(d, 2.0))) is not None:
-                assert_allclose(np.tril(rough) / 4, np.tril(scatter[:d, :d]), atol=1e-6 * shape[0])
+            else:
+                rough = data.rough_gram(mean[:d], np.full(d, 2.0), weight.sum())
+                if sparse.issparse(rough):
+                    rough = rough.toarray()
+                    rough = rough[:d, :d] - np.outer(rough[d, :d], rough[d, :d])
+                assert_allclose(
+                    np.tril(rough), np.tril(scatter[:d, :d]) * 4 / weight.sum(), atol=1e-5
+                )
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
@@ -113,7 +119,7 @@ def test_gradient_matches_finite_differences(seed):
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
-@pytest.mark.parametrize("shape", [(130_003, 5), (9001, 77), (403, 2003)])
+@pytest.mark.parametrize("shape", [(130_003, 5), (9001, 77), (403, 2003), (16_500, 2050)])
 def test_bits_do_not_depend_on_threads(rng, layout, shape):
     values, y, _, theta = problem(rng, shape, float, k=1)
     X, y, theta = arrange(values, layout), y[:, 0], theta[:, 0]

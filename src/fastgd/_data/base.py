@@ -68,8 +68,12 @@ class Data(ABC):
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         """Predictions of shape (n, *target_shape), held wherever X is."""
 
-    def rough_gram(self, mean: Array, scale: Array) -> Array | None:
-        """The lower triangle of ZᵀZ, Z = √w · (X − mean) · scale, if float32 makes it cheaper."""
+    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Any:
+        """ZᵀZ with Z = √(w / weight) · (X − mean) · scale, if it has a cheap, inexact form.
+
+        That is a dense lower triangle; or a sparse matrix with a last row and column for a
+        constant, whose elimination finishes the centring.
+        """
         return None
 
     def descend(

@@ -9,11 +9,12 @@ import numpy as np
 from fastgd._data.base import Data, Load
 from fastgd._data.native import Native, has_native_values, with_native_values
 from fastgd._data.partitioned import Partitioned, Result
-from fastgd._data.summaries import Exponents, Moments
-from fastgd._kernels import Table
+from fastgd._data.summaries import Exponents, Moments, merge_sums
+from fastgd._kernels import WIDE_COLUMNS, Table
 from fastgd._types import EPS, Array
 
 _CONVERTED_ELEMENTS = 2**21  # at a time
+_SLAB_ROWS = 2**14  # whose residuals stay in cache
 
 
 def _is_native_matrix(X: Array) -> bool:
@@ -51,15 +52,38 @@ class Dense(Native):
     def load(self) -> Load:
         return Load("memory", self.n_rows, self.X.nbytes, self.n_columns)
 
+    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
+        row_step, column_step = self.X.strides
+        if exact or self.n_columns < WIDE_COLUMNS or not row_step == self.X.itemsize != column_step:
+            return super().sweep(theta, offset, targets, exact)
+        slabs = (slice(start, start + _SLAB_ROWS) for start in range(0, self.n_rows, _SLAB_ROWS))
+        parts = (self._sweep_twice(rows, theta, offset[0], targets) for rows in slabs)
+        return functools.reduce(merge_sums, parts)
+
+    @np.errstate(all="ignore")
+    def _sweep_twice(self, rows: slice, theta: Array, offset: Array, targets: bool) -> Array:
+        """Wide column-major X must be read twice anyway, so the threads share out its columns."""
+        columns = Table(self.X[rows].T, theta.T, None, self.n_threads)
+        y = self.y[rows].T if targets else 0.0
+        residual = weighed = columns.transposed_product() + (offset[:, None] - y)
+        if self.weight is not None:
+            residual = np.where(self.weight[rows] == 0, 0 * y, residual)
+            weighed = residual * self.weight[rows]
+        gradient = np.empty(theta.shape[::-1])
+        columns.predict(np.ascontiguousarray(weighed), np.zeros((2, len(theta))), gradient)
+        sums = np.column_stack([gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)])
+        return np.array([sums, np.zeros_like(sums)])
+
     def _products(self, shift: Array, gram: bool) -> tuple[Moments, bool]:
         squares, _, rows = self.table.products(shift, 1.0, gram, False)
         # Chains of additions are short: a tile, then a block's tiles, then the blocks.
         accuracy = EPS * (64 + self.n_rows / 2**18)
         return Moments.about(shift, self._n_weighted_rows(), squares, rows, accuracy), True
 
-    def rough_gram(self, mean: Array, scale: Array) -> Array:
+    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Array:
         table = Table(self.X, None, self.weight, self.n_threads)
-        return table.products(mean, scale, True, True)[2][: self.n_columns, : self.n_columns]
+        rows = table.products(mean, scale / np.sqrt(weight), True, True)[2]
+        return rows[: self.n_columns, : self.n_columns]
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.X, self.y, self.weight, self.rounding, self.n_threads, exponents)

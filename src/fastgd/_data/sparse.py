@@ -93,6 +93,18 @@ class Sparse(Native):
         accuracy = EPS * (64 + self.n_rows / 64)
         return Moments.about(shift, n_rows, squares, rows, accuracy), movable
 
+    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Any:
+        Z = self._summed(slice(0, self.n_rows))
+        weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
+        shift = mean * (np.bincount(Z.indices, minlength=self.n_columns) == self.n_rows)
+        Z.data -= shift[Z.indices]
+        Z.data *= np.repeat(np.sqrt(weights / weight), np.diff(Z.indptr))
+        Z.data *= scale[Z.indices]
+        sums = sparse.csr_array(((mean - shift) * scale)[None])
+        return sparse.block_array(
+            [[Z.T.tocsr() @ Z, sums.T], [sums, np.ones((1, 1))]], format="csr"
+        )
+
     def scan(self) -> Scan:
         _check_structure(self.X)
         d = self.n_columns

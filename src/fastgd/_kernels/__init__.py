@@ -3,6 +3,7 @@
 from fastgd._kernels.fastgd_driver import (
     ISA,
     SUPPORTED_ISAS,
+    WIDE_COLUMNS,
     Table,
     UnsortedIndices,
     exact_offsets,
@@ -13,6 +14,7 @@ from fastgd._kernels.fastgd_driver import (
 __all__ = [
     "ISA",
     "SUPPORTED_ISAS",
+    "WIDE_COLUMNS",
     "Table",
     "UnsortedIndices",
     "exact_offsets",

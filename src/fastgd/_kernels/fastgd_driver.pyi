@@ -1,6 +1,7 @@
 from fastgd._types import Array
 
 ISA: str
+WIDE_COLUMNS: int
 SUPPORTED_ISAS: tuple[str, ...]
 
 class Table:
@@ -12,6 +13,7 @@ class Table:
         n_threads: int | None,
     ) -> None: ...
     def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array: ...
+    def transposed_product(self) -> Array: ...
     def predict(self, theta: Array, offset: Array, out: Array) -> None: ...
     def products(
         self, shift: Array, scale: Array | float, gram: bool, single: bool

@@ -17,11 +17,6 @@ import numpy as np
 
 from fastgd._kernels.threads import thread_count
 
-cdef Py_ssize_t TUNE[8]
-TUNE[:] = [8, 256, 2048, 512, 2048, 16384, 0, 4]
-def tune(i, v):
-    TUNE[i] = v
-
 include "plan.pxi"
 
 cdef extern from "cpu.hpp":
@@ -39,6 +34,7 @@ if ISA not in SUPPORTED_ISAS:
 cdef const Kernels* kernels = <const Kernels*>PyCapsule_GetPointer(
     importlib.import_module(f"fastgd._kernels.{ISA}").table, "fastgd.kernels"
 )
+WIDE_COLUMNS = 2048  # From here on, a column-major tile with long runs outgrows any cache.
 cdef object empty = np.empty, ndarray = np.ndarray
 
 
@@ -190,6 +186,23 @@ cdef class Table:
             release(&plan)
         return result.reshape(2, k, d + 2)
 
+    def transposed_product(self):
+        """(X.T @ y).T."""
+        cdef Plan plan
+        cdef Py_ssize_t k = self.job.n_targets, t, j
+        result = empty((k, self.job.d))
+        cdef double[:, ::1] out = result
+        self.start_sweep(&plan, kernels.sweep, np.zeros_like(result), np.zeros((2, k)))
+        plan.job.sums_only = True
+        try:
+            run(&plan)
+            for t in range(k):
+                for j in range(self.job.d):
+                    out[t, j] = -plan.sums[t * plan.job.width + j]
+        finally:
+            release(&plan)
+        return result
+
     def predict(self, theta, offset, double[:, ::1] out):
         """Write X @ theta.T + offset[0] to out."""
         cdef Plan plan
@@ -211,7 +224,9 @@ cdef class Table:
         cdef Plan plan
         cdef Py_ssize_t d = self.job.d, columns = d + self.job.n_targets + 1
         plan.job = self.job
-        plan_products(&plan, kernels.single_products if single else kernels.products, gram)
+        # The textbook solver's bits may not depend on the threads, but it never needs these two.
+        threads = thread_count(self.n_threads) if gram and (single or d >= WIDE_COLUMNS) else 1
+        plan_products(&plan, kernels.single_products if single else kernels.products, gram, threads)
         cdef Py_ssize_t first = plan.job.first_row, width = plan.job.width
         padded = np.zeros((2, width))
         padded[0, :columns - 1], padded[1, :columns - 1], padded[1, columns - 1] = shift, scale, 1
@@ -226,7 +241,7 @@ cdef class Table:
             release(&plan)
         for j in range(first, d):
             out[0, j] = out[2 + j - first, j]
-        return result[0, :d], result[1, :d], result[2 + (0 if gram else d - first):, :columns]
+        return result[0, :d], result[1, :d], result[2:, :columns]
 
     def descend(
         self, double[:, :, ::1] path, double[:, :, ::1] gradients, double[::1] losses,
@@ -314,6 +329,7 @@ def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
     cdef Py_ssize_t d = features.columns
     if not (
         describe_dense(&plan.job, features) and features.rows and is_vector(target, features.rows)
+        and not (plan.job.layout == COLUMN_MAJOR and d >= WIDE_COLUMNS)
         and is_vector(coef, d) and is_contiguous_double(coef) and type(result) is ndarray
         and is_vector(gradient, d) and is_contiguous_double(gradient)
         and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)

@@ -12,6 +12,7 @@ cdef enum:
     UNSORTED_INDICES = 2
     # Buffers are padded to this many values: the most that any Vec holds.
     PAD = 16
+    SMALL_TILE_BYTES = 16384  # with the next one, it fits in any first-level cache
 
 cdef struct Strided:
     const void* values       # NULL when absent
@@ -28,7 +29,6 @@ cdef struct Job:
     const void* indptr
     Py_ssize_t n_stored
     Py_ssize_t n, d
-    Py_ssize_t a1, a2
     Strided y, weight
     Py_ssize_t n_targets     # columns of y in use; later rows of theta have a target of zero
 
@@ -39,12 +39,13 @@ cdef struct Job:
     Py_ssize_t k
     const double* theta
     const double* offset
+    bint sums_only           # sweep: theta is zero, so skip X @ theta
     double* predictions      # (n, k)
 
     # products: Z = sqrt(weight) · ([X, y, 1] − shift) · scale
     const double* shift
-    const double* scale
-    Py_ssize_t first_row     # of ZᵀZ; earlier rows get their diagonal entry only
+    const double* scale      # for a dense Gram matrix only
+    Py_ssize_t first_row     # of ZᵀZ, 0 or d; earlier rows get their diagonal entry only
 
 # Adds the share of rows [start, stop) to `sums`. `scratch` belongs to the calling thread, and
 # is zero before its first use.

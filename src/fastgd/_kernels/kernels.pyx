@@ -6,8 +6,10 @@ from fastgd._kernels.job cimport Kernels
 
 include "lines.pxi"
 include "tiles.pxi"
+include "csr.pxi"
 include "sweep.pxi"
 include "exact.pxi"
+include "gram.pxi"
 include "products.pxi"
 
 

@@ -26,6 +26,7 @@ cdef struct Lines:
     # Line i of group g starts g·group_step + i·line_step elements into the tile.
     Py_ssize_t count, length, group_step, line_step
     Py_ssize_t ahead  # bytes from an element to the one to prefetch, or 0
+    bint backwards    # dots only: start from the last group
 
 
 cdef inline void find_group(
@@ -57,9 +58,11 @@ cdef inline void dots_of(
     cdef Vec sums[TARGETS_AT_ONCE][GROUP]
     cdef Vec x
     cdef double* place
-    cdef Py_ssize_t first = 0, i, j, t, last = <size_t>(lines.length - 1) // LANES * LANES
+    cdef Py_ssize_t first, i, j, t, last = <size_t>(lines.length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(lines.length - last)
-    while first < lines.count:
+    cdef Py_ssize_t group, n_groups = <size_t>(lines.count + GROUP - 1) // GROUP
+    for group in range(n_groups):
+        first = (n_groups - 1 - group if lines.backwards else group) * GROUP
         find_group(tile, lines, first, line)
         for i in range(GROUP):
             for t in range(n_vectors):
@@ -81,7 +84,6 @@ cdef inline void dots_of(
             for i in range(GROUP // LANES):
                 place = out + t * out_step + first + i * LANES
                 store(place, load(place) + totals(&sums[t][i * LANES]))
-        first += GROUP
 
 
 cdef inline void add_combination(

@@ -4,7 +4,9 @@ from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from fastgd._kernels.job cimport COLUMN_MAJOR, PAD, ROW_MAJOR, Job, Kernel, round_up
+from fastgd._kernels.job cimport (
+    COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel, round_up,
+)
 
 cdef extern from "team.hpp" nogil:
     ctypedef struct Cuts:
@@ -16,6 +18,7 @@ cdef extern from "team.hpp" nogil:
 cdef enum:
     KIB = 1024
     MAX_BLOCKS = 256
+    SLICE_BYTES = 2048 * KIB
     BYTES_PER_THREAD = 1024 * KIB  # starting a thread takes about as long as reading this much
 
 cdef struct Plan:
@@ -56,42 +59,47 @@ cdef void cut_rows(Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks) noexc
 cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts) noexcept nogil:
     cdef Job* job = &plan.job
     cdef Py_ssize_t bytes_in_row = row_bytes(job), tile_rows
-    if job.layout == COLUMN_MAJOR:
-        tile_rows = clamp(TUNE[1] * KIB // bytes_in_row, TUNE[2] // (4 if job.single else 8), TUNE[3])
+    if job.layout != COLUMN_MAJOR:
+        tile_rows = round_up(clamp(SMALL_TILE_BYTES // bytes_in_row, 8, 256), 8)
+    elif job.d <= 32:
+        tile_rows = round_up(min(SMALL_TILE_BYTES // bytes_in_row, 512), 16)
     else:
-        tile_rows = clamp(TUNE[0] * KIB // bytes_in_row, 8, 256)
-    job.tile_rows = round_up(clamp(job.n, 1, tile_rows), 16 if job.layout == COLUMN_MAJOR else 8)
-    job.a1, job.a2 = TUNE[6], TUNE[7]
+        # The processor follows few streams, so each column must be read in long runs.
+        tile_rows = 4 * KIB // (4 if job.single else 8)
+    job.tile_rows = min(tile_rows, round_up(max(job.n, 1), 8))
     job.k, job.width = k, round_up(job.d, 8) + 8
     plan.kernel, plan.has_low_parts = kernel, has_low_parts
     plan.n_sums = k * job.width * (2 if has_low_parts else 1)
     plan.n_scratch = k * job.width + (k + 2) * job.tile_rows
     # Clearing and adding a set of sums must stay cheap beside reading the rows that fill it.
     cdef Py_ssize_t least_rows = 128 * plan.n_sums // bytes_in_row + 1
-    cdef Py_ssize_t slice_rows = max(min(TUNE[4] * KIB // bytes_in_row, TUNE[5]), least_rows)
+    cdef Py_ssize_t slice_rows = max(min(SLICE_BYTES // bytes_in_row, 16 * KIB), least_rows)
     # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
     cut_rows(plan, (slice_rows // job.tile_rows | 1) * job.tile_rows, job.n // least_rows)
 
 
-cdef void plan_products(Plan* plan, Kernel kernel, bint gram) noexcept nogil:
+cdef void plan_products(Plan* plan, Kernel kernel, bint gram, int n_threads) noexcept nogil:
     cdef Job* job = &plan.job
     cdef Py_ssize_t columns = job.d + job.n_targets + 1, tile_rows
     job.k, job.width = 0, round_up(columns, PAD)
-    job.first_row = 0 if gram else job.d // 8 * 8 if is_dense(job) else job.d
+    job.first_row = 0 if gram else job.d
     if gram:
         # The upper limit keeps one tile's work short enough for Ctrl-C.
         tile_rows = min(128 if columns <= 32 else 256, (<Py_ssize_t>1 << 33) // (columns * columns))
     else:
-        tile_rows = clamp(32 * KIB // columns, 64 if job.layout == COLUMN_MAJOR else 16, 128)
+        tile_rows = 512 if job.layout == COLUMN_MAJOR else clamp(32 * KIB // columns, 8, 128)
     # Panels that are a power of two apart would share cache sets.
     job.tile_rows = round_up(clamp(job.n, 1, max(tile_rows, 1)), 8) | 8
     plan.kernel, plan.has_low_parts = kernel, False
-    plan.n_sums = (2 + round_up(columns - job.first_row, 8)) * job.width
-    plan.n_scratch = 2 * job.tile_rows + job.width * (job.tile_rows if is_dense(job) else 1)
-    # All the blocks' sums together may take a twentieth of X's size.
+    plan.n_sums = (2 + (round_up(columns, 8) if gram else columns - job.d)) * job.width
+    plan.n_scratch = job.tile_rows * (
+        2 + job.width if gram and is_dense(job) else 2 * (job.n_targets + 1) + 9
+    )
+    # The blocks' sums together take a twentieth of X's size; or up to half, to busy `n_threads`.
+    cdef Py_ssize_t sums_in_x = job.n * row_bytes(job) // (8 * plan.n_sums)
     cut_rows(
-        plan, job.tile_rows * (4 if columns < 256 else 1),
-        max(2, job.n * row_bytes(job) // (160 * plan.n_sums)),
+        plan, (SLICE_BYTES // (job.tile_rows * row_bytes(job)) | 1) * job.tile_rows,
+        max(2, sums_in_x // 40 * 2, min(n_threads, sums_in_x // 2)),
     )
 
 

@@ -4,44 +4,6 @@ from fastgd._kernels.job cimport PAD, round_up
 from fastgd._kernels.simd cimport total
 
 
-cdef inline void sparse_product(
-    const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
-    const double* vectors, double* out,
-) noexcept nogil:
-    cdef const index* indptr = <const index*>job.indptr + tile.start
-    cdef Py_ssize_t t = 0, i, entry, column, width = job.width, slots = job.tile_rows
-    cdef double first, second
-    # Two vectors share a reading of the entries; an odd one out runs alone.
-    while t + 1 < job.k:
-        for i in range(tile.rows):
-            if transposed:
-                first, second = vectors[t * slots + i], vectors[(t + 1) * slots + i]
-                for entry in range(indptr[i], indptr[i + 1]):
-                    column = t * width + indices[entry]
-                    out[column] += first * values[entry]
-                    out[column + width] += second * values[entry]
-            else:
-                first = second = 0
-                for entry in range(indptr[i], indptr[i + 1]):
-                    column = t * width + indices[entry]
-                    first += vectors[column] * values[entry]
-                    second += vectors[column + width] * values[entry]
-                out[t * slots + i] += first
-                out[(t + 1) * slots + i] += second
-        t += 2
-    if t < job.k:
-        for i in range(tile.rows):
-            if transposed:
-                first = vectors[t * slots + i]
-                for entry in range(indptr[i], indptr[i + 1]):
-                    out[t * width + indices[entry]] += first * values[entry]
-            else:
-                first = 0
-                for entry in range(indptr[i], indptr[i + 1]):
-                    first += vectors[t * width + indices[entry]] * values[entry]
-                out[t * slots + i] += first
-
-
 cdef inline void product_of(
     const real* values, const Job* job, Tile tile, bint transposed,
     const double* vectors, double* out,
@@ -55,9 +17,13 @@ cdef inline void product_of(
         else:
             axpys(values, lines_of(job, tile, not transposed), job.k, vectors, step, out, out_step)
     elif job.layout == CSR_32:
-        sparse_product(values, <const int32_t*>job.indices, job, tile, transposed, vectors, out)
+        sparse_product(
+            values, <const int32_t*>job.indices, job, tile, transposed, vectors, step, out, out_step
+        )
     else:
-        sparse_product(values, <const int64_t*>job.indices, job, tile, transposed, vectors, out)
+        sparse_product(
+            values, <const int64_t*>job.indices, job, tile, transposed, vectors, step, out, out_step
+        )
 
 
 cdef inline void add_product(
@@ -109,7 +75,8 @@ cdef int sweep(
                     store(r + i * LANES, splat(offset) - load(r + i * LANES))
             else:
                 fill(r, 0, padded, offset)
-        add_product(job, tile, False, job.theta, residuals)
+        if not job.sums_only:
+            add_product(job, tile, False, job.theta, residuals)
         if weighted:
             gather(&job.weight, 0, tile, weight)
             fill(weight, tile.rows, padded, 0)

@@ -1,7 +1,7 @@
 # A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
 
 from fastgd._kernels.job cimport (
-    BAD_INDEX, COLUMN_MAJOR, CSR_32, ROW_MAJOR, Job, Strided,
+    BAD_INDEX, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Strided,
 )
 
 cdef struct Tile:
@@ -37,17 +37,24 @@ cdef inline Py_ssize_t first_element(const Job* job, Tile tile) noexcept nogil:
 
 
 cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexcept nogil:
-    cdef Py_ssize_t size = 4 if job.single else 8, step = job.stride
+    cdef Py_ssize_t size = 4 if job.single else 8, step = job.stride, to_next_tile
+    cdef Lines lines
     if job.layout == COLUMN_MAJOR:
-        return Lines(
-            job.d, tile.rows, GROUP * step, step, job.a1 * GROUP * step * size if first_reading else tile.rows * size * job.a2 // 4
-        )
-    if tile.stripe:
-        return Lines(
-            tile.rows, job.d, step, tile.stripe * step,
-            job.a1 if first_reading else <size_t>tile.rows // GROUP * step * size * job.a2 // 4,
-        )
-    return Lines(tile.rows, job.d, GROUP * step, step, 0)
+        lines, to_next_tile = Lines(job.d, tile.rows, GROUP * step, step, 0, False), tile.rows
+    elif tile.stripe:
+        lines = Lines(tile.rows, job.d, step, tile.stripe * step, 0, False)
+        to_next_tile = <size_t>tile.rows // GROUP * step
+    else:
+        return Lines(tile.rows, job.d, GROUP * step, step, 0, False)
+    if tile.rows * job.d * size <= 2 * SMALL_TILE_BYTES:
+        # The second reading is from the first-level cache, so memory is free for the next tile.
+        lines.ahead = 0 if first_reading else to_next_tile * size
+    elif job.layout == COLUMN_MAJOR:
+        # Where the tile outgrows the cache, the columns read last are still there.
+        lines.ahead, lines.backwards = 512, not first_reading
+    elif first_reading:
+        lines.ahead = 1024
+    return lines
 
 
 cdef inline void gather_from(

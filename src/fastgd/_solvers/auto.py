@@ -7,8 +7,9 @@ import numpy as np
 from fastgd._solvers import conjugate
 from fastgd._solvers.conjugate import Absent
 from fastgd._solvers.cost import LEAST_NORM_SIZE, Costs
-from fastgd._solvers.factor import Factor, from_rough_gram, strong_factor
+from fastgd._solvers.factor import Factor, strong_factor
 from fastgd._solvers.problem import Point, Problem, norms
+from fastgd._solvers.rough import rough_preconditioner
 from fastgd._trace import Trace
 from fastgd._types import EPS, Array
 
@@ -96,10 +97,10 @@ def _without_factor(
     rival = min(costs.rough_gram, strong)
     if conjugate.descend(problem, conjugate.Diagonal(weights), point, tol, trace, rival, absent):
         return True
-    rough = from_rough_gram(problem) if costs.rough_gram < strong and n >= d else None
+    rough = rough_preconditioner(problem) if costs.rough_gram < strong and n >= d else None
     if rough is None:
         return False
-    return conjugate.descend(problem, rough, point, tol, trace, strong, Absent.GIVE_UP)
+    return conjugate.descend(problem, rough, point, tol, trace, strong, absent)
 
 
 def descend(

@@ -17,7 +17,7 @@ from fastgd._trace import OutOfSteps, Trace
 from fastgd._types import Array
 
 _MISS_CHANCE = 1e-7  # that the probe starts too near zero in a hidden direction to reveal it
-_MAX_RESTARTS = 6
+_MAX_REFRESHES = 8
 # A loss found by subtraction from one this much larger has too few digits left to report.
 MAX_LOSS_CANCELLATION = 1e5
 
@@ -116,8 +116,6 @@ class _Probe:
         if not np.isfinite(self.diagonal[-1] + beta):
             self.finding = Finding.UNRESOLVED
             return None
-        ritz = eigvalsh_tridiagonal(self.diagonal, self.beside, "i", (0, 0), check_finite=False)
-        self.lowest = min(self.lowest, max(ritz[0], 1e-300))
         self.beside.append(np.sqrt(beta) / length)
         self.carried = beta / length
 
@@ -129,6 +127,10 @@ class _Probe:
             self.finding = Finding.FULL_RANK
         elif drowned or spent:
             self.u, self.descent = u, None
+        n_steps = len(self.diagonal)
+        if self.finding or self.descent is None or n_steps % (n_steps // 16 + 1) == 0:
+            ritz = eigvalsh_tridiagonal(self.diagonal, self.beside[:-1], "i", (0, 0))
+            self.lowest = min(self.lowest, max(ritz[0], 1e-300))
         return None
 
 
@@ -145,54 +147,58 @@ def descend(
 
     Returns whether it converged.
     """
-    probe, passes = _Probe(problem, preconditioner), 0
-    first_slope = None
-    for _ in range(_MAX_RESTARTS):
-        descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
-        start, coef = problem.u_of(point.coef), point.coef
-        first_slope = descent.slope.sum() if first_slope is None else first_slope
-        while True:
-            allowed = tol * problem.size(start + descent.move)
-            error = 2 * abs(descent.preconditioned).max(axis=1) / probe.lowest
-            magnifier = preconditioner.amplification / probe.lowest
-            floor = (point.noise + problem.product_noise(descent.move)) * magnifier
-            active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
-            if probe.finding is Finding.UNRESOLVED or (
-                probe.finding is Finding.ABSENT_DIRECTIONS and absent is Absent.GIVE_UP
-            ):
-                return False
-            if probe.finding and not len(active):
-                break
-            reduction = np.sqrt(descent.slope.sum() / first_slope) if first_slope else 0.0
-            if should_give_up(passes, reduction, tol, rival):
-                return False
-            if passes > 3 * trace.settings.max_iter + 100:  # The probe's passes are not steps.
-                raise OutOfSteps
-
-            passes += 1
-            requests = [descent.direction[active]] + ([] if probe.finding else [probe.request])
-            product, curvature = problem.multiply(np.vstack(requests))
-            if not probe.finding:
-                probe.accept(product[-1:], curvature[-1:])
-            if len(active):
-                slope = descent.slope[active]
-                length, _ = descent.step(active, product[: len(active)], curvature[: len(active)])
-                if not np.isfinite(length).all():
-                    return False
-                loss[active] = np.maximum(loss[active] - length * slope, 0)
-                intercept, coef = problem.moved(point, descent.move)
-                trace.add(problem.to_callers(intercept, coef), problem.callers_loss(loss))
-
-        near_noise = preconditioner.sensitivity(probe.noise) >= np.sqrt(probe.lowest)
-        if near_noise and absent is Absent.GIVE_UP:
-            return False  # Only a factor can apply the rank rule.
-        # Rounding also pushes u into absent directions, where no later step can bring it back.
-        drifts = probe.finding is Finding.ABSENT_DIRECTIONS and (floor > 16 * allowed).any()
-        if drifts and absent is Absent.STAY_OUT and rival < np.inf:
+    probe, passes, refreshes = _Probe(problem, preconditioner), 0, 0
+    descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
+    start, first_slope = problem.u_of(point.coef), descent.slope.sum()
+    while True:
+        if probe.finding is Finding.UNRESOLVED:
             return False
-        if (error + floor <= allowed).all() and (loss * MAX_LOSS_CANCELLATION >= point.loss).all():
-            return True
-        plain_floor = problem.plain_noise(start + descent.move, loss) * magnifier
-        point = problem.evaluate(coef, exact=bool((plain_floor > allowed / 4).any()))
-        trace.correct_loss(problem.callers_loss(point.loss))
-    return False
+        lacks_directions = probe.finding is Finding.ABSENT_DIRECTIONS
+        if lacks_directions and absent is Absent.GIVE_UP:
+            return False
+        allowed = tol * problem.size(start + descent.move)
+        magnifier = preconditioner.amplification / probe.lowest
+        error = 2 * abs(descent.preconditioned).max(axis=1) / probe.lowest
+        # The gradient is updated, not measured, so it has drifted from the true one by this much.
+        floor = (point.noise + problem.product_noise(descent.move)) * magnifier
+        active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
+        # Rounding also pushes u into absent directions, where no later step can bring it back.
+        strays = absent is Absent.STAY_OUT and rival < np.inf and (floor > 16 * allowed).any()
+        if strays and not problem.ridge.any():
+            return False
+
+        if probe.finding and not len(active):
+            near_noise = preconditioner.sensitivity(probe.noise) >= np.sqrt(probe.lowest)
+            if near_noise and absent is Absent.GIVE_UP:
+                return False  # Only a factor can apply the rank rule.
+            digits_left = loss * MAX_LOSS_CANCELLATION >= point.loss
+            if ((error + floor <= allowed) & digits_left).all():
+                return True
+            if (refreshes := refreshes + 1) > _MAX_REFRESHES:
+                return False
+            plain_floor = problem.plain_noise(start + descent.move, loss) * magnifier
+            coef = problem.moved(point, descent.move)[1]
+            point = problem.evaluate(coef, exact=bool((plain_floor > allowed / 4).any()))
+            trace.correct_loss(problem.callers_loss(point.loss))
+            descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
+            start = problem.u_of(coef)
+            continue
+
+        reduction = np.sqrt(descent.slope.sum() / first_slope) if first_slope else 0.0
+        if should_give_up(passes, reduction, tol, rival):
+            return False
+        if (passes := passes + 1) > 3 * trace.settings.max_iter + 100:  # The probe's are not steps.
+            raise OutOfSteps
+        requests = [descent.direction[active]] + ([] if probe.finding else [probe.request])
+        product, curvature = problem.multiply(np.vstack(requests))
+        if not probe.finding:
+            probe.accept(product[-1:], curvature[-1:])
+        if len(active):
+            rows = slice(None) if len(active) == len(loss) else active  # A slice copies nothing.
+            slope = descent.slope[active]
+            length, _ = descent.step(rows, product[: len(active)], curvature[: len(active)])
+            if not np.isfinite(length).all():
+                return False
+            loss[active] = np.maximum(loss[active] - length * slope, 0)
+            theta = problem.to_callers(*problem.moved(point, descent.move))
+            trace.add(theta, problem.callers_loss(loss))

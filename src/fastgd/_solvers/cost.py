@@ -13,18 +13,20 @@ MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 LEAST_NORM_SIZE = 2_000  # least norm is promised unless rows and columns both exceed this
 _SMALL_ELEMENTS = 2**18
 _LAPACK_FLOPS = 5e10
+_SPARSE_PAIRS_PER_SECOND = 1e8
+_MAX_SPARSE_GRAM_ENTRIES = 5e7
+_ROUGH_STEPS = 6
 
 
 class Machine(NamedTuple):
     bytes_per_second: float
     gram_flops: float
     seconds_per_pass: float  # overhead
-    has_rough_gram: bool = False
     max_wide_elements: float = 1e8  # The factor of a wide X is as large as X made dense.
 
 
 MACHINES = {
-    "memory": Machine(2.4e10, 1e11, 2e-4, has_rough_gram=True),
+    "memory": Machine(2.4e10, 1e11, 2e-4),
     "converted": Machine(4e9, 1e11, 2e-4),
     "sparse": Machine(6e9, 3e9, 2e-4, max_wide_elements=2**22),
     "cluster": Machine(1e9, 1e11, 5e-2),  # blocks may come from disk on every pass
@@ -48,7 +50,8 @@ class Costs:
         read = load.n_bytes / machine.bytes_per_second + machine.seconds_per_pass
         # A conjugate step carries the probe beside the targets; four share one reading of X.
         seconds = read * max(1, (n_targets + 1) / 4)
-        products = n * load.entries_per_row**2 / machine.gram_flops
+        pairs = n * load.entries_per_row**2
+        products = pairs / machine.gram_flops
         # Besides d³ operations, a factor is copied and scanned about ten times.
         factor = 2 / 3 * d**3 / _LAPACK_FLOPS + 1e-8 * d**2
         fits = d <= MAX_FACTORED_COLUMNS
@@ -56,8 +59,13 @@ class Costs:
         self.is_small = n * d <= _SMALL_ELEMENTS
         self.gram = (products + factor + read) / seconds if fits and n > d else math.inf
         self.rough_gram = math.inf
-        if machine.has_rough_gram and self.gram < math.inf:
-            self.rough_gram = (products / 2 + factor + read) / seconds + 6
+        if load.place == "memory" and self.gram < math.inf:
+            self.rough_gram = (products / 2 + factor + read) / seconds + _ROUGH_STEPS
+        elif load.place == "sparse" and n > d and min(pairs, d**2) <= _MAX_SPARSE_GRAM_ENTRIES:
+            # Reckon on eliminating half the columns.
+            self.rough_gram = (
+                pairs / _SPARSE_PAIRS_PER_SECOND + factor / 8
+            ) / seconds + _ROUGH_STEPS
         self.qr = math.inf
         if fits if n > d else n * d <= machine.max_wide_elements:
             # Any column might be dependent, which takes an SVD to settle.
@@ -84,6 +92,6 @@ def should_give_up(passes: int, reduction: float, goal: float, rival: float) -> 
     """
     if passes >= rival:
         return True  # Whatever lies ahead, at most half the time has then been wasted.
-    if passes < max(2, rival / 10) or reduction <= goal:
+    if passes < max(1, rival // 20) or reduction <= goal:
         return False
     return reduction >= 1 or passes * (math.log(goal) / math.log(reduction) - 1) > rival

@@ -28,12 +28,13 @@ class Factor:
         self.optimum = np.empty(0)  # u, as the factorisation itself gives it
         self.is_from_gram = False
 
-    # einsum, because BLAS would wake threads that then spin during the next pass.
     def whiten(self, gradient: Array) -> Array:
-        return np.asarray(np.einsum("ti,ij->tj", gradient, self.inverse))
+        with blas_threads(self.inverse.size, 1):
+            return np.asarray(gradient @ self.inverse)
 
     def colour(self, whitened: Array) -> Array:
-        return np.asarray(np.einsum("tj,ij->ti", whitened, self.inverse))
+        with blas_threads(self.inverse.size, 1):
+            return np.asarray(whitened @ self.inverse.T)
 
     def apply(self, gradient: Array) -> Array:
         return self.colour(self.whiten(gradient))
@@ -147,18 +148,6 @@ def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
             return None
     factor.contraction, factor.is_from_gram = error * factor.norm**2, True
     return factor if factor.contraction <= max_contraction else None
-
-
-def from_rough_gram(problem: Problem) -> Factor | None:
-    """From float32 products: only a preconditioner, which promises nothing."""
-    scale = problem.coef_of(np.ones((1, len(problem.live))))[0] / np.sqrt(problem.moments.weight)
-    gram = problem.data.rough_gram(problem.x_mean[0], scale)
-    if gram is None:
-        return None
-    if len(problem.live) < problem.n_columns:
-        gram = gram[np.ix_(problem.live, problem.live)]
-    with blas_threads(len(gram) ** 3 / 3, problem.data.n_threads):
-        return cholesky(gram, problem.ridge)
 
 
 def strong_factor(problem: Problem, max_contraction: float, try_gram: bool = True) -> Factor:

@@ -70,7 +70,7 @@ class Problem(Standardised):
         # The kernels do not centre X. Σ r (x − mean) = Σ r x − mean Σ r, and the offset has
         # already made Σ r as small as rounding.
         residual = sums[:, -2] * self.fit_intercept
-        gradient = (sums[:, :-2] - residual[:, None] * self.x_mean[0])[:, self.live] / self.scale
+        gradient = (sums[:, :-2] - residual[:, None] * self.x_mean[0])[:, self._kept] / self.scale
         return gradient, np.maximum(sums[:, -1] - residual**2, 0), residual
 
     def evaluate(self, coef: Array, exact: bool) -> Point:

@@ -55,6 +55,7 @@ class Standardised:
         if ((spread[:d] > 0) & (scale <= rounding * rms[:d])).any():
             self._confirm_rounding()
         self.live = np.flatnonzero((spread[:d] > 0) & (scale > self._rounding * rms[:d]))
+        self._kept = slice(None) if len(self.live) == d else self.live  # A slice copies nothing.
         self.scale = scale[self.live]
         self.spread = spread[self.live] / self.scale
         self.magnitude = rms[self.live] / self.scale
@@ -84,11 +85,11 @@ class Standardised:
         return self.moments.n_rows - int(self.fit_intercept)
 
     def u_of(self, coef: Array) -> Array:
-        return np.asarray(coef[:, self.live] * self.scale)
+        return np.asarray(coef[:, self._kept] * self.scale)
 
     def coef_of(self, u: Array) -> Array:
         coef = np.zeros((len(u), self.n_columns))
-        coef[:, self.live] = u / self.scale
+        coef[:, self._kept] = u / self.scale
         return coef
 
     def size(self, u: Array) -> Array:
@@ -107,7 +108,8 @@ class Standardised:
     def to_callers(self, intercept: Array, coef: Array) -> Array:
         x, y, _ = self.exponents
         theta = np.empty((len(coef), 1 + self.n_columns))
-        theta[:, 0], theta[:, 1:] = np.ldexp(intercept, y), np.ldexp(coef, y[:, None] - x)
+        theta[:, 0] = np.ldexp(intercept, y)
+        theta[:, 1:] = np.ldexp(coef, y[:, None] - x) if x.any() or y.any() else coef
         if not np.isfinite(theta).all():
             raise ValueError("the coefficients overflow float64; change the units of X or y")
         return theta

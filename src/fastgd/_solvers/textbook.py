@@ -152,7 +152,8 @@ def _take_steps(
 
 def descend(data: Data, costs: Costs, settings: Settings, tol: float, trace: Trace) -> bool:
     """Descend from trace.theta, and say whether the optimum was reached."""
-    moments = data.moments(gram=costs.gram < _LANCZOS_PASSES or data.n_columns < 32)
+    d = data.n_columns
+    moments = data.moments(gram=d < 32 or (d < 2000 and costs.gram < _LANCZOS_PASSES))
     asked = None if settings.learning_rate == "auto" else float(settings.learning_rate)
     limit = _stable_limit(data, moments, settings, asked)
     trace.learning_rate = rate = limit / 2 if asked is None else asked

@@ -1,0 +1,85 @@
+"""Preconditioners from a Gram matrix that is cheap but promises nothing."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from fastgd._blas import blas_threads
+from fastgd._solvers.conjugate import Preconditioner
+from fastgd._solvers.cost import MAX_FACTORED_COLUMNS
+from fastgd._solvers.factor import cholesky
+from fastgd._solvers.problem import Problem
+from fastgd._types import Array
+
+_DAMPING = 1e-7  # makes dependent columns factorable; the descent makes up for it
+
+
+def _disjoint_columns(gram: Any) -> Array:
+    """Mark many columns of which no two share a row, such as the levels of one category."""
+    chosen, barred = np.zeros((2, gram.shape[0]), bool)
+    for column in np.argsort(np.diff(gram.indptr), kind="stable"):
+        if not barred[column]:
+            chosen[column] = True
+            barred[gram.indices[gram.indptr[column] : gram.indptr[column + 1]]] = True
+    return chosen
+
+
+class _Elimination:
+    """Solves with a sparse Gram matrix of [X, 1].
+
+    Disjoint columns make a diagonal block, which is eliminated for next to nothing. Only the rest
+    need a dense factor. Eliminating the 1 is what centres X.
+    """
+
+    def __init__(self, disjoint: Array, diagonal: Array, coupling: Any, upper: Array) -> None:
+        self.disjoint, self.diagonal, self.coupling, self.upper = (
+            disjoint,
+            diagonal,
+            coupling,
+            upper,
+        )
+        vector = np.random.default_rng(0).standard_normal((1, len(disjoint) - 1))
+        for _ in range(4):  # The power method, for the norm of the inverse.
+            vector = self.apply(vector / np.linalg.norm(vector))
+        self.amplification = 2 * float(np.linalg.norm(vector))
+
+    def apply(self, gradient: Array) -> Array:
+        solution = np.pad(gradient, ((0, 0), (0, 1))).T
+        first = solution[self.disjoint] / self.diagonal
+        with blas_threads(self.upper.size, 1):
+            rest = lapack.dpotrs(self.upper, solution[~self.disjoint] - self.coupling.T @ first)[0]
+        solution[self.disjoint] = first - self.coupling @ rest / self.diagonal
+        solution[~self.disjoint] = rest
+        return solution[:-1].T
+
+    def sensitivity(self, noise: Array) -> float:
+        return float(noise.max() * np.sqrt(self.amplification))
+
+
+def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
+    kept = np.append(problem.live, problem.n_columns)
+    gram = gram[kept][:, kept] + sparse.diags_array(np.append(problem.ridge, 0) + _DAMPING)
+    disjoint = _disjoint_columns(gram)
+    if not 0 < (~disjoint).sum() <= MAX_FACTORED_COLUMNS:
+        return None
+    diagonal, coupling = gram.diagonal()[disjoint, None], gram[disjoint][:, ~disjoint]
+    schur = gram[~disjoint][:, ~disjoint].toarray()
+    schur -= (coupling.T @ (coupling / diagonal).tocsr()).toarray()
+    with blas_threads(len(schur) ** 3 / 3, problem.data.n_threads):
+        upper, failed = lapack.dpotrf(schur.T, overwrite_a=True, clean=False)
+    return None if failed else _Elimination(disjoint, diagonal, coupling, upper)
+
+
+def rough_preconditioner(problem: Problem) -> Preconditioner | None:
+    scale = problem.coef_of(np.ones((1, len(problem.live))))[0]
+    gram = problem.data.rough_gram(problem.x_mean[0], scale, problem.moments.weight)
+    if gram is None:
+        return None
+    if sparse.issparse(gram):
+        return _eliminated(problem, gram)
+    if len(problem.live) < problem.n_columns:
+        gram = gram[np.ix_(problem.live, problem.live)]
+    with blas_threads(len(gram) ** 3 / 3, problem.data.n_threads):
+        return cholesky(gram, problem.ridge)
