@@ -48,7 +48,9 @@ def solve_exactly(X, y, sample_weight=None, fit_intercept=True, l2=0.0, min_norm
             known = mpmath.fsum(system[i][j] * beta[j] for j in range(i + 1, m))
             beta[i] = (system[i][m] - known) / system[i][i]
         # Fitted values in fixed point with 400 fractional bits.
-        total = sum(a * int(mpmath.ldexp(b, e + 400)) for (a, e), b in zip(columns, beta))
+        total = sum(
+            a * int(mpmath.ldexp(b, e + 400)) for (a, e), b in zip(columns, beta, strict=True)
+        )
         rounded = [float(b) for b in beta]
 
     return {

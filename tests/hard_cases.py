@@ -3,7 +3,7 @@
 CASES maps a name to a zero-argument function that returns a dict:
 
     X, y                    the input; dtype, layout and sparsity are part of the case
-    sample_weight, l2       optional; minimise sum(w * r**2) + l2 * ||coef||**2; l2 is fastgd's alpha
+    sample_weight, l2       optional; minimise sum(w * r**2) + l2 * ||coef||**2; l2 is alpha
     fit_intercept           optional, True when absent; the intercept is never penalised
     prediction              right fitted values, float64, shape (n,)
     coef, intercept         optional; unique unless min_norm is True

@@ -176,6 +176,8 @@ def descent(
     ax.plot(*path.T, "-o", color="C0", linewidth=1, markersize=4, markevery=marked, label="steps")
     ax.plot(*path[0], "s", color="C2", label="start")
     ax.plot(*optimum, "*", color="C3", markersize=13, label="optimum")
+    ax.locator_params(nbins=6)  # Raw units make long tick labels.
+    ax.ticklabel_format(scilimits=(-3, 5))
     ax.set_xlabel(labels[0], parse_math=False)
     ax.set_ylabel(labels[1], parse_math=False)
     ax.legend()

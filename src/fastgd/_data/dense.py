@@ -14,6 +14,7 @@ from fastgd._kernels import WIDE_COLUMNS, Table
 from fastgd._types import EPS, Array
 
 _CONVERTED_ELEMENTS = 2**21  # at a time
+_TINY_ELEMENTS = 2**12
 _SLAB_ROWS = 2**14  # whose residuals stay in cache
 
 
@@ -73,6 +74,12 @@ class Dense(Native):
         columns.predict(np.ascontiguousarray(weighed), np.zeros((2, len(theta))), gradient)
         sums = np.column_stack([gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)])
         return np.array([sums, np.zeros_like(sums)])
+
+    def descend(self, *arguments: Any) -> int:
+        if self.X.size <= _TINY_ELEMENTS and self.n_columns < 8:
+            # Rows this short leave most of a vector empty; columns fill it.
+            return Table(np.asfortranarray(self.X), self.y, self.weight, 1).descend(*arguments)
+        return super().descend(*arguments)
 
     def _products(self, shift: Array, gram: bool) -> tuple[Moments, bool]:
         squares, _, rows = self.table.products(shift, 1.0, gram, False)

@@ -56,7 +56,8 @@ cdef inline void pack_rows(
         j = 0
         while j < d:
             mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
-            shift, scale, place = load(shifts + j), load(scales + j), place_of(panels, slots, first, j)
+            shift, scale = load(shifts + j), load(scales + j)
+            place = place_of(panels, slots, first, j)
             for i in range(GROUP):
                 store(
                     place_of(place, slots, i, 0),

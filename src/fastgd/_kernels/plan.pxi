@@ -75,7 +75,12 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts
     cdef Py_ssize_t least_rows = 128 * plan.n_sums // bytes_in_row + 1
     cdef Py_ssize_t slice_rows = max(min(SLICE_BYTES // bytes_in_row, 16 * KIB), least_rows)
     # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
-    cut_rows(plan, (slice_rows // job.tile_rows | 1) * job.tile_rows, job.n // least_rows)
+    # Each block's sums are fresh memory, which costs far more than reading as much of X.
+    cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
+    cut_rows(
+        plan, (slice_rows // job.tile_rows | 1) * job.tile_rows,
+        max(sums_in_x // 1024, min(8, sums_in_x // 16)),
+    )
 
 
 cdef void plan_products(Plan* plan, Kernel kernel, bint gram, int n_threads) noexcept nogil:

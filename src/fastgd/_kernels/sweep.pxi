@@ -10,12 +10,14 @@ cdef inline void product_of(
 ) noexcept nogil:
     cdef Py_ssize_t step = job.tile_rows if transposed else job.width
     cdef Py_ssize_t out_step = job.width if transposed else job.tile_rows
+    cdef Lines lines
     if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
         values += first_element(job, tile)
+        lines = lines_of(job, tile, not transposed or job.sums_only)
         if transposed == (job.layout == COLUMN_MAJOR):
-            dots(values, lines_of(job, tile, not transposed), job.k, vectors, step, out, out_step)
+            dots(values, lines, job.k, vectors, step, out, out_step)
         else:
-            axpys(values, lines_of(job, tile, not transposed), job.k, vectors, step, out, out_step)
+            axpys(values, lines, job.k, vectors, step, out, out_step)
     elif job.layout == CSR_32:
         sparse_product(
             values, <const int32_t*>job.indices, job, tile, transposed, vectors, step, out, out_step

@@ -70,7 +70,7 @@ def _with_factor(
         )
     u = factor.optimum
     coef, first_loss = problem.coef_of(u), problem.y_spread**2
-    loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross()), 0)
+    loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross), 0)
     trace.add(problem.to_callers(problem.offsets(coef)[0], coef), problem.callers_loss(loss))
     if factor.is_from_gram and not factor.dependence:
         # A·u − cross is the gradient too. Where its rounding cannot matter, one pass is enough.

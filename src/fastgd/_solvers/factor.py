@@ -128,7 +128,7 @@ def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Arr
             return None
     root = np.empty((rank, len(gram)))
     root[:, basic], root[:, free] = square, beside
-    targets = solve_triangular(square, problem.cross()[:, basic].T, trans="T")
+    targets = solve_triangular(square, problem.cross[:, basic].T, trans="T")
     return np.hstack([root, targets]), discarded
 
 
@@ -141,7 +141,7 @@ def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
         factor = cholesky(gram, problem.ridge)
         trusted = factor and error * factor.norm**2 <= max_contraction
         if factor and trusted and factor.sensitivity(problem.noise()) < 1:
-            factor.optimum = factor.apply(problem.cross())
+            factor.optimum = factor.apply(problem.cross)
         elif found := _root_of_dependent(problem, gram, error):
             factor = _from_root(problem, found[0], 0, found[1])
         else:

@@ -57,7 +57,7 @@ class Problem(Standardised):
         """coef = 0, which the moments describe without another pass."""
         coef = np.zeros((len(self.y_spread), self.n_columns))
         noise = self.summing_error(self.moments) * self.y_spread
-        return Point(coef, self.y_mean, -self.cross(), self.y_spread**2, noise)
+        return Point(coef, self.y_mean, -self.cross, self.y_spread**2, noise)
 
     def plain_noise(self, u: Array, loss: Array) -> Array:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""

@@ -18,7 +18,7 @@ _DAMPING = 1e-7  # makes dependent columns factorable; the descent makes up for 
 
 def _disjoint_columns(gram: Any) -> Array:
     """Mark many columns of which no two share a row, such as the levels of one category."""
-    chosen, barred = np.zeros((2, gram.shape[0]), bool)
+    chosen, barred = np.zeros(gram.shape[0], bool), np.zeros(gram.shape[0], bool)
     for column in np.argsort(np.diff(gram.indptr), kind="stable"):
         if not barred[column]:
             chosen[column] = True

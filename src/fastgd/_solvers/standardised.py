@@ -5,6 +5,7 @@ so that half its Hessian, A, has a unit diagonal. The intercept is eliminated: i
 mean(y) − mean(X) · coef. Columns that do not vary are left out, and keep a coefficient of zero.
 """
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -118,13 +119,14 @@ class Standardised:
         _, y, weight = self.exponents
         return float(np.ldexp(loss * (self.moments.weight / 2), 2 * y + weight).sum())
 
+    @functools.cached_property
     def cross(self) -> Array:
         """Minus the gradient at u = 0."""
         moments, d = self.moments, self.n_columns
         cross = moments.cross / moments.weight
         if not self.fit_intercept:
             cross += np.outer(moments.mean[0, d:], moments.mean[0, :d])
-        return np.asarray(cross[:, self.live] / self.scale)
+        return np.asarray(cross[:, self._kept] / self.scale)
 
     def scaled_gram(self, moments: Moments) -> Array:
         """The lower triangle of A, without the penalty."""
