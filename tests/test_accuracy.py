@@ -115,6 +115,27 @@ def test_wide_sparse_matrix_has_least_norm(rng):
     assert fit_error(solve(X, y).coef, right, X, y) < 1e-12
 
 
+@pytest.mark.parametrize("alpha", [0, 1.0])
+def test_wide_sparse_matrix_with_columns_in_raw_units(rng, alpha):
+    words = sparse.random_array((400, 12_000), density=0.003, format="csr", random_state=rng)
+    raw, y = rng.standard_normal((400, 2)) * [1e7, 1e4] + [1.7e9, 0], rng.standard_normal(400)
+    # The raw columns are too large to feel the penalty, or the norm: project them out.
+    free = np.linalg.qr(np.column_stack([np.ones(400), raw - raw.mean(axis=0)]), "complete")[0][
+        :, 3:
+    ]
+    rest = free.T @ words
+    right = rest.T @ np.linalg.solve(rest @ rest.T + alpha * np.eye(397), free.T @ y)
+    coef = solve(sparse.hstack([words, raw]), y, alpha=alpha).coef
+    assert_allclose(coef[:-2], right, atol=1e-9)
+
+
+def test_few_dependent_columns_among_a_million_empty_ones():
+    X, y = make_data(500, 3)
+    filled = sparse.csr_array(np.column_stack([X, 2 * X[:, 0]]))
+    hashed = sparse.hstack([filled, sparse.csr_array((500, 10**6))], "csr")
+    assert_allclose(solve(hashed, y).coef[:4], solve(filled, y).coef, rtol=1e-11)
+
+
 def test_wide_ridge_on_more_columns_than_a_square_factor_allows(rng):
     X, y = make_data(40, 25_000)
     X *= np.geomspace(1e-3, 1e3, 25_000)

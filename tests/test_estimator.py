@@ -68,6 +68,8 @@ def test_warm_start_begins_at_the_last_fit(solver, route):
     assert_array_equal(model.path_[0], first)
     assert_allclose(model.loss_curve_[0], last_loss, rtol=1e-12)
     assert 1 <= model.n_iter_ <= steps
+    shifted = solve(X, y, solver=solver, coef_init=first[1:], intercept_init=first[0] + 2)
+    assert_allclose(shifted.loss_curve[0], last_loss + 60 * 2**2 / 2, rtol=1e-5)
     assert_allclose(model.fit(X, -y).coef_, -first[1:], rtol=1e-4)
     with pytest.raises(ValueError, match="warm_start"):
         model.fit(X[:, :2], y)

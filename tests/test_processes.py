@@ -73,6 +73,8 @@ def test_thread_count_follows_the_environment_and_threadpoolctl(monkeypatch):
     assert thread_count() == joblib.cpu_count()
     with threadpoolctl.threadpool_limits(1):
         assert thread_count() == thread_count(8) == 1
+    with threadpoolctl.threadpool_limits(joblib.cpu_count()):
+        assert thread_count(999) == joblib.cpu_count()
     assert (thread_count(), thread_count(8)) == (joblib.cpu_count(), 8)
     monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
     assert (thread_count(), thread_count(3)) == (1, 3)

@@ -1,6 +1,7 @@
 """NumPy arrays and memory maps."""
 
 import functools
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,12 @@ _SLAB_ROWS = 2**14  # whose residuals stay in cache
 
 def _is_native_matrix(X: Array) -> bool:
     return has_native_values(X) and (X.itemsize in X.strides or 1 in X.shape)
+
+
+def _place_of(X: Any, unless_mapped: str) -> str:
+    while isinstance(X, np.ndarray):
+        X = X.base
+    return "mapped" if isinstance(X, mmap.mmap) else unless_mapped
 
 
 def _copied_columns(X: Array, y: Array | None, weight: Array | None) -> int:
@@ -51,7 +58,7 @@ class Dense(Native):
 
     @property
     def load(self) -> Load:
-        return Load("memory", self.n_rows, self.X.nbytes, self.n_columns)
+        return Load(_place_of(self.X, "memory"), self.n_rows, self.X.nbytes, self.n_columns)
 
     def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
         row_step, column_step = self.X.strides
@@ -115,7 +122,8 @@ class Converted(Partitioned):
 
     @property
     def load(self) -> Load:
-        return Load("converted", self.n_rows, 8 * self.n_rows * self.n_columns, self.n_columns)
+        place = _place_of(self.arrays[0], "converted")
+        return Load(place, self.n_rows, 8 * self.n_rows * self.n_columns, self.n_columns)
 
     def _blocks(self) -> Iterator[tuple[slice, Dense]]:
         copied = self.n_columns if self.exponents else _copied_columns(*self.arrays)

@@ -72,7 +72,8 @@ class Rows(Data):
         return anchor, self.xp.einsum("i,ij->j", weight / weight.sum(), block)
 
     def _first_shift(self) -> Array:
-        block, weight = self._block(slice(0, None, -(-self.n_rows // _PILOT_ROWS)))
+        n_rows = min(max(self.block_elements // self.n_columns, 4), _PILOT_ROWS)
+        block, weight = self._block(slice(0, None, -(-self.n_rows // n_rows)))
         anchor, gap = self._centre(block, weight)
         shift = self._to_host(anchor + gap)
         return np.where(np.isfinite(shift), shift, 0)

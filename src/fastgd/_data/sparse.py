@@ -1,5 +1,6 @@
 """SciPy's sparse arrays and matrices, read as CSR."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastgd._data.summaries import Exponents, Moments, Scan
 from fastgd._kernels import Table, UnsortedIndices
 from fastgd._types import EPS, Array
 
+_PAIRS_AT_A_TIME = 5e6
 _DAMAGED = "X is a damaged sparse matrix: its indices or indptr are out of range"
 
 
@@ -35,6 +37,14 @@ def _check_structure(X: Any) -> None:
         _check_range(X.indices[: X.indptr[-1]], minor)
         if len(X.indptr) != major + 1 or X.indptr[0] or (np.diff(X.indptr) < 0).any():
             raise ValueError(_DAMAGED)
+
+
+def product(left: Any, right: Any) -> Any:
+    """left @ right for CSR matrices, in pieces between which Ctrl-C is noticed."""
+    work = left.indptr * (right.nnz / right.shape[0])
+    starts = np.unique(np.searchsorted(work, np.arange(0, work[-1] + 1, _PAIRS_AT_A_TIME)))
+    edges = itertools.pairwise([*starts, left.shape[0]])
+    return sparse.vstack([left[start:stop] @ right for start, stop in edges], format="csr")
 
 
 class Sparse(Native):
@@ -101,9 +111,8 @@ class Sparse(Native):
         Z.data *= np.repeat(np.sqrt(weights / weight), np.diff(Z.indptr))
         Z.data *= scale[Z.indices]
         sums = sparse.csr_array(((mean - shift) * scale)[None])
-        return sparse.block_array(
-            [[Z.T.tocsr() @ Z, sums.T], [sums, np.ones((1, 1))]], format="csr"
-        )
+        blocks = [[product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
+        return sparse.block_array(blocks, format="csr")
 
     def scan(self) -> Scan:
         _check_structure(self.X)

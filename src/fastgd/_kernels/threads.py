@@ -31,18 +31,21 @@ def thread_count(n_threads: int | None = None) -> int:
     return count if _limit is None else min(count, _limit)
 
 
+class _Unlimited(int):
+    """threadpoolctl lifts a limit by handing back the count that it read before."""
+
+
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     user_api = internal_api = "fastgd"
     filename_prefixes = ("fastgd_driver",)
     check_symbols = ("PyInit_fastgd_driver",)
 
     def get_num_threads(self) -> int:
-        return thread_count()
+        return _Unlimited(_default_count()) if _limit is None else _limit
 
     def set_num_threads(self, num_threads: int) -> None:
         global _limit
-        # threadpoolctl lifts a limit by setting the count that it read before.
-        _limit = None if num_threads == _default_count() else max(1, num_threads)
+        _limit = None if isinstance(num_threads, _Unlimited) else max(1, num_threads)
 
     def get_version(self) -> str:
         return __version__

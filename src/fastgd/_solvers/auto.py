@@ -41,19 +41,15 @@ def _refine(problem: Problem, factor: Factor, point: Point, tol: float, trace: T
         if done.all():
             return True
         previous = np.maximum(distance, rounding)
-        point = _measure(problem, factor, coef, loss, tol, trace)
+        point = _measure(problem, factor, coef, loss, tol)
+        trace.correct_loss(problem.callers_loss(point.loss))
 
 
-def _measure(
-    problem: Problem, factor: Factor, coef: Array, loss: Array, tol: float, trace: Trace
-) -> Point:
-    """The point at the trace's last step, by a plain pass if that is accurate enough."""
+def _measure(problem: Problem, factor: Factor, coef: Array, loss: Array, tol: float) -> Point:
+    """The point at coef, by a plain pass if that is accurate enough."""
     u = problem.u_of(coef)
     floor = problem.plain_noise(u, loss + EPS * problem.y_spread**2) * factor.amplification
-    floor += 4 * EPS * problem.y_spread * factor.amplification
-    point = problem.evaluate(coef, exact=bool((floor > tol * problem.size(u) / 2).any()))
-    trace.correct_loss(problem.callers_loss(point.loss))
-    return point
+    return problem.evaluate(coef, exact=bool((floor > tol * problem.size(u) / 2).any()))
 
 
 def _with_factor(
@@ -61,13 +57,8 @@ def _with_factor(
 ) -> bool:
     """Refine `start`, or if there is none, go straight to the factor's own optimum."""
     if start is not None:
-        return _refine(
-            problem,
-            factor,
-            _measure(problem, factor, start.coef, start.loss, tol, trace),
-            tol,
-            trace,
-        )
+        point = _measure(problem, factor, start.coef, start.loss, tol)
+        return _refine(problem, factor, point, tol, trace)
     u = factor.optimum
     coef, first_loss = problem.coef_of(u), problem.y_spread**2
     loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross), 0)
@@ -78,7 +69,9 @@ def _with_factor(
         digits_left = loss * conjugate.MAX_LOSS_CANCELLATION >= first_loss
         if ((error <= tol * problem.size(u)) & digits_left).all():
             return True
-    return _refine(problem, factor, _measure(problem, factor, coef, loss, tol, trace), tol, trace)
+    point = _measure(problem, factor, coef, loss, tol)
+    trace.correct_loss(problem.callers_loss(point.loss))
+    return _refine(problem, factor, point, tol, trace)
 
 
 def _without_factor(
@@ -90,7 +83,7 @@ def _without_factor(
     point, weights = start or problem.origin(), np.ones(d)
     any_optimum = nearest or min(problem.moments.n_rows, problem.n_columns) > LEAST_NORM_SIZE
     absent = Absent.IGNORE if any_optimum else Absent.GIVE_UP
-    if n < d and not any_optimum:
+    if not any_optimum and not problem.ridge.any() and (n < d or strong == math.inf):
         # From zero, descent in the caller's own units stays in X's row space: least norm.
         weights = np.exp(2 * (problem.log_units - problem.log_units.max()))
         point, absent = problem.origin(), Absent.STAY_OUT
@@ -132,7 +125,7 @@ def descend(
         return converged
 
     max_contraction, tol = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
-    for try_gram in (True, False):
+    for try_gram in (costs.gram < math.inf, False):
         factor = strong_factor(problem, max_contraction, try_gram)
         keeps_start = nearest or factor.dependence is None
         if _with_factor(problem, factor, start if keeps_start else None, tol, trace):

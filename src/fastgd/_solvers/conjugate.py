@@ -163,8 +163,7 @@ def descend(
         floor = (point.noise + problem.product_noise(descent.move)) * magnifier
         active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
         # Rounding also pushes u into absent directions, where no later step can bring it back.
-        strays = absent is Absent.STAY_OUT and rival < np.inf and (floor > 16 * allowed).any()
-        if strays and not problem.ridge.any():
+        if absent is Absent.STAY_OUT and rival < np.inf and (floor > 16 * allowed).any():
             return False
 
         if probe.finding and not len(active):

@@ -11,6 +11,7 @@ from fastgd._data.base import Load
 
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 LEAST_NORM_SIZE = 2_000  # least norm is promised unless rows and columns both exceed this
+_MAX_WIDE_ELEMENTS = 1e8  # The factor of a wide X is as large as X made dense.
 _SMALL_ELEMENTS = 2**18
 _LAPACK_FLOPS = 5e10
 _SPARSE_PAIRS_PER_SECOND = 1e8
@@ -22,13 +23,13 @@ class Machine(NamedTuple):
     bytes_per_second: float
     gram_flops: float
     seconds_per_pass: float  # overhead
-    max_wide_elements: float = 1e8  # The factor of a wide X is as large as X made dense.
 
 
 MACHINES = {
     "memory": Machine(2.4e10, 1e11, 2e-4),
     "converted": Machine(4e9, 1e11, 2e-4),
-    "sparse": Machine(6e9, 3e9, 2e-4, max_wide_elements=2**22),
+    "mapped": Machine(1e9, 1e11, 2e-4),  # perhaps from disk on every pass
+    "sparse": Machine(6e9, 3e9, 2e-4),
     "cluster": Machine(1e9, 1e11, 5e-2),  # blocks may come from disk on every pass
     "gpu": Machine(2e12, 2e13, 5e-4),
 }
@@ -67,7 +68,7 @@ class Costs:
                 pairs / _SPARSE_PAIRS_PER_SECOND + factor / 8
             ) / seconds + _ROUGH_STEPS
         self.qr = math.inf
-        if fits if n > d else n * d <= machine.max_wide_elements:
+        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS:
             # Any column might be dependent, which takes an SVD to settle.
             flops = 2 * max(n, d) * min(n, d) ** 2 + 20 * d * min(n, d) ** 2
             self.qr = flops / _LAPACK_FLOPS / seconds

@@ -79,16 +79,16 @@ def _from_root(problem: Standardised, root: Array, merges: int, discarded: float
         dependence = find_dependence(
             root[:, :d], problem.noise(merges), problem.log_units, problem.max_rank, discarded
         )
-    basis = dependence.least_norm_basis(problem.log_units) if dependence else np.eye(d)
-    if dependence:
+    basis = dependence.least_norm_basis(problem.log_units) if dependence else None
+    if basis is not None:
         root = np.hstack([root[:, :d] @ basis, root[:, d:]])
     if problem.ridge.any():
-        penalty = np.sqrt(problem.ridge)[:, None] * basis
+        penalty = np.sqrt(problem.ridge)[:, None] * (np.eye(d) if basis is None else basis)
         root = np.vstack([root, np.pad(penalty, ((0, 0), (0, len(problem.y_spread))))])
     if dependence or problem.ridge.any():
-        factor = _solved(root, basis.shape[1])
+        factor = _solved(root, root.shape[1] - len(problem.y_spread))
     assert factor is not None  # What the rule keeps is far from singular.
-    if dependence:
+    if basis is not None:
         optimum = factor.optimum @ basis.T
         factor = Factor(basis @ factor.inverse, dependence)
         factor.optimum = optimum

@@ -41,7 +41,7 @@ def _is_safe(moments: Moments) -> bool:
 class Problem(Standardised):
     def __init__(self, data: Data, moments: Moments, alpha: float, fit_intercept: bool) -> None:
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
-        rounding, scan_rounding = data.rounding, lambda original=data: original.scan().rounding
+        rounding, original = data.rounding, data
         if not _is_safe(moments) or alpha > _SAFE_MAGNITUDE**3:
             scan = data.scan()
             if not moments.n_rows:
@@ -49,7 +49,7 @@ class Problem(Standardised):
             exponents = exponents_for(scan.largest, data.n_columns, alpha)
             data, rounding = data.rescaled(exponents), scan.rounding
             moments = data.moments(moments.gram is not None)
-        super().__init__(moments, exponents, alpha, fit_intercept, rounding, scan_rounding)
+        super().__init__(moments, exponents, alpha, fit_intercept, rounding, original.scan)
         self.data = data
         self._largest_magnitude = float(self.magnitude.max(initial=1))
 
@@ -59,10 +59,11 @@ class Problem(Standardised):
         noise = self.summing_error(self.moments) * self.y_spread
         return Point(coef, self.y_mean, -self.cross, self.y_spread**2, noise)
 
-    def plain_noise(self, u: Array, loss: Array) -> Array:
+    def plain_noise(self, u: Array, loss: Array, targets: bool = True) -> Array:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""
         summing = _SUMMING_ERROR * self._largest_magnitude * np.sqrt(loss)
-        return np.asarray(summing + 4 * EPS * norms(u * self.magnitude))
+        terms = norms(u * self.magnitude) + (self.y_spread if targets else 0)
+        return np.asarray(summing + 4 * EPS * terms)
 
     def _sweep(self, coef: Array, offset: Array, targets: bool, exact: bool) -> tuple[Array, ...]:
         """The gradient and loss without the penalty, and the mean residual."""
@@ -78,7 +79,7 @@ class Problem(Standardised):
         gradient, loss, residual = self._sweep(coef, offset, True, exact)
         offset[1] -= residual  # what rounding left in the means
         gradient += self.ridge * u
-        noise = self.plain_noise(u, loss + residual**2) + 4 * EPS * self.y_spread
+        noise = self.plain_noise(u, loss + residual**2)
         if exact:
             noise = _SUMMING_ERROR * noise + 2 * EPS * abs(gradient).max(axis=1, initial=0)
         return Point(coef, offset, gradient, loss + (self.ridge * u * u).sum(axis=1), noise)
@@ -92,7 +93,7 @@ class Problem(Standardised):
         length = norms(u)
         if self._products_need_exactness:
             return np.asarray(_SUMMING_ERROR * length)
-        return self.plain_noise(u, length**2)
+        return self.plain_noise(u, length**2, targets=False)
 
     def multiply(self, u: Array, penalised: bool = True) -> tuple[Array, Array]:
         """A·u and uᵀA·u for each row of u, in one pass."""

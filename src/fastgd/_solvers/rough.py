@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from fastgd._blas import blas_threads
+from fastgd._data.sparse import product
 from fastgd._solvers.conjugate import Preconditioner
 from fastgd._solvers.cost import MAX_FACTORED_COLUMNS
 from fastgd._solvers.factor import cholesky
@@ -66,7 +67,7 @@ def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
         return None
     diagonal, coupling = gram.diagonal()[disjoint, None], gram[disjoint][:, ~disjoint]
     schur = gram[~disjoint][:, ~disjoint].toarray()
-    schur -= (coupling.T @ (coupling / diagonal).tocsr()).toarray()
+    schur -= product(coupling.T.tocsr(), (coupling / diagonal).tocsr()).toarray()
     with blas_threads(len(schur) ** 3 / 3, problem.data.n_threads):
         upper, failed = lapack.dpotrf(schur.T, overwrite_a=True, clean=False)
     return None if failed else _Elimination(disjoint, diagonal, coupling, upper)

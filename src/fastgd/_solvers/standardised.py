@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents, Moments, Triangle
+from fastgd._data.summaries import Exponents, Moments, Scan, Triangle
 from fastgd._kernels import exact_offsets
 from fastgd._types import EPS, Array
 
@@ -30,7 +30,7 @@ def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
 class Standardised:
     """`moments` are in the units that `exponents` give, and so is every `coef` here.
 
-    `scan_rounding` finds out, at the price of a pass, which columns hold exact whole numbers.
+    `scan` finds out, at the price of a pass, which columns hold exact whole numbers.
     """
 
     def __init__(
@@ -40,10 +40,10 @@ class Standardised:
         alpha: float,
         fit_intercept: bool,
         rounding: Array,
-        scan_rounding: Callable[[], Array] | None = None,
+        scan: Callable[[], Scan] | None = None,
     ) -> None:
         self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
-        self._rounding, self._scan_rounding = rounding, scan_rounding
+        self._rounding, self._scan = rounding, scan
         self.n_columns = d = len(rounding)
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean[0] ** 2)
@@ -68,8 +68,8 @@ class Standardised:
             self._confirm_rounding()
 
     def _confirm_rounding(self) -> None:
-        if self._scan_rounding:
-            self._rounding, self._scan_rounding = self._scan_rounding(), None
+        if self._scan:
+            self._rounding, self._scan = self._scan().rounding, None
 
     def noise(self, merges: int = 0) -> Array:
         """Each column's rounding, as stored and as factored. A direction within it is absent."""
