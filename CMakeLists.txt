@@ -15,7 +15,7 @@ set(SOURCES "${CMAKE_CURRENT_SOURCE_DIR}/src")
 # The kernels spell out each vector operation and fused multiply-add. The compiler must add
 # none of its own: compensated arithmetic depends on every rounding being the one written.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  add_compile_options(/fp:precise)
+  add_compile_options(/fp:precise /utf-8)
 elseif(MSVC) # clang-cl
   add_compile_options(/clang:-O3 /clang:-ffp-contract=off)
 else()

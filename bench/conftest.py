@@ -28,12 +28,13 @@ def race(benchmark):
     def run(table, case, name, function, error=None, allowed=1e-6, seconds=2.0, calls=1):
         time.sleep(0.3)  # Let the last contestant's threads stop spinning.
         started = time.perf_counter()
-        function()
-        once = time.perf_counter() - started
-        rounds = max(3 if once < seconds else 1, min(int(seconds / (once * calls)), 300))
-        benchmark.group = f"{table}: {case}"
-        answer = benchmark.pedantic(function, rounds=rounds, iterations=calls)
-        best = min(benchmark.stats["min"], once)
+        answer = function()
+        best = once = time.perf_counter() - started
+        if once < 3 * seconds:  # Slower contestants run once, to keep the whole run short.
+            benchmark.group = f"{table}: {case}"
+            rounds = max(3, min(int(seconds / (once * calls)), 300))
+            benchmark.pedantic(function, rounds=rounds, iterations=calls)
+            best = benchmark.stats["min"]
         miss = None if error is None else float(error(answer))
         right = miss is None or miss <= allowed
         RESULTS.append(report.Result(table, case, name, best, miss, right))

@@ -97,11 +97,9 @@ def test_textbook_loop(race, name):
     design = np.column_stack([np.ones(100), X])
 
     def numpy_loop():
-        theta, losses = np.zeros(4), []
+        theta = np.zeros(4)
         for _ in range(1500):
-            residual = design @ theta - y
-            losses.append(residual @ residual / 2)
-            theta -= 1e-4 * (design.T @ residual)
+            theta -= 1e-4 * (design.T @ (design @ theta - y))
         return theta[1:]
 
     def ours():

@@ -145,6 +145,18 @@ def test_wide_ridge_on_more_columns_than_a_square_factor_allows(rng):
     assert fit_error(solve(X, y, alpha=5.0).coef, right, X, y) < 1e-12
 
 
+@pytest.mark.parametrize("spacing", [2**10, 2**16, 2**24])
+def test_column_that_barely_varies_beyond_its_rounding(spacing, route):
+    steps = np.arange(50)
+    solution = solve((2**60 + spacing * steps)[:, None], 3.0 * steps)
+    assert solution.n_iter < 10
+    assert_allclose(solution.coef, 3 / spacing, rtol=1e-12)
+
+
+def test_one_step_that_is_within_tol_has_converged():
+    assert solve(*make_data(50, 3), max_iter=1).converged
+
+
 def test_stopping_short_is_never_silent():
     X, y = make_data(6000, 900)
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):

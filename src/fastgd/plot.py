@@ -3,7 +3,6 @@
 Each function draws on `ax`, or on a new figure, and returns its Axes.
 """
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,7 +81,7 @@ def _chosen(params: Sequence[int | str] | None, names: list[str]) -> list[int]:
         return list(range(len(names)))
     positions: dict[object, int] = {name: i for i, name in enumerate(names)}
     positions |= {i: i % len(names) for i in range(-len(names), len(names))}
-    wanted = [params] if isinstance(params, str | numbers.Integral) else list(params or ())
+    wanted = [params] if params is None or np.ndim(params) == 0 else list(params)
     chosen = [positions[param] for param in wanted if param in positions]
     if not (len(set(chosen)) == len(wanted) and len(wanted) in (1, 2)):
         raise ValueError(

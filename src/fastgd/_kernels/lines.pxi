@@ -51,7 +51,7 @@ cdef inline void prefetch_group(const real** line, Py_ssize_t j, Py_ssize_t ahea
 
 
 cdef inline void dots_of(
-    const real* tile, Lines lines, int n_vectors,
+    const real* tile, Lines lines, int n_lines, int n_vectors,
     const double* vectors, Py_ssize_t vector_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
     cdef const real* line[GROUP]
@@ -70,13 +70,13 @@ cdef inline void dots_of(
         j = 0
         while j < last:
             prefetch_group(line, j, lines.ahead)
-            for i in range(GROUP):
+            for i in range(n_lines):
                 x = load(line[i] + j)
                 for t in range(n_vectors):
                     sums[t][i] = mul_add(x, load(vectors + t * vector_step + j), sums[t][i])
             j += LANES
         prefetch_group(line, j, lines.ahead)
-        for i in range(GROUP):
+        for i in range(n_lines):
             x = load_some(line[i] + j, mask)
             for t in range(n_vectors):
                 sums[t][i] = mul_add(x, load(vectors + t * vector_step + j), sums[t][i])
@@ -87,18 +87,18 @@ cdef inline void dots_of(
 
 
 cdef inline void add_combination(
-    const Vec* x, const Vec* factor, double* out
+    const Vec* x, const Vec* factor, int n_lines, double* out
 ) noexcept nogil:
     cdef Vec even = x[0] * factor[0], odd = x[1] * factor[1]
     cdef int i
-    for i in range(2, GROUP, 2):
+    for i in range(2, n_lines, 2):
         even = mul_add(x[i], factor[i], even)
         odd = mul_add(x[i + 1], factor[i + 1], odd)
     store(out, load(out) + (even + odd))
 
 
 cdef inline void axpys_of(
-    const real* tile, Lines lines, int n_vectors,
+    const real* tile, Lines lines, int n_lines, int n_vectors,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
     cdef const real* line[GROUP]
@@ -114,16 +114,16 @@ cdef inline void axpys_of(
         j = 0
         while j < last:
             prefetch_group(line, j, lines.ahead)
-            for i in range(GROUP):
+            for i in range(n_lines):
                 x[i] = load(line[i] + j)
             for t in range(n_vectors):
-                add_combination(x, factor[t], out + t * out_step + j)
+                add_combination(x, factor[t], n_lines, out + t * out_step + j)
             j += LANES
         prefetch_group(line, j, lines.ahead)
-        for i in range(GROUP):
+        for i in range(n_lines):
             x[i] = load_some(line[i] + j, mask)
         for t in range(n_vectors):
-            add_combination(x, factor[t], out + t * out_step + j)
+            add_combination(x, factor[t], n_lines, out + t * out_step + j)
         first += GROUP
 
 
@@ -133,13 +133,15 @@ cdef void dots(
 ) noexcept nogil:
     """out[t, i] += line[i] · vectors[t], for t < k."""
     while k >= TARGETS_AT_ONCE:
-        dots_of(tile, lines, TARGETS_AT_ONCE, vectors, vector_step, out, out_step)
+        dots_of(tile, lines, GROUP, TARGETS_AT_ONCE, vectors, vector_step, out, out_step)
         lines.ahead = 0
         k -= TARGETS_AT_ONCE
         vectors += TARGETS_AT_ONCE * vector_step
         out += TARGETS_AT_ONCE * out_step
-    if k:
-        dots_of(tile, lines, 1, vectors, vector_step, out, out_step)
+    if k and lines.count <= GROUP // 2:
+        dots_of(tile, lines, GROUP // 2, 1, vectors, vector_step, out, out_step)
+    elif k:
+        dots_of(tile, lines, GROUP, 1, vectors, vector_step, out, out_step)
 
 
 cdef void axpys(
@@ -148,10 +150,12 @@ cdef void axpys(
 ) noexcept nogil:
     """out[t] += Σᵢ factors[t, i] · line[i], for t < k."""
     while k >= TARGETS_AT_ONCE:
-        axpys_of(tile, lines, TARGETS_AT_ONCE, factors, factor_step, out, out_step)
+        axpys_of(tile, lines, GROUP, TARGETS_AT_ONCE, factors, factor_step, out, out_step)
         lines.ahead = 0
         k -= TARGETS_AT_ONCE
         factors += TARGETS_AT_ONCE * factor_step
         out += TARGETS_AT_ONCE * out_step
-    if k:
-        axpys_of(tile, lines, 1, factors, factor_step, out, out_step)
+    if k and lines.count <= GROUP // 2:
+        axpys_of(tile, lines, GROUP // 2, 1, factors, factor_step, out, out_step)
+    elif k:
+        axpys_of(tile, lines, GROUP, 1, factors, factor_step, out, out_step)

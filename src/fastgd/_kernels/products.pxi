@@ -26,11 +26,11 @@ cdef inline void row_major_border(
             for i in range(GROUP):
                 z[i] = load_some(line[i] + j, mask) - shift
                 factor[i] = z[i] * splat(weight[first + i])
-            add_combination(z, factor, squares + j)
+            add_combination(z, factor, GROUP, squares + j)
             for t in range(k + 1):
                 for i in range(GROUP):
                     factor[i] = splat(weighed[t * slots + first + i])
-                add_combination(z, factor, border + t * width + j)
+                add_combination(z, factor, GROUP, border + t * width + j)
             j += LANES
         first += GROUP
 

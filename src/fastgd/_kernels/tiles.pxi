@@ -46,6 +46,8 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
         to_next_tile = <size_t>tile.rows // GROUP * step
     else:
         return Lines(tile.rows, job.d, GROUP * step, step, 0, False)
+    if tile.rows == job.n and job.n * job.d * size <= SMALL_TILE_BYTES:
+        return lines  # There is nothing further to fetch.
     if tile.rows * job.d * size <= 2 * SMALL_TILE_BYTES and (job.single or not tile.stripe):
         # The second reading is from the first-level cache, so memory is free for the next tile.
         # For rows of float64 it is too brief for that to pay.

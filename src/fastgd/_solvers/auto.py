@@ -7,71 +7,15 @@ import numpy as np
 from fastgd._solvers import conjugate
 from fastgd._solvers.conjugate import Absent
 from fastgd._solvers.cost import LEAST_NORM_SIZE, Costs
-from fastgd._solvers.factor import Factor, strong_factor
-from fastgd._solvers.problem import Point, Problem, norms
+from fastgd._solvers.factor import strong_factor
+from fastgd._solvers.problem import Point, Problem
+from fastgd._solvers.refinement import Refinement
 from fastgd._solvers.rough import rough_preconditioner
 from fastgd._trace import Trace
-from fastgd._types import EPS, Array
+from fastgd._types import EPS
 
 # The last digit of a small coefficient, or of the intercept, lies far below the largest one's.
 _LAST_DIGIT = 1e-24
-
-
-def _refine(problem: Problem, factor: Factor, point: Point, tol: float, trace: Trace) -> bool:
-    """Take Newton steps on the true gradient, until the error left by the last is within tol.
-
-    The factor's own error only slows these steps; the gradient's alone limits where they end.
-    """
-    previous = np.inf
-    while True:
-        whitened = factor.whiten(point.gradient)
-        distance, move = norms(whitened), -factor.colour(whitened)
-        intercept, coef = problem.moved(point, move)
-        u, loss = problem.u_of(coef), np.maximum(point.loss - distance**2, 0)
-        allowed = tol * problem.size(u)
-        floor = point.noise * factor.amplification
-        within_tol = factor.reach * factor.contraction * distance + floor <= allowed
-        # No float64 coef lies nearer to the optimum than its own rounding.
-        rounding = EPS * (abs(u).sum(axis=1) + problem.y_spread)
-        at_rounding = (distance <= rounding) & (point.noise <= rounding)
-        done = within_tol | at_rounding
-        if (~done & ~(distance <= previous / 2)).any():
-            return False
-        trace.add(problem.to_callers(intercept, coef), problem.callers_loss(loss))
-        if done.all():
-            return True
-        previous = np.maximum(distance, rounding)
-        point = _measure(problem, factor, coef, loss, tol)
-        trace.correct_loss(problem.callers_loss(point.loss))
-
-
-def _measure(problem: Problem, factor: Factor, coef: Array, loss: Array, tol: float) -> Point:
-    """The point at coef, by a plain pass if that is accurate enough."""
-    u = problem.u_of(coef)
-    floor = problem.plain_noise(u, loss + EPS * problem.y_spread**2) * factor.amplification
-    return problem.evaluate(coef, exact=bool((floor > tol * problem.size(u) / 2).any()))
-
-
-def _with_factor(
-    problem: Problem, factor: Factor, start: Point | None, tol: float, trace: Trace
-) -> bool:
-    """Refine `start`, or if there is none, go straight to the factor's own optimum."""
-    if start is not None:
-        point = _measure(problem, factor, start.coef, start.loss, tol)
-        return _refine(problem, factor, point, tol, trace)
-    u = factor.optimum
-    coef, first_loss = problem.coef_of(u), problem.y_spread**2
-    loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross), 0)
-    trace.add(problem.to_callers(problem.offsets(coef)[0], coef), problem.callers_loss(loss))
-    if factor.is_from_gram and not factor.dependence:
-        # A·u − cross is the gradient too. Where its rounding cannot matter, one pass is enough.
-        error = factor.contraction / np.sqrt(len(problem.live)) * (norms(u) + problem.y_spread)
-        digits_left = loss * conjugate.MAX_LOSS_CANCELLATION >= first_loss
-        if ((error <= tol * problem.size(u)) & digits_left).all():
-            return True
-    point = _measure(problem, factor, coef, loss, tol)
-    trace.correct_loss(problem.callers_loss(point.loss))
-    return _refine(problem, factor, point, tol, trace)
 
 
 def _without_factor(
@@ -124,11 +68,11 @@ def descend(
             trace.add(theta, problem.callers_loss(point.loss))
         return converged
 
-    max_contraction, tol = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
+    max_contraction, goal = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
     for try_gram in (costs.gram < math.inf, False):
         factor = strong_factor(problem, max_contraction, try_gram)
         keeps_start = nearest or factor.dependence is None
-        if _with_factor(problem, factor, start if keeps_start else None, tol, trace):
+        if Refinement(problem, factor, goal, trace).run(start if keeps_start else None, tol):
             return True
         if not factor.is_from_gram:
             break

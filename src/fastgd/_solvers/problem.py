@@ -26,6 +26,7 @@ class Point(NamedTuple):
     gradient: Array  # in u, of half the loss
     loss: Array
     noise: Array  # a bound on the rounding in any entry of the gradient
+    exact: bool = False
 
 
 def _is_safe(moments: Moments) -> bool:
@@ -82,7 +83,7 @@ class Problem(Standardised):
         noise = self.plain_noise(u, loss + residual**2)
         if exact:
             noise = _SUMMING_ERROR * noise + 2 * EPS * abs(gradient).max(axis=1, initial=0)
-        return Point(coef, offset, gradient, loss + (self.ridge * u * u).sum(axis=1), noise)
+        return Point(coef, offset, gradient, loss + (self.ridge * u * u).sum(axis=1), noise, exact)
 
     @property
     def _products_need_exactness(self) -> bool:
