@@ -43,14 +43,14 @@ cdef inline void exact_dots(
     cdef Py_ssize_t first = 0, i, j, lane, last = <size_t>(lines.length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(lines.length - last)
     while first < lines.count:
-        find_group(tile, lines, first, line)
+        find_group(tile, &lines, first, line)
         for i in range(GROUP):
             high[i] = low[i] = splat(0)
         j = 0
         while j <= last:
             if has_low:
                 factor_low = load(vector_low + j)
-            prefetch_group(line, j, lines.ahead)
+            prefetch_group(line, j, lines.fetch, 0)
             for i in range(GROUP):
                 x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
                 add_product_exactly(&high[i], &low[i], x, load(vector + j), factor_low, has_low)
@@ -75,11 +75,11 @@ cdef inline void exact_axpys(
     cdef Py_ssize_t first = 0, i, j, last = <size_t>(lines.length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(lines.length - last)
     while first < lines.count:
-        find_group(tile, lines, first, line)
+        find_group(tile, &lines, first, line)
         j = 0
         while j <= last:
             high, low = load(out + j), load(out_low + j)
-            prefetch_group(line, j, lines.ahead)
+            prefetch_group(line, j, lines.fetch, 1)
             for i in range(GROUP):
                 x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
                 add_product_exactly(

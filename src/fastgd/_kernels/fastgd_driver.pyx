@@ -17,11 +17,14 @@ import numpy as np
 
 from fastgd._kernels.threads import thread_count
 
-include "plan.pxi"
-
 cdef extern from "cpu.hpp":
     bint has_avx2()
     bint has_avx512()
+    bint is_amd()
+
+cdef bint on_amd = is_amd()
+
+include "plan.pxi"
 
 SUPPORTED_ISAS = ("baseline",) + ("avx2",) * has_avx2() + ("avx512",) * has_avx512()
 ISA = os.environ.get("FASTGD_ISA") or SUPPORTED_ISAS[len(SUPPORTED_ISAS) - 1]

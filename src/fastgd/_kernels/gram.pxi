@@ -50,7 +50,7 @@ cdef inline void pack_rows(
     cdef Mask mask
     values += first_element(job, tile)
     while first < tile.rows:
-        find_group(values, lines, first, line)
+        find_group(values, &lines, first, line)
         for i in range(GROUP):
             roots[i] = splat(root[first + i])
         j = 0

@@ -13,6 +13,7 @@ cdef enum:
     # Buffers are padded to this many values: the most that any Vec holds.
     PAD = 16
     SMALL_TILE_BYTES = 16384  # with the next one, it fits in any first-level cache
+    CACHED_TILE_BYTES = 524288  # likewise in the second
 
 cdef struct Strided:
     const void* values       # NULL when absent
@@ -33,6 +34,7 @@ cdef struct Job:
     Py_ssize_t n_targets     # columns of y in use; later rows of theta have a target of zero
 
     Py_ssize_t tile_rows     # rows that are read from memory once and then reused from cache
+    bint amd                 # its cores want their prefetches otherwise; the bits are the same
     Py_ssize_t width         # padded length of a row of theta or of sums
 
     # sweep, exact_sweep and predict: h = X @ theta[t] + offset[t] + offset[k + t]

@@ -5,7 +5,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from fastgd._kernels.job cimport (
-    COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel, round_up,
+    CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel, round_up,
 )
 
 cdef extern from "team.hpp" nogil:
@@ -58,14 +58,13 @@ cdef void cut_rows(Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks) noexc
 
 cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts) noexcept nogil:
     cdef Job* job = &plan.job
-    cdef Py_ssize_t bytes_in_row = row_bytes(job), tile_rows
+    cdef Py_ssize_t bytes_in_row = row_bytes(job), tile_rows, run
     if job.layout != COLUMN_MAJOR:
         tile_rows = round_up(clamp(SMALL_TILE_BYTES // bytes_in_row, 8, 256), 8)
-    elif job.d <= 32:
-        tile_rows = round_up(min(SMALL_TILE_BYTES // bytes_in_row, 512), 16)
     else:
-        # The processor follows few streams, so each column must be read in long runs.
-        tile_rows = 4 * KIB // (4 if job.single else 8)
+        # The processor follows few streams, so the more columns, the longer each one's run.
+        run = KIB if job.d <= 16 else 2 * KIB if job.d * 2 * KIB <= CACHED_TILE_BYTES else 4 * KIB
+        tile_rows = run // (4 if job.single else 8)
     job.tile_rows = min(tile_rows, round_up(max(job.n, 1), 8))
     job.k, job.width = k, round_up(job.d, 8) + 8
     plan.kernel, plan.has_low_parts = kernel, has_low_parts
@@ -73,7 +72,7 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts
     plan.n_scratch = k * job.width + (k + 2) * job.tile_rows
     # Clearing and adding a set of sums must stay cheap beside reading the rows that fill it.
     cdef Py_ssize_t least_rows = 128 * plan.n_sums // bytes_in_row + 1
-    cdef Py_ssize_t slice_rows = max(min(SLICE_BYTES // bytes_in_row, 16 * KIB), least_rows)
+    cdef Py_ssize_t slice_rows = max(min(4 * SLICE_BYTES // bytes_in_row, 16 * KIB), least_rows)
     # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
     # Each block's sums are fresh memory, which costs far more than reading as much of X.
     cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
@@ -118,6 +117,7 @@ cdef bint allocate(Plan* plan) noexcept nogil:
     )
     if not plan.allocation:
         return False
+    job.amd = on_amd
     plan.theta = <double*>plan.allocation + (-<uintptr_t>plan.allocation % 64) // 8
     plan.sums = plan.theta + n_theta
     plan.scratch = plan.sums + plan.n_blocks * plan.n_sums

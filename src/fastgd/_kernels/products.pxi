@@ -17,10 +17,10 @@ cdef inline void row_major_border(
     cdef Mask mask
     cdef Vec shift
     while first < tile.rows:
-        find_group(values, lines, first, line)
+        find_group(values, &lines, first, line)
         j = 0
         while j < d:
-            prefetch_group(line, j, 1024)
+            prefetch_group(line, j, Fetch(1024, False, job.amd), 0)
             mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
             shift = load_some(job.shift + j, mask)
             for i in range(GROUP):
@@ -42,17 +42,18 @@ cdef inline void column_major_border(
     cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, first = 0, i, j, column
     cdef double* shifted = weighed + (k + 1) * slots
     cdef Lines lines = lines_of(job, tile, True)
+    cdef Lines copied = Lines(GROUP, tile.rows, 0, slots, Fetch(0, False, False), False)
     cdef const real* line[GROUP]
     cdef Vec sums[GROUP]
     cdef Vec z
     cdef Mask mask
     while first < job.d:
-        find_group(values, lines, first, line)
+        find_group(values, &lines, first, line)
         for column in range(GROUP):
             sums[column] = splat(0)
         i = 0
         while i < tile.rows:
-            prefetch_group(line, i, 512)
+            prefetch_group(line, i, Fetch(512, False, job.amd), 0)
             mask = first_lanes(min(tile.rows - i, <Py_ssize_t>LANES))
             for column in range(GROUP):
                 z = load_some(line[column] + i, mask) - splat(job.shift[first + column])
@@ -63,10 +64,7 @@ cdef inline void column_major_border(
         for j in range(GROUP // LANES):
             column = first + j * LANES
             store(squares + column, load(squares + column) + totals(&sums[j * LANES]))
-        dots(
-            <const double*>shifted, Lines(GROUP, tile.rows, 0, slots, 0, False), k + 1,
-            weighed, slots, border + first, job.width,
-        )
+        dots(<const double*>shifted, &copied, k + 1, weighed, slots, border + first, job.width)
         first += GROUP
 
 

@@ -18,7 +18,9 @@ cdef extern from "simd.hpp" nogil:
     double total(Vec a)
     Vec totals(const Vec* a)                      # lane i is total(a[i])
     void transpose(Vec* a)                        # LANES × LANES, in place
-    void prefetch(const void* base, Py_ssize_t byte_offset)
+    void prefetch(const void* base, Py_ssize_t bytes)       # into the second-level cache
+    void prefetch_near(const void* base, Py_ssize_t bytes)  # into the first
+    Py_ssize_t opaque(Py_ssize_t index)           # the same, but the optimiser cannot tell
 
     # float32 is widened on the way in and rounded on the way out. Any alignment will do.
     Vec load(const double* p)

@@ -15,9 +15,9 @@ cdef inline void product_of(
         values += first_element(job, tile)
         lines = lines_of(job, tile, not transposed or job.sums_only)
         if transposed == (job.layout == COLUMN_MAJOR):
-            dots(values, lines, job.k, vectors, step, out, out_step)
+            dots(values, &lines, job.k, vectors, step, out, out_step)
         else:
-            axpys(values, lines, job.k, vectors, step, out, out_step)
+            axpys(values, &lines, job.k, vectors, step, out, out_step)
     elif job.layout == CSR_32:
         sparse_product(
             values, <const int32_t*>job.indices, job, tile, transposed, vectors, step, out, out_step

@@ -1,7 +1,7 @@
 # A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
 
 from fastgd._kernels.job cimport (
-    BAD_INDEX, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Strided,
+    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Strided,
 )
 
 cdef struct Tile:
@@ -38,25 +38,27 @@ cdef inline Py_ssize_t first_element(const Job* job, Tile tile) noexcept nogil:
 
 cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexcept nogil:
     cdef Py_ssize_t size = 4 if job.single else 8, step = job.stride, to_next_tile
-    cdef Lines lines
+    cdef Py_ssize_t tile_bytes = tile.rows * job.d * size
+    cdef Lines lines = Lines(tile.rows, job.d, GROUP * step, step, Fetch(0, False, job.amd), False)
     if job.layout == COLUMN_MAJOR:
-        lines, to_next_tile = Lines(job.d, tile.rows, GROUP * step, step, 0, False), tile.rows
+        lines.count, lines.length, to_next_tile = job.d, tile.rows, tile.rows
     elif tile.stripe:
-        lines = Lines(tile.rows, job.d, step, tile.stripe * step, 0, False)
+        lines.group_step, lines.line_step = step, tile.stripe * step
         to_next_tile = <size_t>tile.rows // GROUP * step
     else:
-        return Lines(tile.rows, job.d, GROUP * step, step, 0, False)
-    if tile.rows == job.n and job.n * job.d * size <= SMALL_TILE_BYTES:
+        return lines
+    if tile.rows == job.n and tile_bytes <= SMALL_TILE_BYTES:
         return lines  # There is nothing further to fetch.
-    if tile.rows * job.d * size <= 2 * SMALL_TILE_BYTES and (job.single or not tile.stripe):
-        # The second reading is from the first-level cache, so memory is free for the next tile.
-        # For rows of float64 it is too brief for that to pay.
-        lines.ahead = 0 if first_reading else to_next_tile * size
-    elif job.layout == COLUMN_MAJOR:
-        # Where the tile outgrows the cache, the columns read last are still there.
-        lines.ahead, lines.backwards = 512, not first_reading
-    elif first_reading:
-        lines.ahead = 1024
+    if job.layout == COLUMN_MAJOR and tile_bytes > CACHED_TILE_BYTES:
+        # Of a tile that outgrows the cache, the columns read last are still there.
+        lines.fetch.ahead, lines.backwards = 512, not first_reading
+    elif job.sums_only or job.predictions:  # a single reading
+        lines.fetch.ahead = 0 if job.amd and job.layout == ROW_MAJOR and job.d >= 256 else 1024
+    else:
+        # Both readings fetch the next tile, so that memory never idles. A line may start anywhere
+        # in a cache line, hence the 64. Small tiles gain from two requests for each cache line.
+        lines.fetch.ahead = to_next_tile * size + 64
+        lines.fetch.shared = LANES * size < 64 or 2 * tile_bytes > 3 * SMALL_TILE_BYTES
     return lines
 
 
@@ -67,9 +69,13 @@ cdef inline void gather_from(
     values += tile.start * step
     if tile.stripe:
         for group in range(<Py_ssize_t>(<size_t>tile.rows // GROUP)):
+            i = <size_t>(tile.start + group) % GROUP  # the stripes take turns to look ahead
+            prefetch(values, (group + 64 + i * tile.stripe) * step * sizeof(real))
             for i in range(GROUP):
                 out[group * GROUP + i] = values[(group + i * tile.stripe) * step]
     elif step == 1:
+        for i in range(<Py_ssize_t>(tile.rows * sizeof(real) // 64)):
+            prefetch(values + tile.rows, 64 * i)
         for i in range(tile.rows):
             out[i] = values[i]
     else:
