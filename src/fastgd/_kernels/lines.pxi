@@ -155,11 +155,15 @@ cdef void dots(
     cdef double* place
     while first < lines.count:  # the whole groups, then a short one
         find_group(tile, &lines, first, line)
-        n_groups, lines.fetch.ahead, t = max(<size_t>(lines.count - first) // GROUP, 1), given.fetch.ahead, 0
+        n_groups = max(<size_t>(lines.count - first) // GROUP, 1)
+        lines.fetch.ahead, t = given.fetch.ahead, 0  # Only the first targets prefetch.
         while t < k:
             vector, place = vectors + t * vector_step, out + t * out_step + first
             if k - t >= TARGETS_AT_ONCE:
-                dots_of(line, n_groups, lines, GROUP, TARGETS_AT_ONCE, vector, vector_step, place, out_step)
+                dots_of(
+                    line, n_groups, lines, GROUP, TARGETS_AT_ONCE, vector, vector_step,
+                    place, out_step,
+                )
             elif lines.count - first <= GROUP // 2:
                 dots_of(line, 1, lines, GROUP // 2, 1, vector, 0, place, 0)
             else:
@@ -180,11 +184,15 @@ cdef void axpys(
     cdef double* place
     while first < lines.count:
         find_group(tile, &lines, first, line)
-        n_groups, lines.fetch.ahead, t = max(<size_t>(lines.count - first) // GROUP, 1), given.fetch.ahead, 0
+        n_groups = max(<size_t>(lines.count - first) // GROUP, 1)
+        lines.fetch.ahead, t = given.fetch.ahead, 0  # Only the first targets prefetch.
         while t < k:
             factor, place = factors + t * factor_step + first, out + t * out_step
             if k - t >= TARGETS_AT_ONCE:
-                axpys_of(line, n_groups, lines, GROUP, TARGETS_AT_ONCE, factor, factor_step, place, out_step)
+                axpys_of(
+                    line, n_groups, lines, GROUP, TARGETS_AT_ONCE, factor, factor_step,
+                    place, out_step,
+                )
             elif lines.count - first <= GROUP // 2:
                 axpys_of(line, 1, lines, GROUP // 2, 1, factor, 0, place, 0)
             else:

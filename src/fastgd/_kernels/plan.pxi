@@ -9,6 +9,9 @@ from fastgd._kernels.job cimport (
 )
 
 cdef extern from "team.hpp" nogil:
+    enum:
+        MAX_BLOCKS
+
     ctypedef struct Cuts:
         Py_ssize_t n_rows, block_rows, slice_rows
 
@@ -17,7 +20,6 @@ cdef extern from "team.hpp" nogil:
 
 cdef enum:
     KIB = 1024
-    MAX_BLOCKS = 256
     SLICE_BYTES = 2048 * KIB
     BYTES_PER_THREAD = 1024 * KIB  # starting a thread takes about as long as reading this much
 

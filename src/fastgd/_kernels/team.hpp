@@ -12,6 +12,7 @@
 
 // Rows are cut into blocks, each with sums of its own, and a block into slices, between which
 // the pass can be stopped. The cuts depend on the shape alone, and so does the result.
+enum { MAX_BLOCKS = 256 };
 struct Cuts {
     Py_ssize_t n_rows, block_rows, slice_rows;
 };
@@ -22,7 +23,8 @@ typedef int (*SliceWork)(void* context, int member, Py_ssize_t block, Py_ssize_t
 static int run_team(int n_members, Cuts cuts, SliceWork work, void* context) {
     using Clock = std::chrono::steady_clock;
     using namespace std::chrono_literals;
-    std::atomic<Py_ssize_t> next_block{0};
+    const Py_ssize_t n_blocks = (cuts.n_rows + cuts.block_rows - 1) / cuts.block_rows;
+    std::atomic<bool> taken[MAX_BLOCKS] = {};
     std::atomic<int> fault{0}, n_finished{0};
     bool interrupted = false;
     auto last_check = Clock::now();
@@ -35,8 +37,12 @@ static int run_team(int n_members, Cuts cuts, SliceWork work, void* context) {
         if (interrupted) fault = -1;
         last_check = Clock::now();
     };
+    // Each member starts at a place of its own and goes round, so that what it prefetches at the
+    // end of one block is usually the start of its next.
     auto take_blocks = [&](int member) {
-        for (Py_ssize_t block; (block = next_block++) * cuts.block_rows < cuts.n_rows;) {
+        for (Py_ssize_t turn = 0; turn < n_blocks; turn++) {
+            Py_ssize_t block = (member * n_blocks / n_members + turn) % n_blocks;
+            if (taken[block].load(std::memory_order_relaxed) || taken[block].exchange(true)) continue;
             Py_ssize_t end = std::min(cuts.n_rows, (block + 1) * cuts.block_rows);
             for (Py_ssize_t start = block * cuts.block_rows; start < end; start += cuts.slice_rows) {
                 if (fault) return;

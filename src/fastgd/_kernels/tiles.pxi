@@ -52,7 +52,8 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
     if job.layout == COLUMN_MAJOR and tile_bytes > CACHED_TILE_BYTES:
         # Of a tile that outgrows the cache, the columns read last are still there.
         lines.fetch.ahead, lines.backwards = 512, not first_reading
-    elif job.sums_only or job.predictions:  # a single reading
+    elif job.sums_only or job.predictions:
+        # A single reading. AMD's cores follow long rows faster when left to themselves.
         lines.fetch.ahead = 0 if job.amd and job.layout == ROW_MAJOR and job.d >= 256 else 1024
     else:
         # Both readings fetch the next tile, so that memory never idles. A line may start anywhere
