@@ -26,7 +26,8 @@ def race(benchmark):
     """Time one contestant on one case. `error` maps its answer to its distance from the truth."""
 
     def run(table, case, name, function, error=None, allowed=1e-6, seconds=2.0, calls=1):
-        time.sleep(0.3)  # Let the last contestant's threads stop spinning.
+        if "GPU" not in table:
+            time.sleep(0.3)  # Let the last contestant's threads stop spinning.
         started = time.perf_counter()
         answer = function()
         best = once = time.perf_counter() - started

@@ -15,9 +15,9 @@ def _evaluate(
 ) -> tuple[float, Array]:
     """The loss and gradient. Given a rate, it also takes the step."""
     if on_gpu:
-        from fastgd._data import cuda
+        from fastgd._data.cuda.data import loss_gradient_on_gpu
 
-        return cuda.loss_gradient(data, theta, out, rate)
+        return loss_gradient_on_gpu(data, theta, out, rate)
     d, k, coef = data.n_columns, data.n_targets, inputs.as_array(theta, "theta")
     for name, array in (("out", out), ("theta", None if rate is None else theta)):
         if array is not None and not isinstance(array, np.ndarray):

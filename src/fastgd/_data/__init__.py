@@ -17,7 +17,7 @@ def wrap(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -
 
         return wrap_dask(X, y, weight, n_threads)
     if inputs.is_cuda(X):
-        from fastgd._data.cuda import wrap_cuda
+        from fastgd._data.cuda.data import wrap_cuda
 
         return wrap_cuda(X, y, weight, n_threads)
 

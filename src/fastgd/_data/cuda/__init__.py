@@ -1,0 +1,1 @@
+"""Data on an NVIDIA GPU. All but `tiling.py` needs CuPy."""
