@@ -1,5 +1,8 @@
 """A fit on a Dask cluster of two worker processes, with the blocks already in their memory."""
 
+import os
+from unittest import mock
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ def problem():
     X, y = gaussian(2 * 10**6, 100)
     error = error_measure(X, y)
     with (
+        mock.patch.dict(os.environ),  # The cluster's thread limits must not reach later benchmarks.
         LocalCluster(
             n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
         ) as cluster,

@@ -63,6 +63,7 @@ def test_two_fits_at_once(note, n, d):
 def test_ctrl_c(note):
     X, y = gaussian(40_000, 3000, correlated=True)
     delays = []
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start without it.
     for after in (0.05, 0.4, 1.0, 2.0):
         threading.Timer(after, signal.raise_signal, [signal.SIGINT]).start()
         started = time.perf_counter()

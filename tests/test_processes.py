@@ -68,16 +68,26 @@ def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
     assert run_python(code) == "[]"
 
 
-def test_thread_count_follows_the_environment_and_threadpoolctl(monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert thread_count() == joblib.cpu_count()
+def test_thread_count_follows_threadpoolctl():
+    default = thread_count()
     with threadpoolctl.threadpool_limits(1):
         assert thread_count() == thread_count(8) == 1
-    with threadpoolctl.threadpool_limits(joblib.cpu_count()):
-        assert thread_count(999) == joblib.cpu_count()
-    assert (thread_count(), thread_count(8)) == (joblib.cpu_count(), 8)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
-    assert (thread_count(), thread_count(3)) == (1, 3)
+    with threadpoolctl.threadpool_limits(default):
+        assert thread_count(999) == default
+    assert (thread_count(), thread_count(8)) == (default, 8)
+
+
+@pytest.mark.parametrize(("at_import", "expected"), [("1,4", 1), ("", joblib.cpu_count())])
+def test_thread_count_follows_the_environment_at_import(at_import, expected):
+    code = """
+    import os, fastgd
+
+    os.environ["OMP_NUM_THREADS"] = "1"  # as a Dask cluster does
+    from fastgd._kernels.threads import thread_count
+
+    print(thread_count(), thread_count(3))
+    """
+    assert run_python(code, OMP_NUM_THREADS=at_import) == f"{expected} 3"
 
 
 def test_cpu_quota_is_honoured():

@@ -7,6 +7,8 @@ import threadpoolctl
 
 from fastgd._version import __version__
 
+# Read once, as OpenMP and BLAS do: starting a Dask cluster sets it to 1 in the caller's process.
+_asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 _limit: int | None = None
 
 
@@ -21,8 +23,7 @@ def _usable_cpus(affinity: frozenset[int] | None) -> int:
 def _default_count() -> int:
     affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     cpus = _usable_cpus(affinity)
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpus, int(asked)) if asked.isdecimal() and int(asked) > 0 else cpus
+    return min(cpus, int(_asked)) if _asked.isdecimal() and int(_asked) > 0 else cpus
 
 
 def thread_count(n_threads: int | None = None) -> int:
