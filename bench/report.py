@@ -25,7 +25,8 @@ def _grid(results, table):
     cases = {}
     for result in results:
         if result.table == table:
-            cases.setdefault(result.case, {})[result.name] = result
+            row = cases.setdefault(result.case, {})
+            row[result.name] = min(row.get(result.name, result), result, key=lambda r: r.seconds)
     return cases
 
 

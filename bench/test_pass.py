@@ -10,6 +10,9 @@ from workloads import gaussian, random_csr
 from fastgd import loss_gradient, solve
 from fastgd._kernels import Table
 
+# On a shared machine the memory's speed drifts over seconds, so the contestants take turns.
+TURNS = range(5)
+
 
 def numpy_pass(theta, X, y):
     theta, residual = theta.astype(X.dtype), np.empty_like(y)
@@ -47,28 +50,31 @@ def large(request, values):
 
 
 @pytest.mark.parametrize("name", ["fastgd", "NumPy", READ])
-def test_large(race, large, name):
+@pytest.mark.parametrize("turn", TURNS)
+def test_large(race, large, turn, name):
     case, arguments, error = large
     if name == READ:
         same_bytes = arguments[1].ravel("K").view(np.float64).reshape(-1, 100)
-        return race("pass", case, name, Table(same_bytes, None, None, None).read, seconds=1)
+        return race("pass", case, name, Table(same_bytes, None, None, None).read, seconds=0.4)
     run = numpy_pass(*arguments) if name == "NumPy" else lambda: loss_gradient(*arguments)
-    race("pass", case, name, run, error, 1e-2 if name == "NumPy" else 1e-12, seconds=1)
+    race("pass", case, name, run, error, 1e-2 if name == "NumPy" else 1e-12, seconds=0.4)
 
 
 @pytest.mark.parametrize("name", ["fastgd", "NumPy or SciPy"])
 @pytest.mark.parametrize(("n", "d", "k"), [(10_000, 100, 1), (10**6, 100, 1), (10**6, 100, 8)])
-def test_cache_and_targets(race, n, d, k, name):
+@pytest.mark.parametrize("turn", TURNS)
+def test_cache_and_targets(race, turn, n, d, k, name):
     X, y = gaussian(n, d)
     arguments = (np.ones(d), X, y) if k == 1 else (np.ones((d, k)), X, np.tile(y[:, None], k))
     run = (lambda: loss_gradient(*arguments)) if name == "fastgd" else numpy_pass(*arguments)
     case = f"{n:,} × {d}" + f", {k} targets" * (k > 1)
-    race("other passes", case, name, run, gradient_error(*arguments))
+    race("other passes", case, name, run, gradient_error(*arguments), seconds=0.5)
 
 
 @pytest.mark.parametrize("name", ["fastgd", "NumPy or SciPy"])
 @pytest.mark.parametrize("d", [1000, 100_000])
-def test_csr(race, d, name):
+@pytest.mark.parametrize("turn", TURNS)
+def test_csr(race, turn, d, name):
     (X, y), theta = random_csr(10**6, d, 20), np.ones(d)
 
     def scipy_pass():
@@ -77,7 +83,7 @@ def test_csr(race, d, name):
 
     run = (lambda: loss_gradient(theta, X, y)) if name == "fastgd" else scipy_pass
     case = f"CSR 1,000,000 × {d:,}, 20 a row"
-    race("other passes", case, name, run, gradient_error(theta, X, y))
+    race("other passes", case, name, run, gradient_error(theta, X, y), seconds=0.5)
 
 
 @pytest.mark.parametrize("name", ["fastgd", "NumPy or SciPy"])
