@@ -1,20 +1,24 @@
 """`pytest bench` times every contestant in one run, and prints ratios from that run alone."""
 
 import os
+import sys
 import time
+from pathlib import Path
 
 import pytest
 import report
 
 # These pin BLAS to an older processor's kernels, and must go before NumPy is first imported.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
-    os.environ.pop(variable, None)
+    if os.environ.pop(variable, None) and "numpy" in sys.modules:
+        raise pytest.UsageError(f"NumPy has already loaded under {variable}; unset it")
 
+CHART = Path(__file__).parents[1] / "docs/images/fit.png"
 RESULTS, NOTES = [], []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--chart", metavar="FILE", help="draw the dense fits' times in this image")
+    parser.addoption("--chart", action="store_true", help="redraw the README's chart")
 
 
 def pytest_configure(config):
@@ -53,4 +57,4 @@ def note():
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(report.text(RESULTS, NOTES))
     if config.option.chart:
-        report.draw(RESULTS, config.option.chart)
+        report.draw(RESULTS, CHART)

@@ -95,7 +95,7 @@ def draw(results, path):
         bars = ax.barh(list(row), ratios, color=colours)
         labels = [duration(r.seconds) + ("" if r.right else ", wrong") for r in row.values()]
         ax.bar_label(bars, labels, padding=3, fontsize=8)
-        ax.set(title=case, xscale="log", xlim=(0.5, 900), ylim=(len(row) - 0.4, -0.6))
+        ax.set(title=case, xscale="log", xlim=(0.5, 3000), ylim=(len(row) - 0.4, -0.6))
         ax.set_xticks([1, 10, 100], ["1×", "10×", "100×"])
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("time to fit, relative to fastgd (shorter is faster)")
