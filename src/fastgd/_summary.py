@@ -175,7 +175,7 @@ def summarise(
 
     x, y, weight_exponent = problem.exponents
     errors = np.ldexp(
-        _unit_errors(problem, factor) * math.sqrt(loss / (n - rank)), y - np.append(0, x)
+        _unit_errors(problem, factor) * math.sqrt(loss / (n - rank)), y - np.pad(x, (1, 0))
     )
     first = 0 if fit_intercept else 1
     params, stderr = theta[0, first:], errors[first:]

@@ -104,7 +104,7 @@ class _Judge:
     def first_converged(self, thetas: Array, gradients: Array) -> int | None:
         problem = self.problem
         x, y, weight = problem.exponents
-        gradients = np.ldexp(gradients, -np.append(0, x) - y[:, None] - weight)
+        gradients = np.ldexp(gradients, -np.pad(x, (1, 0)) - y[:, None] - weight)
         centred = gradients[..., 1:] - gradients[..., :1] * problem.x_mean[0]
         slope = abs(centred[..., problem.live] / problem.scale).max(axis=-1, initial=0)
         slope = np.maximum(slope, abs(gradients[..., 0])) / problem.moments.weight
