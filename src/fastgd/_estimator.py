@@ -11,8 +11,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastgd._data import Data, inputs, wrap, wrap_labelled
-from fastgd._settings import Settings, check_flag, check_n_threads, uses_textbook
+from fastgd._data import Data, wrap, wrap_labelled
+from fastgd._inputs import arrays
+from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
 from fastgd._solution import Solution
 from fastgd._solve import solve_data
 from fastgd._solvers.problem import Problem
@@ -134,7 +135,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _check_columns(self, X: ArrayLike, data: Data, reset: bool) -> None:
         """Record or compare the columns' names and count, without reading any row."""
-        if inputs.is_dask(X) and X.ndim == 2 and hasattr(X, "columns"):
+        if arrays.is_dask(X) and X.ndim == 2 and hasattr(X, "columns"):
             X = X._meta
         elif not hasattr(X, "columns") and not hasattr(X, "column_names"):
             X = np.empty((0, data.n_columns))

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Data, inputs, wrap_labelled
+from fastgd._data import Data, wrap_labelled
+from fastgd._inputs import arrays
+from fastgd._inputs.settings import check_learning_rate, check_n_threads
 from fastgd._kernels import plain_loss_gradient, update
-from fastgd._settings import check_learning_rate, check_n_threads
 from fastgd._types import Array, ArrayLike
 
 
@@ -18,11 +19,11 @@ def _evaluate(
         from fastgd._data.cuda.data import loss_gradient_on_gpu
 
         return loss_gradient_on_gpu(data, theta, out, rate)
-    d, k, coef = data.n_columns, data.n_targets, inputs.as_array(theta, "theta")
+    d, k, coef = data.n_columns, data.n_targets, arrays.as_array(theta, "theta")
     for name, array in (("out", out), ("theta", None if rate is None else theta)):
         if array is not None and not isinstance(array, np.ndarray):
             raise ValueError(f"{name} is written in place, so it must be a NumPy array, as X is")
-    inputs.check_theta(coef, d, data.target_shape, out, in_place=rate is not None)
+    arrays.check_theta(coef, d, data.target_shape, out, in_place=rate is not None)
     rows = np.array(coef.reshape(d, k).T, dtype=np.float64, order="C")
     sums = data.sweep(rows, np.zeros((2, k)), True, False)[0]
     gradient = np.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
@@ -69,7 +70,7 @@ def loss_gradient(
         check_n_threads(n_threads)
     if sample_weight is None and (result := plain_loss_gradient(theta, X, y, out, n_threads)):
         return result
-    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), inputs.is_cuda(X), theta, out)
+    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), arrays.is_cuda(X), theta, out)
 
 
 def step(
@@ -93,4 +94,4 @@ def step(
     ):
         return result[0]
     data = wrap_labelled(X, y, sample_weight, n_threads)
-    return _evaluate(data, inputs.is_cuda(X), theta, None, rate)[0]
+    return _evaluate(data, arrays.is_cuda(X), theta, None, rate)[0]

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from fastgd._data import Data, inputs, wrap_labelled
-from fastgd._settings import Settings
+from fastgd._data import Data, wrap_labelled
+from fastgd._inputs import arrays
+from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._solvers import auto, textbook
 from fastgd._solvers.cost import Costs
@@ -69,7 +70,7 @@ def _start(
         ("intercept_init", intercept, theta[:, 0], [data.target_shape, ()]),
     ):
         if given is not None:
-            values = inputs.as_array(inputs.to_host(given), name)
+            values = arrays.as_array(arrays.to_host(given), name)
             if values.shape not in shapes:
                 raise ValueError(f"{name} must have shape {shapes[0]}, but has {values.shape}")
             if not np.isfinite(values).all():

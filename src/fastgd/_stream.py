@@ -7,7 +7,7 @@ import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.summaries import Moments, Scan, Triangle
-from fastgd._settings import Settings
+from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._solvers.cost import require_factorable
 from fastgd._solvers.factor import from_triangle

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._settings import Settings
+from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._types import Array
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Data, inputs, wrap, wrap_labelled
+from fastgd._data import Data, wrap, wrap_labelled
+from fastgd._inputs import arrays
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
 from fastgd._types import Array, ArrayLike
@@ -191,7 +192,7 @@ def directional_derivative(
     θ has an entry for each column of X, as in `loss_gradient`; or one more, the intercept, first.
     """
     data = wrap_labelled(X, y, None, None)
-    theta, d = inputs.as_array(inputs.to_host(theta), "theta").astype(float), data.n_columns
+    theta, d = arrays.as_array(arrays.to_host(theta), "theta").astype(float), data.n_columns
     if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
         raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
     has_intercept = len(theta) > d
@@ -218,8 +219,8 @@ def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -
     """A histogram of y − h(x), under the Gaussian of greatest likelihood about zero."""
     solution, _ = _one_target(fit, X, y, None)
     model = np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept), ()
-    fitted = np.asarray(inputs.to_host(wrap(X, None, None, None).predict(*model)))
-    errors = inputs.as_array(inputs.to_host(y), "y").ravel() - fitted
+    fitted = np.asarray(arrays.to_host(wrap(X, None, None, None).predict(*model)))
+    errors = arrays.as_array(arrays.to_host(y), "y").ravel() - fitted
     if not np.isfinite(errors).all():
         raise ValueError("y contains NaN or infinity")
     sigma = float(np.hypot.reduce(errors, initial=0) / np.sqrt(len(errors)))

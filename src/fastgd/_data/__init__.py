@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastgd._data import inputs
 from fastgd._data.base import Data
 from fastgd._data.dense import wrap_dense
+from fastgd._inputs import arrays
 from fastgd._types import ArrayLike
 
 __all__ = ["Data", "wrap", "wrap_labelled"]
@@ -12,28 +12,28 @@ __all__ = ["Data", "wrap", "wrap_labelled"]
 
 def wrap(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:
     """Check shapes and dtypes, which is cheap. Values are checked by the first pass over them."""
-    if inputs.is_dask(X):
+    if arrays.is_dask(X):
         from fastgd._data.dask import wrap_dask
 
         return wrap_dask(X, y, weight, n_threads)
-    if inputs.is_cuda(X):
+    if arrays.is_cuda(X):
         from fastgd._data.cuda.data import wrap_cuda
 
         return wrap_cuda(X, y, weight, n_threads)
 
-    is_sparse = inputs.is_sparse(X)
-    matrix = X if is_sparse else inputs.as_array(X, "X")
-    inputs.check_real(matrix.dtype, "X")
-    inputs.check_matrix_shape(matrix.shape)
+    is_sparse = arrays.is_sparse(X)
+    matrix = X if is_sparse else arrays.as_array(X, "X")
+    arrays.check_real(matrix.dtype, "X")
+    arrays.check_matrix_shape(matrix.shape)
     n_rows, n_columns = matrix.shape
     if y is not None:
-        y = inputs.as_array(y, "y")
+        y = arrays.as_array(y, "y")
     if weight is not None:
-        weight = inputs.as_array(weight, "sample_weight")
+        weight = arrays.as_array(weight, "sample_weight")
         if weight.ndim == 0:
             weight = np.broadcast_to(weight, n_rows)
-    inputs.check_beside_rows(n_rows, y, weight)
-    rounding = inputs.rounding_of(X if hasattr(X, "dtypes") else matrix, n_columns)
+    arrays.check_beside_rows(n_rows, y, weight)
+    rounding = arrays.rounding_of(X if hasattr(X, "dtypes") else matrix, n_columns)
     if is_sparse:
         from fastgd._data.sparse import Sparse
 

@@ -12,10 +12,11 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data import inputs, wrap
+from fastgd._data import wrap
 from fastgd._data.base import Data, Load
 from fastgd._data.partitioned import Partitioned, Result
 from fastgd._data.summaries import Exponents
+from fastgd._inputs import arrays
 from fastgd._types import Array, ArrayLike
 
 _FAN_IN = 4
@@ -40,7 +41,7 @@ def _split(values: Any) -> _Blocks:
     if isinstance(values, da.Array):
         whole_rows = values.rechunk({1: -1}) if values.numblocks[1:] > (1,) else values
         return _Blocks(list(whole_rows.to_delayed(optimize_graph=False).ravel()), values.chunks[0])
-    if inputs.is_dask(values):
+    if arrays.is_dask(values):
         parts = values.to_delayed(optimize_graph=False)
         return _Blocks(parts, (math.nan,) * len(parts))
     return _Blocks([values], (len(values),))
@@ -51,8 +52,8 @@ def _length(block: Any) -> int:
 
 
 def _join(name: str, pieces: list[tuple[Any, int, int]]) -> Array | None:
-    arrays = [inputs.as_array(part, name)[start:stop] for part, start, stop in pieces]
-    return np.concatenate(arrays) if arrays else None
+    cut = [arrays.as_array(part, name)[start:stop] for part, start, stop in pieces]
+    return np.concatenate(cut) if cut else None
 
 
 def _recut(blocks: _Blocks, lengths: tuple[float, ...], name: str) -> list[Any]:
@@ -106,7 +107,7 @@ class Distributed(Partitioned):
     def __init__(self, X: Any, y: Any, weight: Any, n_threads: int | None) -> None:
         self.n_columns = X.shape[1]
         self.target_shape = () if y is None else tuple(y.shape[1:])
-        self.rounding = inputs.rounding_of(X, self.n_columns)
+        self.rounding = arrays.rounding_of(X, self.n_columns)
         self.n_threads = n_threads
         self.block_threads = n_threads or 1  # Dask already runs a task on every core.
         self.exponents: Exponents | None = None
@@ -187,10 +188,10 @@ class Distributed(Partitioned):
 
 
 def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:
-    inputs.check_matrix_shape(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]))
-    if y is not None and not inputs.is_dask(y):
-        y = inputs.as_array(y, "y")
-    if weight is not None and not inputs.is_dask(weight):
-        weight = inputs.as_array(weight, "sample_weight")
-    inputs.check_dimensions(y, weight if weight is not None and weight.ndim else None)
+    arrays.check_matrix_shape(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]))
+    if y is not None and not arrays.is_dask(y):
+        y = arrays.as_array(y, "y")
+    if weight is not None and not arrays.is_dask(weight):
+        weight = arrays.as_array(weight, "sample_weight")
+    arrays.check_dimensions(y, weight if weight is not None and weight.ndim else None)
     return Distributed(X, y, weight, n_threads)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from fastgd._blas import blas_threads
 from fastgd._data import Data
 from fastgd._data.summaries import Moments
-from fastgd._settings import Settings
+from fastgd._inputs.settings import Settings
 from fastgd._solution import DivergenceError
 from fastgd._solvers import auto
 from fastgd._solvers.cost import Costs

@@ -8,13 +8,13 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastgd._data import inputs
 from fastgd._data.base import Data, Load
 from fastgd._data.cuda.exchange import as_cupy, like, working_beside
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import Exponents, Moments
+from fastgd._inputs import arrays
 from fastgd._types import EPS, Array
 
 
@@ -100,15 +100,15 @@ class Cuda(Rows):
 def wrap_cuda(X: Any, y: Any, weight: Any, n_threads: int | None) -> Cuda:
     with working_beside(X):
         matrix = as_cupy(X, "X")
-        inputs.check_matrix_shape(matrix.shape)
+        arrays.check_matrix_shape(matrix.shape)
         if y is not None:
             y = as_cupy(y, "y")
         if isinstance(weight, numbers.Real):
             weight = cupy.broadcast_to(cupy.asarray(float(weight)), (len(matrix),))
         if weight is not None:
             weight = as_cupy(weight, "sample_weight")
-        inputs.check_beside_rows(len(matrix), y, weight)
-        return Cuda(matrix, y, weight, inputs.rounding_of(matrix, matrix.shape[1]), n_threads, X)
+        arrays.check_beside_rows(len(matrix), y, weight)
+        return Cuda(matrix, y, weight, arrays.rounding_of(matrix, matrix.shape[1]), n_threads, X)
 
 
 def loss_gradient_on_gpu(
@@ -118,7 +118,7 @@ def loss_gradient_on_gpu(
     with working_beside(data.X):
         d, coef = data.n_columns, as_cupy(theta, "theta")
         target = None if out is None else as_cupy(out, "out")
-        inputs.check_theta(coef, d, data.target_shape, target, in_place=rate is not None)
+        arrays.check_theta(coef, d, data.target_shape, target, in_place=rate is not None)
         rows = cupy.ascontiguousarray(coef.reshape(d, -1).T, np.float64)
         sums = data.launcher.sweep(rows, None, True, False)[0]
         gradient = cupy.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import cupy
 
-from fastgd._data import inputs
+from fastgd._inputs import arrays
 
 
 def _device_of(value: Any) -> int:
@@ -29,16 +29,16 @@ def working_beside(X: Any) -> Iterator[None]:
 
 def as_cupy(value: Any, name: str) -> Any:
     """A view of the caller's array, which must be on the current GPU."""
-    if not inputs.is_cuda(value):
+    if not arrays.is_cuda(value):
         raise ValueError(f"{name} is on the host but X is on a GPU; move them to one device")
     if _device_of(value) != cupy.cuda.Device().id:
         raise ValueError(f"{name} and X are on different GPUs; move them to one device")
-    if inputs.is_instance(value, "torch", "Tensor"):
+    if arrays.is_instance(value, "torch", "Tensor"):
         value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value
         value = value.detach()
     # The exchange makes CuPy's stream wait for the work queued on the caller's.
     array = value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
-    inputs.check_real(array.dtype, name)
+    arrays.check_real(array.dtype, name)
     return array
 
 
@@ -46,5 +46,5 @@ def like(X: Any, array: Any) -> Any:
     """The array as X's library holds it."""
     if isinstance(X, cupy.ndarray):
         return array
-    is_tensor = inputs.is_instance(X, "torch", "Tensor")
+    is_tensor = arrays.is_instance(X, "torch", "Tensor")
     return (sys.modules["torch"] if is_tensor else X.__array_namespace__()).from_dlpack(array)

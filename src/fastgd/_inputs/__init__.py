@@ -1,0 +1,1 @@
+"""What users pass in, checked once: arrays, tables and settings."""
