@@ -91,6 +91,8 @@ def should_give_up(passes: int, reduction: float, goal: float, rival: float) -> 
 
     So far `passes` have shrunk the gradient by the factor `reduction`; `goal` is the factor needed.
     """
+    if rival == math.inf:
+        return False
     if passes >= 2 * rival:
         return True  # However near the end looks, this bounds the time wasted.
     if passes < max(1, rival // 20) or reduction <= goal:
