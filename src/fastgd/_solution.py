@@ -13,7 +13,7 @@ class Solution:
     Attributes
     ----------
     coef : ndarray of shape (d,), or (k, d) when y is (n, k)
-    intercept : float, or ndarray of shape (k,) when y is (n, k) and there is an intercept
+    intercept : numpy.float64, or ndarray of shape (k,) when y is (n, k) and there is an intercept
     loss : float
         J at the solution, summed over targets.
     n_iter : int

@@ -79,10 +79,9 @@ class Trace:
     def solution(self, converged: bool) -> Solution:
         has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
         targets = slice(None) if self.target_shape else 0
-        intercept = self.theta[targets, 0].copy() if has_intercept else 0.0
         return Solution(
             coef=self.theta[targets, 1:].copy(),
-            intercept=intercept if self.target_shape else float(intercept),
+            intercept=self.theta[targets, 0].copy() if has_intercept else np.float64(0),
             loss=float(self._losses[self.n_iter]),
             n_iter=self.n_iter,
             converged=converged,

@@ -27,8 +27,9 @@ def _is_auto(value: object) -> bool:
 
 
 def check_n_threads(n_threads: object) -> None:
-    if n_threads is not None and not _is_count(n_threads):
-        _refuse("n_threads", "a positive integer, or None for all usable cores", n_threads)
+    every_core = isinstance(n_threads, numbers.Integral) and int(n_threads) == -1
+    if not (n_threads is None or every_core or _is_count(n_threads)):
+        _refuse("n_threads", "a positive integer, -1 for every core, or None", n_threads)
 
 
 def check_learning_rate(rate: Any, wanted: str = "a positive number") -> None:
@@ -68,6 +69,11 @@ class Settings:
         if not isinstance(self.verbose, numbers.Integral | np.bool_):
             _refuse("verbose", "True or False", self.verbose)
         check_n_threads(self.n_threads)
+        # Arithmetic on a NumPy scalar stays in its dtype, where it can overflow or round.
+        for name, value in vars(self).items():
+            if isinstance(value, numbers.Real) and type(value) not in (bool, int, float):
+                plain = int(value) if isinstance(value, numbers.Integral) else float(value)
+                object.__setattr__(self, name, plain)
 
     @property
     def textbook(self) -> bool:
