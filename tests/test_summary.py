@@ -107,3 +107,35 @@ def test_misleading_requests_are_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             request()
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("n", "decimals"), [(30, 0), (200, 2), (200_000, 2)])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_exact_fit_tests_no_column_that_plays_no_part(seed, n, decimals, method):
+    X = np.random.default_rng(seed).uniform(1, 100, (n, 4)).round(decimals)
+    y = (1.19 if decimals else 2) * X[:, 0] + X[:, 1]
+    summary = getattr(GDRegressor(), method)(X, y).summary(X, y)
+    assert np.isnan(summary.p_values[[0, 3, 4]]).all()
+    assert (summary.p_values[1:3] < 1e-100).all()
+    assert "exact fit" in str(summary)
+    assert "exact fit" in summary._repr_html_()
+    assert "nan" not in str(summary)
+
+
+@pytest.mark.parametrize("noise", [1e-6, 1e-9, 1e-12])
+@pytest.mark.parametrize("solver", ["auto", "gd"])
+def test_error_of_the_fit_is_not_taken_for_an_effect(rng, noise, solver):
+    X, errors = rng.standard_normal((5000, 4)), rng.standard_normal(5000)
+    summary = summary_of(X, X[:, 0] + noise * errors, solver=solver)
+    assert_allclose(summary.t_values[2:], summary_of(X, errors).t_values[2:], atol=0.02)
+    assert "exact fit" not in str(summary)
+
+
+@pytest.mark.parametrize(
+    ("design", "fit_intercept", "labelled"),
+    [(X, True, False), (X, False, True), (sm.add_constant(X), False, False)],
+)
+def test_r_squared_about_zero_is_labelled(design, fit_intercept, labelled):
+    summary = summary_of(design, y, fit_intercept=fit_intercept)
+    assert ("about zero" in str(summary)) == ("about zero" in summary._repr_html_()) == labelled

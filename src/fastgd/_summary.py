@@ -14,6 +14,8 @@ from fastgd._solvers.problem import Problem, norms
 from fastgd._types import EPS, Array
 
 _COVARIANCE_ERROR = 1e-8  # a pessimistic bound; past it, QR takes over from Cholesky
+_REFINEMENTS = 3  # Each gains at least that much, or the digits that QR has.
+_EXACT = 1e-8  # of y's spread: larger residuals are noise, even if rounding made them
 _HEADINGS = ("", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]")
 
 
@@ -26,6 +28,7 @@ class Summary:
     names : list of str
     params, stderr, t_values, p_values : ndarray
         Intercept first. All but `params` are NaN for a coefficient that cannot be identified.
+        In an exact fit, a coefficient that is zero but for rounding has NaN for t and p.
     sigma : float
         The residual standard deviation, √(RSS / df_resid).
     sigma_mle : float
@@ -57,6 +60,8 @@ class Summary:
     condition_number: float
     n_rows: int
     df_resid: int
+    _about_zero: bool = False
+    _exact: bool = False
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper limits from Student's t, of shape (len(params), 2)."""
@@ -69,20 +74,26 @@ class Summary:
         rows: list[tuple[str, ...]] = []
         columns = (self.params, self.stderr, self.t_values, self.p_values, *self.conf_int().T)
         for name, *values in zip(self.names, *columns, strict=True):
-            cells = map(format, values, (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"))
+            forms = zip(values, (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"), strict=True)
+            cells = ("" if math.isnan(value) else format(value, form) for value, form in forms)
             unknown = ("not identified", "", "", "", "", "")
             rows.append((name, *(unknown if math.isnan(values[1]) else cells)))
         return rows
 
     def _notes(self) -> list[str]:
+        label = "uncentred R-squared (about zero)" if self._about_zero else "R-squared"
         notes = [
             f"rows {self.n_rows}, rank {self.rank}, condition number {self.condition_number:.3g}",
-            f"R-squared {self.r_squared:.6g}, sigma {self.sigma:.6g} "
+            f"{label} {self.r_squared:.6g}, sigma {self.sigma:.6g} "
             f"on {self.df_resid} degrees of freedom",
             f"log-likelihood {self.log_likelihood:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}",
         ]
         if np.isnan(self.stderr).any():
             notes.append("not identified: other values fit equally well, as columns are dependent")
+        if self._exact:
+            notes.append(
+                "exact fit: the residuals are only rounding, so there is no noise to test by"
+            )
         return notes
 
     def __repr__(self) -> str:
@@ -107,26 +118,40 @@ class Summary:
         )
 
 
-def _least_loss(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> float:
-    """The mean squared residual at the optimum. Raises unless θ is that optimum."""
+def _rounding(problem: Problem, intercept: Array, coef: Array) -> float:
+    """A bound on the rounding in a fitted value."""
+    terms = abs(problem.u_of(coef)[0]) @ problem.magnitude + abs(intercept[0])
+    return float(4 * EPS * terms)
+
+
+def _optimum(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> tuple[Array, float]:
+    """θ, and the mean squared residual at the optimum. Raises unless θ is that optimum.
+
+    Where there is so little noise that the fit's own error would show in the tests, θ is refined.
+    """
     intercept, coef = problem.from_callers(theta)
-    point = problem.evaluate(coef, exact=True)
-    whitened = factor.whiten(point.gradient)
-    distance = norms(whitened)[0]
-    gap = abs(intercept - point.intercept[0] - point.intercept[1])[0]
-    loss = max(point.loss[0] - distance**2, 0)
-    # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
-    # default tol comes; exact data has no standard error to measure by.
-    stderr = math.sqrt(loss / df_resid)
-    rounding = 4 * EPS * (abs(coef[0]) @ abs(problem.x_mean[0]) + abs(intercept[0]))
-    error = max(abs(factor.colour(whitened)).max(initial=0), gap - rounding)
-    near = math.hypot(distance, max(gap - rounding, 0)) <= stderr / 100
-    if not (near or error <= 2e-6 * problem.size(problem.u_of(coef))[0]):
-        raise ValueError(
-            "the model is not the least-squares optimum of this data, so its statistics would "
-            "mislead. Pass the X, y and sample_weight that it was fitted on, and fit to convergence"
-        )
-    return float(loss)
+    rounding = _rounding(problem, intercept, coef)
+    for turn in range(_REFINEMENTS):
+        point = problem.evaluate(coef, exact=True)
+        whitened = factor.whiten(point.gradient)
+        distance, move = norms(whitened)[0], -factor.colour(whitened)
+        gap = max(abs(intercept - point.intercept[0] - point.intercept[1])[0] - rounding, 0)
+        loss = float(max(point.loss[0] - distance**2, 0))
+        # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
+        # default tol comes.
+        if math.hypot(distance, gap) <= math.sqrt(loss / df_resid) / 100:
+            break
+        if not (
+            turn or max(abs(move).max(initial=0), gap) <= 2e-6 * problem.size(problem.u_of(coef))[0]
+        ):
+            raise ValueError(
+                "the model is not the least-squares optimum of this data, so its statistics would "
+                "mislead. Pass the X, y and sample_weight that it was fitted on, and fit to "
+                "convergence"
+            )
+        intercept, coef = problem.moved(point, move)
+        theta = problem.to_callers(intercept, coef)
+    return theta, loss
 
 
 def _unit_errors(problem: Problem, factor: Factor) -> Array:
@@ -143,13 +168,10 @@ def _unit_errors(problem: Problem, factor: Factor) -> Array:
     return errors
 
 
-def _total_loss(problem: Problem, factor: Factor) -> float:
-    """The loss that R² compares with."""
-    moments = problem.moments
-    explained = norms(factor.whiten(moments.mean[:1, problem.live] / problem.scale))[0]
-    if not problem.fit_intercept and abs(1 - explained) < 64 * EPS * factor.norm:
-        return float(moments.squares[-1] / moments.weight)  # The columns add up to a constant.
-    return float(problem.y_spread[0] ** 2)
+def _fits_constant(problem: Problem, factor: Factor) -> bool:
+    """Whether there is an intercept, or the columns add up to one."""
+    explained = norms(factor.whiten(problem.moments.mean[:1, problem.live] / problem.scale))[0]
+    return problem.fit_intercept or bool(abs(1 - explained) < 64 * EPS * factor.norm)
 
 
 @np.errstate(all="ignore")
@@ -171,14 +193,27 @@ def summarise(
             f"summary needs more rows than parameters: {n} rows are fitted exactly by rank {rank}, "
             "which leaves nothing to estimate the noise from"
         )
-    loss = _least_loss(problem, factor, theta, n - rank)
+    theta, loss = _optimum(problem, factor, theta, n - rank)
+    rounding = _rounding(problem, *problem.from_callers(theta))
+    is_exact = math.sqrt(loss) <= min(rounding, _EXACT * problem.y_spread[0])
+    about_mean = _fits_constant(problem, factor)
+    total = (
+        problem.moments.squares[-1] / problem.moments.weight
+        if about_mean
+        else problem.y_spread[0] ** 2
+    )
 
     x, y, weight_exponent = problem.exponents
-    errors = np.ldexp(
-        _unit_errors(problem, factor) * math.sqrt(loss / (n - rank)), y - np.pad(x, (1, 0))
+    first, unit_errors = 0 if fit_intercept else 1, _unit_errors(problem, factor)
+    # Rounding need not average out over the rows, as noise does.
+    params, (stderr, resolution) = (
+        theta[0, first:],
+        (
+            np.ldexp(unit_errors * size, y - np.pad(x, (1, 0)))[first:]
+            for size in (math.sqrt(loss / (n - rank)), rounding)
+        ),
     )
-    first = 0 if fit_intercept else 1
-    params, stderr = theta[0, first:], errors[first:]
+    t_values = np.where(is_exact & (abs(params) <= resolution), np.nan, params / stderr)
     log_rss = np.log(loss * problem.moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
     root_rss = np.ldexp(math.sqrt(loss * problem.moments.weight) * 2 ** (weight_exponent / 2), y[0])
     log_likelihood = float(
@@ -192,16 +227,18 @@ def summarise(
         names=["intercept", *map(str, names)][first:],
         params=params,
         stderr=stderr,
-        t_values=params / stderr,
-        p_values=2 * special.stdtr(n - rank, -abs(params / stderr)),
+        t_values=t_values,
+        p_values=2 * special.stdtr(n - rank, -abs(t_values)),
         sigma=float(root_rss / math.sqrt(n - rank)),
         sigma_mle=float(root_rss / math.sqrt(n)),
         log_likelihood=log_likelihood,
         aic=2 * rank - 2 * log_likelihood,
         bic=math.log(n) * rank - 2 * log_likelihood,
-        r_squared=float(1 - np.divide(loss, _total_loss(problem, factor))),
+        r_squared=float(1 - np.divide(loss, total)),
         rank=rank,
         condition_number=condition_number,
         n_rows=n,
         df_resid=n - rank,
+        _about_zero=not about_mean,
+        _exact=bool(is_exact),
     )
