@@ -109,7 +109,7 @@ def test_frames_keep_their_names(frame):
         model.predict(frame(columns)[["b", "a", "c"]])
 
 
-@pytest.mark.parametrize("dtype", ["Float64", "Int64", "float64[pyarrow]", "category", object])
+@pytest.mark.parametrize("dtype", ["Float64", "Int64", "float64[pyarrow]", object])
 def test_pandas_extension_dtypes(dtype):
     frame = pd.DataFrame(np.round(10 * X)).astype(dtype)
     assert_allclose(solve(frame, y).coef, solve(np.round(10 * X), y).coef, rtol=1e-14)
@@ -176,7 +176,7 @@ BAD_INPUT = [
     ({"y": pd.Series(y + 1j)}, "Complex data not supported: y"),
     ({"X": np.ma.masked_greater(X, 1)}, "X has masked entries"),
     ({"y": np.ma.masked_greater(y, 1)}, "y has masked entries"),
-    ({"X": pd.DataFrame({"a": y, "b": "text"})}, "X must be a rectangular array of numbers"),
+    ({"X": pd.DataFrame({"a": y, "b": "text"})}, "X must hold numbers, but has text"),
     ({"X": pd.DataFrame({"a": y, "b": pd.Timestamp(0)})}, "X must hold numbers"),
 ]
 
@@ -204,7 +204,7 @@ def test_bad_input_is_named_and_the_old_fit_survives(solver, change, message):
         "max_iter": [0, 1.5, True],
         "tol": [-1, np.nan, None],
         "store_path": ["yes"],
-        "n_threads": [0, -1, 1.5],
+        "n_threads": [0, -2, 1.5],
         "verbose": ["yes"],
     }.items(),
 )

@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastgd._data import Data, wrap, wrap_labelled
-from fastgd._inputs import arrays
+from fastgd._inputs.column_names import are_positions, check_labels, check_names
+from fastgd._inputs.columns import Header
 from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
 from fastgd._solution import Solution
 from fastgd._solve import solve_data
@@ -20,6 +21,10 @@ from fastgd._solvers.problem import Problem
 from fastgd._stream import absorb, solve_stream
 from fastgd._summary import Summary, summarise
 from fastgd._types import Array, ArrayLike
+
+
+def _are_feature_names(header: Header) -> bool:
+    return bool(header.names) and all(isinstance(name, str) for name in header.names)
 
 
 def _can_stream(model: "GDRegressor") -> bool:
@@ -68,7 +73,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     Attributes
     ----------
     coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
-    intercept_ : float or ndarray of shape (k,)
+    intercept_ : numpy.float64 or ndarray of shape (k,)
     n_iter_ : int
     converged_ : bool
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
@@ -133,18 +138,50 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         check_flag("warm_start", self.warm_start)
         return Settings(*(getattr(self, field.name) for field in dataclasses.fields(Settings)))
 
-    def _check_columns(self, X: ArrayLike, data: Data, reset: bool) -> None:
-        """Record or compare the columns' names and count, without reading any row."""
-        if arrays.is_dask(X) and X.ndim == 2 and hasattr(X, "columns"):
-            X = X._meta
-        elif not hasattr(X, "columns") and not hasattr(X, "column_names"):
-            X = np.empty((0, data.n_columns))
-        validate_data(self, X, reset=reset, skip_check_array=True)
+    def _column_names(self) -> Any:
+        return vars(self).get("feature_names_in_", vars(self).get("_column_labels"))
 
-    def _draft(self, X: ArrayLike, data: Data, reset: bool) -> Self:
+    def _check_columns(self, data: Data) -> None:
+        """Compare the columns of X and y with the fit's, without reading any row."""
+        X, name = data.headers.X, type(self).__name__
+        given, fitted = _are_feature_names(X), "feature_names_in_" in vars(self)
+        if given and fitted:
+            check_names(X, self.feature_names_in_.tolist())
+        else:
+            names = self._column_names()
+            check_labels(X, names)
+            if (given or fitted) and (names is None or X.names_as_text != names.tolist()):
+                warnings.warn(
+                    f"X has feature names, but {name} was fitted without feature names"
+                    if given
+                    else f"X does not have valid feature names, but {name} was fitted with "
+                    "feature names",
+                    stacklevel=4,
+                )
+        if data.n_columns != self.n_features_in_:
+            raise ValueError(
+                f"X has {data.n_columns} features, but {name} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if data.target_shape:
+            check_labels(data.headers.y, vars(self).get("_target_labels"))
+
+    def _draft(self, data: Data, reset: bool) -> Self:
         """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
-        draft = copy.copy(self)
-        draft._check_columns(X, data, reset)
+        draft, (X, y, _) = copy.copy(self), data.headers
+        if reset:
+            for name in ("feature_names_in_", "_column_labels", "_target_labels"):
+                draft.__dict__.pop(name, None)
+            draft.n_features_in_ = data.n_columns
+            if _are_feature_names(X):
+                draft.feature_names_in_ = np.array(X.names_as_text, object)
+        else:
+            draft._check_columns(data)
+        # Names that come only with a later chunk bind the chunks after it.
+        if X.names and draft._column_names() is None:
+            draft._column_labels = np.array(X.names_as_text, object)
+        if y.names and data.target_shape:
+            draft.__dict__.setdefault("_target_labels", np.array(y.names_as_text, object))
         return draft
 
     def _adopt(self, draft: Self, solution: Solution | None) -> Self:
@@ -191,7 +228,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
                 f"warm_start needs X and y of the last fit's widths: coef_ has shape "
                 f"{self.coef_.shape}, not {(*data.target_shape, data.n_columns)}"
             )
-        draft = self._draft(X, data, reset=not warm)
+        draft = self._draft(data, reset=not warm)
         draft.__dict__.pop("_stream", None)
         start = (self.coef_, self.intercept_ if self.fit_intercept else None) if warm else ()
         return self._adopt(draft, solve_data(data, settings, *start))
@@ -204,7 +241,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         settings = self._settings()
         data = wrap_labelled(X, y, sample_weight, self.n_threads)
         stream = vars(self).get("_stream")
-        draft = self._draft(X, data, reset=stream is None)
+        draft = self._draft(data, reset=stream is None)
         draft._stream = stream = absorb(stream, data)
         return self._adopt(draft, solve_stream(stream, settings) if stream["n_rows"] else None)
 
@@ -214,7 +251,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         check_n_threads(self.n_threads)
         y, weight = labels or (None, None)
         data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
-        self._check_columns(X, data, reset=False)
+        self._check_columns(data)
         coef = np.atleast_2d(self.coef_)
         if labels and data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
@@ -250,5 +287,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         Here weights are precisions, as in statsmodels' WLS; rows of weight 0 are dropped.
         """
         data, theta = self._fitted_data(X, y, sample_weight)
-        names = vars(self).get("feature_names_in_", [f"x{j}" for j in range(data.n_columns)])
+        names = self._column_names()
+        if "feature_names_in_" not in vars(self) and (names is None or are_positions(names)):
+            names = [f"x{j}" for j in range(data.n_columns)]
         return summarise(data, theta, list(names), self._fitted_alpha, self._fitted_intercept)

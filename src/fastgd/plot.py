@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Data, wrap, wrap_labelled
+from fastgd._data import Data, wrap_labelled
 from fastgd._inputs import arrays
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
@@ -44,7 +44,7 @@ def _solution_of(fit: Any) -> Solution:
 def _one_target(fit: Any, X: ArrayLike, y: ArrayLike, weight: ArrayLike) -> tuple[Solution, Data]:
     solution, data = _solution_of(fit), wrap_labelled(X, y, weight, None)
     if hasattr(fit, "_check_columns"):
-        fit._check_columns(X, data, reset=False)
+        fit._check_columns(data)
     if data.n_targets > 1 or len(np.atleast_2d(solution.coef)) > 1:
         raise ValueError("this picture shows one target; fit one column of y")
     if solution.coef.size != data.n_columns:
@@ -149,8 +149,8 @@ def descent(
     solution, data = _one_target(fit, X, y, sample_weight)
     if solution.path is None:
         raise ValueError("descent draws the path, so fit with store_path=True")
-    columns = getattr(X, "columns", [f"x{j}" for j in range(data.n_columns)])
-    names = ["intercept"] * solution.fit_intercept + [str(column) for column in columns]
+    columns = data.headers.X.names_as_text or [f"x{j}" for j in range(data.n_columns)]
+    names = ["intercept"] * solution.fit_intercept + columns
     chosen = _chosen(params, names)
     settings: dict[str, Any] = {"alpha": solution.alpha, "fit_intercept": solution.fit_intercept}
     best = solve(X, y, sample_weight=sample_weight, store_path=True, **settings)
@@ -217,12 +217,8 @@ def directional_derivative(
 
 def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """A histogram of y − h(x), under the Gaussian of greatest likelihood about zero."""
-    solution, _ = _one_target(fit, X, y, None)
-    model = np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept), ()
-    fitted = np.asarray(arrays.to_host(wrap(X, None, None, None).predict(*model)))
-    errors = arrays.as_array(arrays.to_host(y), "y").ravel() - fitted
-    if not np.isfinite(errors).all():
-        raise ValueError("y contains NaN or infinity")
+    solution, data = _one_target(fit, X, y, None)
+    errors = data.residuals(np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept)).ravel()
     sigma = float(np.hypot.reduce(errors, initial=0) / np.sqrt(len(errors)))
 
     ax = _axes(ax)

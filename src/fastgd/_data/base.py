@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import Exponents, Moments, Scan, Triangle
+from fastgd._inputs.columns import Headers
 from fastgd._kernels import update
 from fastgd._types import Array
 
@@ -29,6 +30,7 @@ class Data(ABC):
     n_columns: int
     target_shape: tuple[int, ...]  # y.shape[1:]
     rounding: Array  # of each column's dtype
+    headers: Headers
     n_threads: int | None
 
     @property
@@ -67,6 +69,10 @@ class Data(ABC):
     @abstractmethod
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         """Predictions of shape (n, *target_shape), held wherever X is."""
+
+    @abstractmethod
+    def residuals(self, theta: Array, intercept: Array) -> Array:
+        """y less the predictions, on the host, in no particular order of rows."""
 
     def rough_gram(self, mean: Array, scale: Array, weight: float) -> Any:
         """ZᵀZ with Z = √(w / weight) · (X − mean) · scale, if it has a cheap, inexact form.

@@ -1,22 +1,26 @@
 """Dask arrays and data frames. Workers run the kernels on their own blocks of rows."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import math
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple
 
 import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data import wrap
+from fastgd._data import wrap, wrap_columns
 from fastgd._data.base import Data, Load
 from fastgd._data.partitioned import Partitioned, Result
 from fastgd._data.summaries import Exponents
-from fastgd._inputs import arrays
+from fastgd._inputs import arrays, partitions, row_labels, shuffles
+from fastgd._inputs.columns import Columns, Header, Headers
+from fastgd._inputs.reading import read
 from fastgd._types import Array, ArrayLike
 
 _FAN_IN = 4
@@ -44,76 +48,120 @@ def _split(values: Any) -> _Blocks:
     if arrays.is_dask(values):
         parts = values.to_delayed(optimize_graph=False)
         return _Blocks(parts, (math.nan,) * len(parts))
-    return _Blocks([values], (len(values),))
+    return _Blocks([values], values.shape[:1])
 
 
 def _length(block: Any) -> int:
     return int(block.shape[0])
 
 
-def _join(name: str, pieces: list[tuple[Any, int, int]]) -> Array | None:
-    cut = [arrays.as_array(part, name)[start:stop] for part, start, stop in pieces]
-    return np.concatenate(cut) if cut else None
-
-
-def _recut(blocks: _Blocks, lengths: tuple[float, ...], name: str) -> list[Any]:
+def _recut(blocks: _Blocks, lengths: tuple[float, ...], header: Header) -> list[Any]:
     """Cut y or the weights where X is cut."""
     if sum(blocks.lengths) != sum(lengths):
         raise ValueError(
             f"inconsistent numbers of samples: X has {sum(lengths)} rows, "
-            f"{name} has {sum(blocks.lengths)}"
+            f"{header.argument} has {sum(blocks.lengths)}"
         )
     edges = np.cumsum([0, *blocks.lengths], dtype=np.int64)
-    join = dask.delayed(_join) if dask.is_dask_collection(blocks.parts[0]) else _join
+    join: Any = functools.partial(partitions.join, header)
+    if not isinstance(blocks.parts[0], Columns):
+        join = dask.delayed(join)
     parts = []
     for start, stop in itertools.pairwise(np.cumsum([0, *lengths], dtype=np.int64)):
         touched = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop))
         pieces = [(blocks.parts[i], max(start - edges[i], 0), stop - edges[i]) for i in touched]
-        parts.append(join(name, pieces))
+        parts.append(join(pieces))
     return parts
 
 
+@dataclass(frozen=True)
+class _Reader:
+    """What a worker needs to make data of its blocks of X, y and the weights."""
+
+    headers: Headers
+    lineages: list[shuffles.Lineage]
+    n_threads: int
+    exponents: Exponents | None = None
+
+    def wrap(
+        self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
+    ) -> tuple[Data, row_labels.Mismatches]:
+        if arrays.is_cuda(X):
+            return wrap(X, y, weight, self.n_threads), {}
+        X, y, weight = (
+            None if block is None else partitions.read_block(block, header)
+            for block, header in zip((X, y, weight), self.headers, strict=True)
+        )
+        for other, lineage in zip((y, weight), self.lineages[1:], strict=True):
+            if other is not None:
+                shuffles.check_persisted(X, self.lineages[0], other, lineage, is_first)
+        return wrap_columns(X, y, weight, self.n_threads), row_labels.compare([X, y, weight])
+
+
+@dataclass(frozen=True)
+class _Answer(Generic[Result]):
+    """What was asked of some blocks, and what else reading them showed."""
+
+    result: Result
+    rounding: Array
+    mismatches: row_labels.Mismatches
+
+
 def _ask_block(
-    exponents: Exponents | None,
-    n_threads: int,
-    ask: Callable[[Data], Result],
-    X: Any,
-    y: Any = None,
-    sample_weight: Any = None,
-) -> Result | None:
-    beside = (part for part in (y, sample_weight) if part is not None and part.ndim)
+    question: tuple[_Reader, Callable[[Data], Result]], is_first: bool, X: Any, y: Any, weight: Any
+) -> _Answer[Result] | None:
+    beside = (part for part in (y, weight) if part is not None and part.ndim)
     if any(_length(part) != _length(X) for part in beside):
         raise _Misaligned
     if not _length(X):
         return None
-    data = wrap(X, y, sample_weight, n_threads)
-    return ask(data.rescaled(exponents) if exponents else data)
+    reader, ask = question
+    data, mismatches = reader.wrap(X, y, weight, is_first)
+    result = ask(data.rescaled(reader.exponents) if reader.exponents else data)
+    return _Answer(result, data.rounding, mismatches)
 
 
-def _merge_all(merge: Callable[[Result, Result], Result], *results: Result | None) -> Result | None:
-    present = [result for result in results if result is not None]
-    return functools.reduce(merge, present) if present else None
+def _merge_all(
+    merge: Callable[[Result, Result], Result], *answers: _Answer[Result] | None
+) -> _Answer[Result] | None:
+    def merged(a: _Answer[Result], b: _Answer[Result]) -> _Answer[Result]:
+        return _Answer(
+            merge(a.result, b.result),
+            np.maximum(a.rounding, b.rounding),
+            row_labels.merge(a.mismatches, b.mismatches),
+        )
+
+    present = [answer for answer in answers if answer is not None]
+    return functools.reduce(merged, present) if present else None
 
 
-def _predict_block(
-    X: Any, model: tuple[Array, Array, tuple[int, ...]], n_threads: int
-) -> ArrayLike:
+def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLike:
+    reader, model = question
     if not _length(X):
         return np.empty((0, *model[2]))
-    return wrap(X, None, None, n_threads).predict(*model)
+    return reader.wrap(X)[0].predict(*model)
 
 
 class Distributed(Partitioned):
-    def __init__(self, X: Any, y: Any, weight: Any, n_threads: int | None) -> None:
+    def __init__(
+        self, X: Any, y: Any, weight: Any, headers: Headers, n_threads: int | None
+    ) -> None:
+        """y and the weights are Dask collections, `Columns` or None."""
+        given = {"X": X, "y": y, "sample_weight": weight}
         self.n_columns = X.shape[1]
         self.target_shape = () if y is None else tuple(y.shape[1:])
-        self.rounding = arrays.rounding_of(X, self.n_columns)
-        self.n_threads = n_threads
-        self.block_threads = n_threads or 1  # Dask already runs a task on every core.
-        self.exponents: Exponents | None = None
-        self.weight_of_all = weight if weight is not None and not weight.ndim else None
-        given = {"X": X, "y": y, "sample_weight": weight}
-        self.blocks = {name: _split(v) for name, v in given.items() if v is not None and v.ndim}
+        self.rounding = partitions.declared_rounding(X)  # until a pass has seen the blocks
+        self.headers, self.n_threads = headers, n_threads
+        self.weight_of_all = None
+        if weight is not None and not weight.ndim:
+            self.weight_of_all, given["sample_weight"] = weight, None
+        self.blocks = {name: _split(v) for name, v in given.items() if v is not None}
+        lineages = list(map(shuffles.lineage_of, given.values()))
+        for name, lineage in zip(given, lineages, strict=True):
+            if name in self.blocks:
+                shuffles.check_lineages(lineages[0], lineage, name)
+        # Dask already runs a task on every core, which is all that None or -1 asks for.
+        self.reader = _Reader(self.headers, lineages, max(n_threads or 1, 1))
         first = self.blocks["X"]
         # Columns of one frame are cut alike, so try pairing their blocks before paying a read
         # of all the data to count rows.
@@ -136,7 +184,7 @@ class Distributed(Partitioned):
         cuts = tuple(lengths["X"])
         for name, (parts, _) in self.blocks.items():
             if tuple(lengths[name]) != cuts:
-                parts = _recut(_Blocks(parts, lengths[name]), cuts, name)
+                parts = _recut(_Blocks(parts, lengths[name]), cuts, getattr(self.headers, name))
             self.blocks[name] = _Blocks(parts, cuts)
 
     @property
@@ -146,52 +194,58 @@ class Distributed(Partitioned):
         n_rows = sum(blocks.lengths) if blocks.known else guess
         return Load("cluster", n_rows, n_rows * row_bytes, self.n_columns)
 
+    def _shared(self, question: object) -> Any:
+        """One node for all the blocks, so that theta is sent once to each worker."""
+        name = f"fastgd-question-{uuid.uuid4().hex}"
+        return dask.delayed((self.reader, question), name=name, traverse=False)
+
     def _reduce(
         self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        # One node holds the question, so that theta is sent once to each worker.
-        question = dask.delayed(ask, name=f"fastgd-question-{uuid.uuid4().hex}", traverse=False)
-        task = dask.delayed(functools.partial(_ask_block, self.exponents, self.block_threads))
-        scalar = [] if self.weight_of_all is None else [self.weight_of_all]
-        columns = (blocks.parts for blocks in self.blocks.values())
-        level = [task(question, *parts, *scalar) for parts in zip(*columns, strict=True)]
+        question, task = self._shared(ask), dask.delayed(_ask_block)
+        n_blocks = len(self.blocks["X"].parts)
+        parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
+        parts |= {name: blocks.parts for name, blocks in self.blocks.items()}
+        rows = zip(parts["X"], parts["y"], parts["sample_weight"], strict=True)
+        level = [task(question, i == 0, *blocks) for i, blocks in enumerate(rows)]
         merge_all = dask.delayed(functools.partial(_merge_all, merge))
         while len(level) > 1:
             level = [merge_all(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         try:
-            result: Result | None = level[0].compute()
+            answer: _Answer[Result] | None = level[0].compute()
         except _Misaligned:
             if self._lengths_known:
                 raise ValueError("the blocks of X and y do not have the lengths stated") from None
             self._align()
             return self._reduce(ask, merge)
-        if result is None:
+        if answer is None:
             raise ValueError("X is empty: every block has 0 samples")
-        return result
+        row_labels.check(answer.mismatches, self.headers)
+        self.rounding = answer.rounding
+        return answer.result
 
     def rescaled(self, exponents: Exponents) -> Data:
         rescaled = copy.copy(self)
-        rescaled.exponents = exponents
+        rescaled.reader = dataclasses.replace(self.reader, exponents=exponents)
         return rescaled
 
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        model = dask.delayed((theta, intercept, target_shape), traverse=False)
+        model = self._shared((theta, intercept, target_shape))
         predict = dask.delayed(_predict_block)
         return da.concatenate(
             [
-                da.from_delayed(
-                    predict(part, model, self.block_threads), (length, *target_shape), np.float64
-                )
+                da.from_delayed(predict(model, part), (length, *target_shape), np.float64)
                 for part, length in zip(*self.blocks["X"], strict=True)
             ]
         )
 
 
 def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:
+    y, weight = (
+        values if values is None or arrays.is_dask(values) else read(values, argument)
+        for argument, values in (("y", y), ("sample_weight", weight))
+    )
+    headers = Headers(*map(partitions.declared_header, (X, y, weight), Headers._fields))
     arrays.check_matrix_shape(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]))
-    if y is not None and not arrays.is_dask(y):
-        y = arrays.as_array(y, "y")
-    if weight is not None and not arrays.is_dask(weight):
-        weight = arrays.as_array(weight, "sample_weight")
     arrays.check_dimensions(y, weight if weight is not None and weight.ndim else None)
-    return Distributed(X, y, weight, n_threads)
+    return Distributed(X, y, weight, headers, n_threads)

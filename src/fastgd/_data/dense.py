@@ -11,6 +11,7 @@ from fastgd._data.base import Data, Load
 from fastgd._data.native import Native, has_native_values, with_native_values
 from fastgd._data.partitioned import Partitioned, Result
 from fastgd._data.summaries import Exponents, Moments, merge_sums
+from fastgd._inputs.columns import UNNAMED, Headers
 from fastgd._kernels import WIDE_COLUMNS, Table
 from fastgd._types import EPS, Array
 
@@ -36,10 +37,15 @@ def _copied_columns(X: Array, y: Array | None, weight: Array | None) -> int:
 
 
 def wrap_dense(
-    X: Array, y: Array | None, weight: Array | None, rounding: Array, n_threads: int | None
+    X: Array,
+    y: Array | None,
+    weight: Array | None,
+    rounding: Array,
+    n_threads: int | None,
+    headers: Headers,
 ) -> Data:
     too_large = len(X) * _copied_columns(X, y, weight) > _CONVERTED_ELEMENTS
-    return (Converted if too_large else Dense)(X, y, weight, rounding, n_threads)
+    return (Converted if too_large else Dense)(X, y, weight, rounding, n_threads, headers)
 
 
 class Dense(Native):
@@ -50,10 +56,12 @@ class Dense(Native):
         weight: Array | None,
         rounding: Array,
         n_threads: int | None,
+        headers: Headers = UNNAMED,
     ) -> None:
         if not _is_native_matrix(X):
             X = X.astype(np.float64)
-        super().__init__(X, with_native_values(y), with_native_values(weight), rounding, n_threads)
+        y, weight = with_native_values(y), with_native_values(weight)
+        super().__init__(X, y, weight, rounding, n_threads, headers)
         self.table = Table(self.X, self.y, self.weight, n_threads)
 
     @property
@@ -100,7 +108,8 @@ class Dense(Native):
         return rows[: self.n_columns, : self.n_columns]
 
     def rescaled(self, exponents: Exponents) -> Data:
-        return Converted(self.X, self.y, self.weight, self.rounding, self.n_threads, exponents)
+        arrays = self.X, self.y, self.weight
+        return Converted(*arrays, self.rounding, self.n_threads, self.headers, exponents)
 
 
 class Converted(Partitioned):
@@ -113,12 +122,13 @@ class Converted(Partitioned):
         weight: Array | None,
         rounding: Array,
         n_threads: int | None,
+        headers: Headers,
         exponents: Exponents | None = None,
     ) -> None:
         self.arrays, self.exponents = (X, y, weight), exponents
         self.n_rows, self.n_columns = X.shape
         self.target_shape = () if y is None else y.shape[1:]
-        self.rounding, self.n_threads = rounding, n_threads
+        self.rounding, self.n_threads, self.headers = rounding, n_threads, headers
 
     @property
     def load(self) -> Load:
@@ -131,7 +141,8 @@ class Converted(Partitioned):
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
             arrays: list[Any] = [None if values is None else values[rows] for values in self.arrays]
-            block = Dense(arrays[0], arrays[1], arrays[2], self.rounding, self.n_threads)
+            X, y, weight = arrays
+            block = Dense(X, y, weight, self.rounding, self.n_threads, self.headers)
             if self.exponents:
                 X, y, weight = block._rescaled_arrays(self.exponents)
                 block = Dense(X, y, weight, self.rounding, self.n_threads)
@@ -143,7 +154,7 @@ class Converted(Partitioned):
         return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
 
     def rescaled(self, exponents: Exponents) -> Data:
-        return Converted(*self.arrays, self.rounding, self.n_threads, exponents)
+        return Converted(*self.arrays, self.rounding, self.n_threads, self.headers, exponents)
 
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
         predictions = np.empty((self.n_rows, *target_shape))

@@ -5,6 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from fastgd._data.base import Data
 from fastgd._data.summaries import Moments, Scan, Triangle, merge_sums
 from fastgd._types import Array
@@ -31,6 +33,12 @@ class Partitioned(Data):
 
     def scan(self) -> Scan:
         return self._reduce(operator.methodcaller("scan"), Scan.merge)
+
+    def residuals(self, theta: Array, intercept: Array) -> Array:
+        def in_list(block: Data) -> list[Array]:
+            return [block.residuals(theta, intercept)]
+
+        return np.concatenate(self._reduce(in_list, operator.add))
 
     def sum_of_log_weights(self) -> float:
         return float(self._reduce(operator.methodcaller("sum_of_log_weights"), operator.add))

@@ -10,26 +10,43 @@ import numpy as np
 from fastgd._blas import blas_threads, upper_triangle
 from fastgd._data.base import Data
 from fastgd._data.summaries import Exponents, Moments, Scan, Triangle, two_sum
+from fastgd._inputs import arrays
+from fastgd._inputs.columns import UNNAMED, Header, Headers
 from fastgd._types import Array
 
 _PILOT_ROWS = 64
 
 
-def require_finite(xp: Any, values: Any, name: str) -> None:
-    if not xp.isfinite(values).all():
-        fault = "NaN" if xp.isnan(values).any() else "infinity"
-        raise ValueError(f"{name} contains {fault}; drop or fill those rows first")
+def require_finite(xp: Any, values: Any, header: Header, columns: Array | None = None) -> None:
+    """`values` is a column or a matrix, or else scattered entries that lie in `columns`."""
+    if xp.isfinite(values).all():
+        return
+    is_nan = xp.isnan(values)
+    fault, where = ("NaN", is_nan) if is_nan.any() else ("infinity", xp.isinf(values))
+    if columns is None:
+        j = where.reshape(len(where), -1).any(axis=0).argmax()
+    else:
+        j = columns[where].min()
+    raise header.not_finite(fault, int(j))
 
 
 class Rows(Data):
     xp: Any = np  # the library that holds the arrays
     block_elements = 2**19
 
-    def __init__(self, X: Any, y: Any, weight: Any, rounding: Array, n_threads: int | None) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        weight: Any,
+        rounding: Array,
+        n_threads: int | None,
+        headers: Headers = UNNAMED,
+    ) -> None:
         self.X, self.y, self.weight = X, y, weight
         self.n_rows, self.n_columns = X.shape
         self.target_shape = () if y is None else y.shape[1:]
-        self.rounding, self.n_threads = rounding, n_threads
+        self.rounding, self.n_threads, self.headers = rounding, n_threads, headers
 
     @abstractmethod
     def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array | bool]:
@@ -112,8 +129,8 @@ class Rows(Data):
     def _scan_of(self, rows: slice) -> Scan:
         block, weight = self._block(rows)
         d = self.n_columns
-        for name, values in (("X", block[:, :d]), ("y", block[:, d:]), ("sample_weight", weight)):
-            require_finite(self.xp, values, name)
+        for header, values in zip(self.headers, (block[:, :d], block[:, d:], weight), strict=True):
+            require_finite(self.xp, values, header)
         block[weight == 0] = 0
         largest = np.append(self._to_host(abs(block).max(axis=0)), float(weight.max()))
         whole = self._to_host((block[:, :d] == self.xp.rint(block[:, :d])).all(axis=0))
@@ -126,6 +143,13 @@ class Rows(Data):
 
     def scan(self) -> Scan:
         return functools.reduce(Scan.merge, map(self._scan_of, self._slices()))
+
+    def residuals(self, theta: Array, intercept: Array) -> Array:
+        predictions = arrays.to_host(self.predict(theta, intercept, self.target_shape))
+        residuals: Array = arrays.to_host(self.y) - predictions
+        if not np.isfinite(residuals).all():
+            self.scan()
+        return residuals
 
     def sum_of_log_weights(self) -> float:
         if self.weight is None:

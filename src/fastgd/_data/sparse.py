@@ -10,6 +10,7 @@ from fastgd._data.base import Data, Load
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
 from fastgd._data.summaries import Exponents, Moments, Scan
+from fastgd._inputs.columns import UNNAMED, Headers
 from fastgd._kernels import Table, UnsortedIndices
 from fastgd._types import EPS, Array
 
@@ -49,12 +50,19 @@ def product(left: Any, right: Any) -> Any:
 
 class Sparse(Native):
     def __init__(
-        self, X: Any, y: Array | None, weight: Array | None, rounding: Array, n_threads: int | None
+        self,
+        X: Any,
+        y: Array | None,
+        weight: Array | None,
+        rounding: Array,
+        n_threads: int | None,
+        headers: Headers = UNNAMED,
     ) -> None:
         if X.format != "csr":  # The kernels check CSR themselves, as they read it.
             _check_structure(X)
             X = X.tocsr()
-        super().__init__(X, with_native_values(y), with_native_values(weight), rounding, n_threads)
+        y, weight = with_native_values(y), with_native_values(weight)
+        super().__init__(X, y, weight, rounding, n_threads, headers)
         self._use(X)
 
     def _use(self, X: Any) -> None:
@@ -125,8 +133,9 @@ class Sparse(Native):
             n_rows = X.shape[0]
             y = np.zeros(n_rows) if self.y is None else self.y[rows]
             weight = np.ones(n_rows) if self.weight is None else self.weight[rows]
-            for name, values in (("X", X.data), ("y", y), ("sample_weight", weight)):
-                require_finite(np, values, name)
+            require_finite(np, X.data, self.headers.X, X.indices)
+            require_finite(np, y, self.headers.y)
+            require_finite(np, weight, self.headers.sample_weight)
             sizes = abs(X.data) * np.repeat(weight > 0, np.diff(X.indptr))
             np.maximum.at(largest, X.indices, sizes)
             whole[X.indices[sizes != np.rint(sizes)]] = False

@@ -1,5 +1,6 @@
 """Turns what users hold into NumPy arrays, or says what is wrong with it."""
 
+import datetime
 import sys
 from typing import Any
 
@@ -8,6 +9,17 @@ import numpy as np
 from fastgd._types import EPS, Array, ArrayLike
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
+_ROUNDING_BY_SIZE = {2: 2.0**-10, 4: 2.0**-23}
+# NumPy would turn most of these into floats without a word.
+_NON_NUMBERS: dict[str, tuple[type, ...]] = {
+    "text": (str, bytes, bytearray),
+    "dates or times": (
+        *(datetime.date, datetime.time, datetime.timedelta),
+        *(np.datetime64, np.timedelta64),
+    ),
+    "nested values": (np.ndarray,),
+    "complex numbers": (complex, np.complexfloating),
+}
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:
@@ -20,10 +32,12 @@ def is_sparse(value: object) -> bool:
     return is_instance(value, "scipy.sparse", "sparray", "spmatrix")
 
 
+def is_dask_table(value: object) -> bool:
+    return is_instance(value, "dask.dataframe", "DataFrame", "Series")
+
+
 def is_dask(value: object) -> bool:
-    return is_instance(value, "dask.array", "Array") or is_instance(
-        value, "dask.dataframe", "DataFrame", "Series"
-    )
+    return is_instance(value, "dask.array", "Array") or is_dask_table(value)
 
 
 def is_cuda(value: Any) -> bool:
@@ -39,16 +53,13 @@ def check_real(dtype: np.dtype[Any], name: str) -> None:
         raise ValueError(f"{name} must hold numbers, but has dtype {dtype}")
 
 
-def _from_pandas(frame: Any, name: str) -> Any:
-    dtypes = set(frame.dtypes) if frame.ndim == 2 else {frame.dtype}
-    for dtype in dtypes:
-        if dtype.kind != "O":
-            check_real(dtype, name)
-    if len(dtypes) == 1 and all(isinstance(t, np.dtype) and t.kind != "O" for t in dtypes):
-        return frame.to_numpy()
-    if any(dtype.kind == "O" for dtype in dtypes):
-        return frame.astype(object).to_numpy(na_value=np.nan)
-    return frame.to_numpy(dtype=np.float64, na_value=np.nan)
+def non_numbers(array: Array) -> str | None:
+    """What the array holds, if that is one of the things that pass for real numbers."""
+    kinds = set(map(type, array.flat)) if array.dtype.kind == "O" else {array.dtype.type}
+    for holds, suspects in _NON_NUMBERS.items():
+        if any(issubclass(kind, suspects) for kind in kinds):
+            return holds
+    return None
 
 
 def as_array(value: ArrayLike, name: str) -> Array:
@@ -58,33 +69,35 @@ def as_array(value: ArrayLike, name: str) -> Array:
             raise ValueError(f"{name} has masked entries; fill them, or drop their rows")
         if is_cuda(value):
             raise ValueError(f"{name} is on a GPU but X is on the host; move them to one device")
-        if is_instance(value, "pandas", "DataFrame", "Series"):
-            value = _from_pandas(value, name)
-        elif is_sparse(value):
+        if is_sparse(value):
             value = value.toarray()
     try:
         array = np.asarray(value)
         if array.dtype.kind == "O":
+            if holds := non_numbers(array):
+                raise ValueError(f"it has {holds}")
             array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"{name} must be a rectangular array of numbers: {error}") from error
     check_real(array.dtype, name)
     return array
 
 
+def rounding_of_dtype(dtype: Any) -> float:
+    """The relative rounding of values stored in this dtype, once they are read as float64."""
+    if dtype.itemsize == 2 and dtype.name == "bfloat16":
+        return 2.0**-7
+    return _ROUNDING_BY_SIZE.get(dtype.itemsize, EPS) if dtype.kind == "f" else EPS
+
+
 def rounding_of(X: ArrayLike, n_columns: int) -> Array:
-    """The relative rounding of each column, from its dtype as passed."""
-    by_size = {2: 2.0**-10, 4: 2.0**-23}
+    return np.full(n_columns, rounding_of_dtype(X.dtype))
 
-    def rounding(dtype: Any) -> float:
-        if hasattr(dtype, "kind"):
-            return by_size.get(getattr(dtype, "itemsize", 8), EPS) if dtype.kind == "f" else EPS
-        return by_size.get({"Float16": 2, "Float32": 4}.get(str(dtype), 8), EPS)  # polars
 
-    if hasattr(X, "dtypes"):
-        return np.array([rounding(dtype) for dtype in X.dtypes])
-    return np.full(n_columns, rounding(X.dtype))
+def rounding_of_pandas(dtype: Any) -> float | None:
+    """None, unless it is a dtype of plain numbers: NumPy's, nullable, Arrow's or sparse."""
+    return rounding_of_dtype(getattr(dtype, "subtype", dtype)) if dtype.kind in "fiub" else None
 
 
 def check_matrix_shape(shape: tuple[Any, ...]) -> None:
@@ -107,7 +120,7 @@ def check_dimensions(y: Any, weight: Any) -> None:
         raise ValueError(f"sample_weight must have shape (n,), but has shape {weight.shape}")
 
 
-def check_beside_rows(n_rows: int, y: Any, weight: Any) -> None:
+def check_beside_rows(n_rows: int, y: Any, weight: Any, weight_column: str = "") -> None:
     """Check the shapes of y and the weights, either of which may be None, and the weights' sign."""
     check_dimensions(y, weight)
     for name, values in (("y", y), ("sample_weight", weight)):
@@ -116,7 +129,9 @@ def check_beside_rows(n_rows: int, y: Any, weight: Any) -> None:
                 f"inconsistent numbers of samples: X has {n_rows} rows, {name} has {len(values)}"
             )
     if weight is not None and weight.min() < 0:
-        raise ValueError("sample_weight has negative values; weights must be zero or more")
+        raise ValueError(
+            f"sample_weight has negative values{weight_column}; weights must be zero or more"
+        )
 
 
 def check_theta(

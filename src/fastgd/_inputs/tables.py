@@ -1,0 +1,188 @@
+"""Reads a frame or a series as numbers, or says which column is wrong and what to do about it.
+
+Narwhals says what a column holds. But its schema for pandas is slow on a wide frame and has no
+sparse dtypes, so pandas itself is asked which of its columns are plain numbers. In those a
+null becomes NaN, which the first pass finds.
+"""
+
+import itertools
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fastgd._inputs import arrays
+from fastgd._inputs.columns import Columns, Header, pandas_names
+from fastgd._types import EPS, Array
+
+# The dtypes that every library turns into a NumPy matrix by itself, and their rounding.
+_PLAIN: dict[type, float] = {
+    nw.Float32: arrays.rounding_of_dtype(np.dtype(np.float32)),
+    **dict.fromkeys([nw.Float64, nw.Boolean, nw.Int8, nw.Int16, nw.Int32, nw.Int64], EPS),
+    **dict.fromkeys([nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64], EPS),
+}
+
+
+def read_table(table: Any, argument: str, library: str) -> Columns:
+    is_pandas = arrays.is_instance(table, "pandas", "DataFrame", "Series")
+    table, names = (table, pandas_names(table)) if is_pandas else _open(table, argument)
+    header = Header(argument, names, library)
+    header.check_dimensions(is_frame=len(table.shape) == 2)
+    if is_pandas:
+        return Columns(*_read_pandas(table, header), header, table.index)
+    return Columns(*_read_narwhals(table, header), header, nw.maybe_get_index(table))
+
+
+def _open(table: Any, argument: str) -> tuple[Any, tuple[Hashable, ...]]:
+    """The table as Narwhals holds it, and its columns' names."""
+    # Of Arrow's containers, Narwhals takes only the chunked ones, and no repeated names.
+    pa = nw.dependencies.get_pyarrow()
+    if arrays.is_instance(table, "pyarrow", "Table", "RecordBatch"):
+        names = table.column_names
+        if len(set(names)) < len(names):
+            table = table.rename_columns(list(map(str, range(len(names)))))
+        chunked = table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
+        return nw.from_native(chunked), tuple(names)
+    if arrays.is_instance(table, "pyarrow", "Array"):
+        table = pa.chunked_array([table])
+    opened = nw.from_native(table, allow_series=True, pass_through=True)
+    if isinstance(opened, nw.DataFrame):
+        return opened, tuple(opened.columns)
+    if isinstance(opened, nw.Series):
+        return opened, (opened.name,) if opened.name else ()
+    raise _not_in_memory(opened, argument)
+
+
+def _not_in_memory(table: Any, argument: str) -> ValueError:
+    if isinstance(table, nw.LazyFrame):
+        is_polars = table.implementation.is_polars()
+        code = "{}.collect()" if is_polars else "narwhals.from_native({}).collect()"
+    elif arrays.is_instance(table, "pyarrow", "RecordBatchReader"):
+        code = "{}.read_all()"
+    elif arrays.is_instance(table, "pyarrow.dataset", "Dataset", "Scanner"):
+        code = "{}.to_table()"
+    else:
+        return ValueError(f"{argument} must be an array or a table; got a {type(table).__name__}")
+    return ValueError(
+        f"{argument} is a lazy table. Load it first: `{code.format(argument)}`. "
+        "If it is too large for that, pass it to partial_fit in chunks."
+    )
+
+
+def _read_narwhals(table: Any, header: Header) -> tuple[Array, Array | float]:
+    """The values, and each column's rounding."""
+
+    def values_of(plain: Any) -> Array:
+        return arrays.as_array(plain.to_numpy(), header.argument)
+
+    if isinstance(table, nw.Series):
+        if own := _PLAIN.get(type(table.dtype)):
+            return values_of(table), own
+        return _read_odd_column(table, header, 0, in_frame=False)
+    rounding = [_PLAIN.get(type(dtype)) for dtype in table.schema.values()]
+    if rounding and all(rounding):
+        return values_of(table), np.array(rounding)
+    return _read_mixed(
+        len(table), rounding, header, lambda run: values_of(table[:, run]), lambda j: table[:, j]
+    )
+
+
+def _read_pandas(table: Any, header: Header) -> tuple[Any, Array | float]:
+    """The values, and each column's rounding."""
+    dtypes = table.dtypes.tolist() if table.ndim == 2 else [table.dtype]
+    rounding = list(map(arrays.rounding_of_pandas, dtypes))
+
+    def values_of(plain: Any) -> Any:
+        return plain.to_numpy(np.float64, na_value=np.nan)
+
+    if rounding and all(rounding):
+        if isinstance(dtypes[0], np.dtype) and dtypes.count(dtypes[0]) == len(dtypes):
+            return table.to_numpy(), np.array(rounding)  # a view, if it is one block
+        is_sparse = header.argument == "X" and all(map(_is_sparse_about_zero, dtypes))
+        return (_sparse_matrix if is_sparse else values_of)(table), np.array(rounding)
+    if table.ndim == 1:
+        return _read_odd_column(nw.from_native(table, series_only=True), header, 0, in_frame=False)
+    return _read_mixed(
+        len(table),
+        rounding,
+        header,
+        lambda run: values_of(table.iloc[:, run]),
+        lambda j: nw.from_native(table.iloc[:, j], series_only=True),
+    )
+
+
+def _read_mixed(
+    n_rows: int,
+    rounding: list[float | None],
+    header: Header,
+    plain_values: Callable[[slice], Array],
+    odd_column: Callable[[int], Any],
+) -> tuple[Array, Array]:
+    """Runs of plain columns at once, and the odd ones, whose rounding is None, one by one."""
+    values, is_plain = np.empty((n_rows, len(rounding)), order="F"), list(map(bool, rounding))
+    for plain, group in itertools.groupby(range(len(is_plain)), is_plain.__getitem__):
+        places = list(group)
+        if plain:
+            run = slice(places[0], places[-1] + 1)
+            values[:, run] = plain_values(run)
+        else:
+            for j in places:
+                values[:, j], rounding[j] = _read_odd_column(
+                    odd_column(j), header, j, in_frame=True
+                )
+    return values, np.array(rounding)
+
+
+def _is_sparse_about_zero(dtype: Any) -> bool:
+    return (
+        arrays.is_instance(dtype, "pandas", "SparseDtype")
+        and isinstance(dtype.fill_value, numbers.Real | np.bool_)
+        and bool(dtype.fill_value == 0)
+    )
+
+
+def _sparse_matrix(frame: Any) -> Any:
+    """`frame.sparse.to_coo()` would make objects of booleans beside numbers."""
+    from scipy import sparse
+
+    columns = [column.array for _, column in frame.items()]
+    values = np.concatenate([column.sp_values for column in columns], dtype=np.float64)
+    rows = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
+    starts = np.cumsum([0, *(column.npoints for column in columns)])
+    return sparse.csc_array((values, rows, starts), shape=frame.shape)
+
+
+def _read_odd_column(column: Any, header: Header, j: int, in_frame: bool) -> tuple[Array, float]:
+    if column.null_count():
+        raise header.not_finite("NaN", j)
+    if holds := _declared_non_numbers(column):
+        raise header.not_numbers(holds, j, in_frame)
+    if column.dtype in (nw.Decimal, nw.Int128, nw.UInt128):
+        column = column.cast(nw.Float64)
+    values = column.to_numpy()
+    if holds := arrays.non_numbers(values):
+        raise header.not_numbers(holds, j, in_frame)
+    try:
+        return np.asarray(values, np.float64), arrays.rounding_of_dtype(values.dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise header.not_numbers("other objects", j, in_frame) from error
+
+
+def _declared_non_numbers(column: Any) -> str | None:
+    """What the column holds, if its dtype says that it is not numbers."""
+    dtype, native = column.dtype, column.to_native()
+    if dtype in (nw.Categorical, nw.Enum):
+        return "categories"
+    if dtype in (nw.String, nw.Binary):
+        return "text"
+    if dtype.is_temporal():
+        return "dates or times"
+    if dtype.is_nested():
+        return "nested values"
+    # An extension type is read as its storage: a period, for one, as an integer.
+    name = str(native.type if column.implementation.is_pyarrow() else native.dtype)
+    if name.lower().startswith("extension") and "arrow.bool8" not in name:
+        return f"values of type {name}"
+    return None
