@@ -1,0 +1,210 @@
+"""Dask frames: partitions that are not as declared, and rows that a shuffle has moved."""
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client
+from helpers import make_data
+from numpy.testing import assert_allclose, assert_array_equal
+from test_tables import follow
+
+from fastgd import GDRegressor, solve
+from fastgd._data import wrap
+
+FEATURES, COEF = ["a", "b", "c"], [1, 2, 3]
+TABLE = pd.DataFrame(make_data(400, 3)[0], columns=FEATURES)
+TABLE = TABLE.assign(y=TABLE @ COEF, k=np.random.default_rng(1).integers(0, 20, 400))
+LOOKUP = pd.DataFrame({"k": range(20), "z": 1.0})
+SHUFFLES = {
+    "sort_values": lambda frame: frame.sort_values("k"),
+    "set_index": lambda frame: frame.set_index("k"),
+    "shuffle": lambda frame: frame.shuffle("k"),
+    "new labels": lambda frame: frame.sort_values("k").reset_index(drop=True),
+    "merge": lambda frame: frame.merge(dd.from_pandas(LOOKUP, 4), on="k", broadcast=False),
+}
+REMEDY = "columns of one Dask frame"
+
+
+@pytest.fixture(scope="module", params=["threads", "cluster"])
+def scheduler(request):
+    """They shuffle by different methods."""
+    if request.param == "threads":
+        yield
+    else:
+        with Client(processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None):
+            yield
+
+
+def spread(table=TABLE, n_partitions=4):
+    return dd.from_pandas(table, npartitions=n_partitions)
+
+
+def from_partitions(*parts):
+    return dd.from_delayed(list(map(dask.delayed, parts)), meta=parts[0][:0], verify_meta=False)
+
+
+def assert_right(X, y, weight=None):
+    assert_allclose(solve(X, y, sample_weight=weight).coef, COEF, rtol=1e-10)
+
+
+def test_partitions_are_read_by_column_name(tmp_path):
+    TABLE[:200][list("abcy")].to_csv(tmp_path / "0.csv", index=False)
+    TABLE[200:][list("ycba")].to_csv(tmp_path / "1.csv", index=False)
+    frame = dd.read_csv(tmp_path / "*.csv")
+    X = frame.drop(columns="y")
+    model = GDRegressor().fit(X, frame["y"])
+    assert_allclose(model.coef_, COEF)
+    assert_allclose(model.predict(X).compute(), TABLE["y"])
+    for features in (X, da.from_array(TABLE[FEATURES].to_numpy(), 150)):
+        assert_allclose(solve(features, X).coef, np.eye(3), atol=1e-12)
+
+
+def test_partition_without_a_column_is_refused():
+    X = from_partitions(TABLE[FEATURES][:200], TABLE[["a", "k", "c"]][200:])
+    with pytest.raises(ValueError, match="must have one column 'b'"):
+        solve(X, TABLE["y"])
+
+
+def test_partition_is_checked_as_what_it_is():
+    first, second = TABLE[FEATURES][:200], TABLE[FEATURES][200:]
+    with pytest.raises(ValueError, match="has text in column 'b'"):
+        solve(from_partitions(first, second.astype({"b": str})), TABLE["y"])
+    data = wrap(from_partitions(first, second.astype({"b": "f4"})), TABLE["y"], None, None)
+    data.moments(gram=False)
+    assert_array_equal(data.rounding, [2.0**-52, 2.0**-23, 2.0**-52])
+
+
+def test_column_that_is_not_finite_is_named():
+    frame = spread(TABLE.assign(b=TABLE["b"].mask(TABLE.index == 333)))
+    message = "contains NaN or a null in column 'b'"
+    with pytest.raises(ValueError, match=f"X {message}"):
+        solve(frame[FEATURES], frame["y"])
+    with pytest.raises(ValueError, match=f"y {message}"):
+        solve(frame[["a"]], frame[["y", "b"]].repartition(npartitions=3))
+    with pytest.raises(ValueError, match=f"X {message}"):
+        GDRegressor().fit(TABLE[FEATURES], TABLE["y"]).predict(frame[FEATURES]).compute()
+
+
+@pytest.mark.parametrize("dtype", [str, "category"])
+def test_advice_on_text_and_categories_works(dtype):
+    frame = spread(TABLE.astype({"k": dtype}))
+    X = frame.drop(columns="y")
+    with pytest.raises(ValueError, match="in column 'k'") as error:
+        solve(X, frame["y"])
+    for step in range(3):
+        assert_allclose(solve(follow(error, step, X=X, dd=dd), frame["y"]).coef[:3], COEF)
+
+
+def test_advice_on_a_series_as_x_works():
+    frame = spread()
+    with pytest.raises(ValueError, match="is the one column 'a'") as error:
+        solve(frame["a"], frame["a"])
+    assert_allclose(solve(follow(error, 0, X=frame["a"]), frame["a"]).coef, [1])
+
+
+def test_whole_number_names_in_another_order_are_refused():
+    frame = spread(TABLE.set_axis([1, 7, 30, 0, 99], axis=1))
+    with pytest.raises(ValueError, match="same order"):
+        GDRegressor().fit(frame[[1, 7, 30]], frame[0]).predict(frame[[30, 7, 1]])
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_columns_of_one_shuffled_frame_are_paired(name):
+    frame = SHUFFLES[name](spread())
+    assert_right(frame[FEATURES], frame["y"], frame["a"] ** 2)
+    assert_right(frame[FEATURES], frame["y"].repartition(npartitions=2))
+    data = wrap(frame[FEATURES], frame["y"], None, None)
+    assert_allclose(data.residuals(np.array([COEF], float), np.zeros(1)), np.zeros(400), atol=1e-13)
+    frame = frame.persist()
+    assert_right(frame[FEATURES], frame["y"])
+    assert_right(frame[FEATURES], frame["y"].values)
+    assert_right(frame[FEATURES].values, frame["y"].values)
+    assert_right(frame[FEATURES], frame["y"].compute().to_numpy())
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_columns_with_shuffles_of_their_own_are_refused(name):
+    frame = SHUFFLES[name](spread())
+    X, y = frame[FEATURES], frame["y"]
+    for arguments in (
+        (X, y.values),
+        (X.values, y.values),
+        (X, y, frame["a"].abs().values),
+        (X, y.persist()),
+        (X, TABLE["y"]),
+        (X, TABLE["y"].to_numpy()),
+        (TABLE[FEATURES], y),
+    ):
+        with pytest.raises(ValueError, match=REMEDY):
+            GDRegressor().fit(*arguments)
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_columns_persisted_apart_are_right_or_refused(name):
+    frame = SHUFFLES[name](spread())
+    X, y = frame[FEATURES], frame["y"]
+    for arguments in ((X.persist(), y.persist()), (X.persist(), y.values.persist())):
+        try:
+            coef = solve(*arguments).coef
+        except ValueError as error:
+            assert REMEDY in str(error)  # noqa: PT017
+        else:
+            assert_allclose(coef, COEF)
+
+
+def test_repeated_labels_do_not_vouch_for_persisted_columns():
+    frame = spread().set_index("k").assign(c=lambda frame: frame["c"] + 0)
+    for y in (frame["y"].persist(), TABLE.set_index("k").sort_index()["y"]):
+        with pytest.raises(ValueError, match=REMEDY):
+            solve(frame[FEATURES].persist(), y)
+
+
+def test_labels_that_moved_between_partitions_are_refused():
+    moved = TABLE.sample(frac=1, random_state=0)
+    for X, y in (
+        (spread(moved)[FEATURES], moved["y"]),  # from_pandas sorts the labels.
+        (spread()[FEATURES], from_partitions(moved[:100], moved[100:])["y"]),
+        (from_partitions(TABLE[200:], TABLE[:200])[FEATURES], spread(n_partitions=2)["y"]),
+        (moved[FEATURES], spread()["y"]),
+    ):
+        with pytest.raises(ValueError, match=f"same row labels in different orders.*{REMEDY}"):
+            solve(X, y)
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("labels", [np.arange(400), np.arange(400) // 10])
+def test_columns_that_were_never_shuffled_are_paired(labels):
+    table = TABLE.set_axis(labels)
+    X, y = spread(table)[FEATURES], spread(table)["y"]
+    assert_right(X, y.values)
+    assert_right(X.persist(), y.persist())
+    assert_right(X.values.persist(), y.values.persist())
+    assert_right(X, spread(table, 3)["y"].reset_index(drop=True))
+    assert_right(X, table["y"])
+    assert_right(table[FEATURES], y)
+
+
+def test_checks_cost_no_read():
+    reads = []
+
+    def read(start):
+        reads.append(start)
+        return TABLE[start : start + 100]
+
+    frame = dd.from_map(read, range(0, 400, 100), meta=TABLE[:0])
+    with dask.config.set(scheduler="synchronous"):
+        data = wrap(frame[FEATURES], frame["y"].reset_index(drop=True), None, None)
+        assert not reads
+        data.moments(gram=True)
+    assert sorted(reads) == [0, 100, 200, 300]
+
+
+@pytest.mark.parametrize(("n_threads", "per_task"), [(None, 1), (-1, 1), (2, 2)])
+def test_tasks_use_one_thread_unless_asked(n_threads, per_task):
+    assert wrap(spread()[FEATURES], None, None, n_threads).reader.n_threads == per_task
