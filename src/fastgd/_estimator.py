@@ -2,7 +2,10 @@
 
 import copy
 import dataclasses
+import os
+import threading
 import warnings
+import weakref
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -21,6 +24,26 @@ from fastgd._solvers.problem import Problem
 from fastgd._stream import absorb, solve_stream
 from fastgd._summary import Summary, summarise
 from fastgd._types import Array, ArrayLike
+
+
+class _Locks:
+    """A lock for each estimator that is in use, kept out of its state, which is pickled."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self._guard = threading.Lock()
+        self._by_id: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def of(self, model: object) -> Any:
+        with self._guard:
+            return self._by_id.setdefault(id(model), threading.Lock())
+
+
+_locks = _Locks()
+if hasattr(os, "register_at_fork"):  # The threads that held them do not exist in the child.
+    os.register_at_fork(after_in_child=_locks.forget)
 
 
 def _are_feature_names(header: Header) -> bool:
@@ -237,13 +260,17 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Add a chunk of rows. The model then equals `fit` on all the chunks so far."""
+        """Add a chunk of rows. The model then equals `fit` on all the chunks so far.
+
+        Threads may call it at once: they take turns.
+        """
         settings = self._settings()
         data = wrap_labelled(X, y, sample_weight, self.n_threads)
-        stream = vars(self).get("_stream")
-        draft = self._draft(data, reset=stream is None)
-        draft._stream = stream = absorb(stream, data)
-        return self._adopt(draft, solve_stream(stream, settings) if stream["n_rows"] else None)
+        with _locks.of(self):
+            stream = vars(self).get("_stream")
+            draft = self._draft(data, reset=stream is None)
+            draft._stream = stream = absorb(stream, data)
+            return self._adopt(draft, solve_stream(stream, settings) if stream["n_rows"] else None)
 
     def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array]:
         """X, with y and the weights if given, checked against the fit; and the fit's θ."""
@@ -252,11 +279,12 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         y, weight = labels or (None, None)
         data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
         self._check_columns(data)
-        coef = np.atleast_2d(self.coef_)
+        state = vars(self)  # Another thread's chunk replaces this whole, and never changes it.
+        coef = np.atleast_2d(state["coef_"])
         if labels and data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
         theta = np.empty((len(coef), 1 + data.n_columns))
-        theta[:, 0], theta[:, 1:] = self.intercept_, coef
+        theta[:, 0], theta[:, 1:] = state["intercept_"], coef
         return data, theta
 
     def predict(self, X: ArrayLike) -> Array:

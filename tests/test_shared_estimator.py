@@ -1,0 +1,56 @@
+"""One estimator, called from several threads."""
+
+import os
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import make_data, run_python
+from numpy.testing import assert_allclose
+
+from fastgd import GDRegressor, _estimator
+
+X, y = make_data(4000, 10)
+
+
+def test_partial_fit_from_threads_keeps_every_chunk():
+    model = GDRegressor()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: model.partial_fit(X[i::40], y[i::40]), range(40)))
+    assert_allclose(model.coef_, GDRegressor().fit(X, y).coef_, rtol=1e-11)
+
+
+def test_chunk_in_progress_holds_up_no_copy_of_the_estimator(monkeypatch):
+    model, absorb = GDRegressor().partial_fit(X[:100], y[:100]), _estimator.absorb
+    entered, released = threading.Event(), threading.Event()
+
+    def absorb_when_released(stream, data):
+        if not entered.is_set():
+            entered.set()
+            assert released.wait(60)
+        return absorb(stream, data)
+
+    monkeypatch.setattr(_estimator, "absorb", absorb_when_released)
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(model.partial_fit, X[100:], y[100:])
+        assert entered.wait(60)
+        twin = pickle.loads(pickle.dumps(model)).partial_fit(X[100:], y[100:])
+        released.set()
+        assert_allclose(held.result().coef_, twin.coef_, rtol=1e-12)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_inherits_no_held_lock():
+    output = run_python("""
+    import os, signal
+    from fastgd import GDRegressor, _estimator
+
+    model = GDRegressor()
+    with _estimator._locks.of(model):
+        if not os.fork():
+            signal.alarm(60)
+            os._exit(round(model.partial_fit([[0], [1]], [0, 7]).coef_[0]))
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """)
+    assert output == "7"
