@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from routes import ROUTES, force_route
 
 
 @pytest.fixture
@@ -21,23 +22,8 @@ def reference_data():
     return Path(folder)
 
 
-@pytest.fixture(params=["small", "gram", "diagonal", "impatient", "rough"])
+@pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     """Send a small problem down each of the routes that a large one may take."""
-    from fastgd._solvers.cost import Costs
-
-    name, original = request.param, Costs.__init__
-
-    def with_other_prices(self, *arguments):
-        original(self, *arguments)
-        self.is_small = False
-        if name != "gram":
-            passes = 4 if name == "impatient" else 2000
-            self.gram = passes if self.gram < np.inf else np.inf
-            self.rough_gram = 2 if name == "rough" and self.rough_gram < np.inf else np.inf
-            self.qr = 2 * passes
-
-    if name != "small":
-        monkeypatch.setattr(Costs, "__init__", with_other_prices)
-        monkeypatch.setattr(Costs, "starts_with_factor", lambda self, tol: name == "gram")
-    return name
+    force_route(monkeypatch, request.param)
+    return request.param

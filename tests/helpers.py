@@ -21,6 +21,17 @@ def correlate(X, condition=1e3):
     return X @ (rotation * np.geomspace(1, 1 / condition, d)) @ rotation.T
 
 
+def indicators(codes):
+    return sparse.eye_array(codes.max() + 1, format="csr")[codes]
+
+
+def one_hot(rng, n, levels):
+    codes = [rng.integers(0, count, n) for count in levels]
+    return sparse.hstack(
+        [sparse.eye_array(c, format="csr")[i] for c, i in zip(levels, codes, strict=True)], "csr"
+    )
+
+
 def dense(X):
     return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
@@ -29,6 +40,7 @@ def lapack_coef(X, y, fit_intercept=True):
     """LAPACK's answer on standardised columns, which must be independent."""
     X, y = dense(X), dense(y)
     if fit_intercept:
+        X = X - X[0]  # so that the mean of large values is not lost to rounding
         X, y = X - X.mean(axis=0), y - y.mean()
     spread = np.sqrt((X**2).mean(axis=0))
     return linalg.lstsq(X / spread, y, cond=1e-15)[0] / spread

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from exact import solve_exactly
 from hard_cases import CASES, assert_right, dense, settings_of
-from helpers import correlate, fit_error, lapack_coef, make_data
+from helpers import correlate, fit_error, lapack_coef, make_data, one_hot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -71,13 +71,6 @@ def test_correlated_columns_match_lapack_and_repeat_bit_for_bit(condition, order
     )
     assert_array_equal(solve(X, y).loss_curve, solution.loss_curve)
     assert_array_equal(solve(X, y).coef, solution.coef)
-
-
-def one_hot(rng, n, levels):
-    codes = [rng.integers(0, count, n) for count in levels]
-    return sparse.hstack(
-        [sparse.eye_array(c, format="csr")[i] for c, i in zip(levels, codes, strict=True)], "csr"
-    )
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-3])

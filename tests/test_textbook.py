@@ -72,6 +72,12 @@ def test_dependent_columns_converge_to_an_optimum():
     assert_allclose(solution.loss, solve(X, y).loss, rtol=1e-9)
 
 
+def test_column_that_varies_only_by_rounding_does_not_hold_up_the_end():
+    X, y = make_data(100, 2)
+    X = np.column_stack([X, (X[:, 0] / 9 + 0.3) - X[:, 0] / 9])
+    assert_allclose(solve(X, y, solver="gd").loss, solve(X[:, :2], y).loss, rtol=1e-9)
+
+
 @pytest.mark.parametrize("units", [[2000, 1], [1, 1e-9]])
 def test_stall_on_raw_units_is_not_convergence(units):
     X, y = make_data(50, 2)

@@ -81,12 +81,12 @@ def _start(
     return theta
 
 
-def _warn_unconverged(settings: Settings, tol: float, n_iter: int) -> None:
+def _warn_unconverged(settings: Settings, tol: float, n_iter: int, out_of_steps: bool) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
     if settings.textbook:
         remedy = "Use solver='auto' with learning_rate='auto', scale the columns, or raise max_iter"
-    elif n_iter == settings.max_iter:
+    elif out_of_steps:
         remedy = "Raise max_iter"
     else:
         remedy = "Some columns are nearly dependent: drop them, or raise alpha"
@@ -108,9 +108,9 @@ def solve_data(
     tol = settings.tolerance(data.rounding)
     costs = Costs(data.load, data.n_columns, data.n_targets)
     trace = Trace(settings, start, data.target_shape, callback)
-    converged = False
+    converged = out_of_steps = False
     # Overflow and NaN are looked for where they matter, and reported with their cause.
-    with contextlib.closing(trace), contextlib.suppress(OutOfSteps), np.errstate(all="ignore"):
+    with contextlib.closing(trace), np.errstate(all="ignore"):
         try:
             if settings.textbook:
                 converged = textbook.descend(data, costs, settings, tol, trace)
@@ -118,8 +118,10 @@ def solve_data(
                 moments = data.moments(costs.starts_with_gram(max(tol, EPS)))
                 problem = Problem(data, moments, settings.alpha, settings.fit_intercept)
                 converged = auto.descend(problem, costs, tol, trace)
+        except OutOfSteps:
+            out_of_steps = True
         except Stopped:
             return trace.solution(converged=False)
     if not converged and (tol or not settings.textbook):
-        _warn_unconverged(settings, tol, trace.n_iter)
+        _warn_unconverged(settings, tol, trace.n_iter, out_of_steps)
     return trace.solution(converged)

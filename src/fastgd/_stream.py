@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._data.summaries import Moments, Scan, Triangle
+from fastgd._data.summaries import Moments, Triangle
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._solvers.cost import require_factorable
@@ -15,14 +15,27 @@ from fastgd._solvers.standardised import Standardised, exponents_for
 from fastgd._trace import Trace
 from fastgd._types import Array
 
-# Users pickle this, so it holds only arrays and numbers: the fields of Triangle and of Scan, and
-# target_shape. It does not depend on any setting.
+# Users pickle this, so it holds only arrays and numbers: the fields of Triangle, `largest`
+# from Data.scan, each column's `rounding`, and `target_shape`. It does not depend on any setting.
 Stream = dict[str, Any]
 
 
-def _unpack(stream: Stream) -> tuple[Triangle, Scan]:
-    fields = (stream[field.name] for field in dataclasses.fields(Triangle))
-    return Triangle(*fields), Scan(stream["largest"], stream["rounding"])
+def _triangle(stream: Stream) -> Triangle:
+    return Triangle(*(stream[field.name] for field in dataclasses.fields(Triangle)))
+
+
+@np.errstate(all="ignore")
+def _pooled_rounding(*parts: tuple[Triangle, Array]) -> Array:
+    """Each part's rounding counts by its share of the column's length."""
+    roundings = np.array([rounding for _, rounding in parts])
+    if (roundings == roundings[0]).all():
+        return parts[0][1]
+    roots = (np.vstack([t.factor, np.sqrt(t.weight) * t.mean[0]]) for t, _ in parts)
+    lengths = np.array(
+        [np.hypot.reduce(root[:, : roundings.shape[1]], initial=0) for root in roots]
+    )
+    pooled = np.hypot.reduce(roundings * (lengths / np.hypot.reduce(lengths)))
+    return np.asarray(np.where(np.isfinite(pooled), pooled, roundings.min(axis=0)))
 
 
 def absorb(stream: Stream | None, data: Data) -> Stream:
@@ -33,23 +46,25 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
             f"each row of y has shape {data.target_shape}, but in earlier chunks it had shape "
             f"{tuple(stream['target_shape'])}"
         )
-    scan, triangle = data.scan(), data.triangle()
+    largest, triangle, rounding = data.scan(), data.triangle(), data.rounding
     if stream is not None:
-        old_triangle, old_scan = _unpack(stream)
-        triangle, scan = old_triangle.merge(triangle, data.n_threads), old_scan.merge(scan)
+        earlier = _triangle(stream)
+        largest = np.maximum(stream["largest"], largest)
+        rounding = _pooled_rounding((earlier, stream["rounding"]), (triangle, rounding))
+        triangle = earlier.merge(triangle, data.n_threads)
     if not (np.isfinite(triangle.factor).all() and np.isfinite(triangle.weight)):
         raise ValueError("the weighted sums over X or y overflow float64; change their units")
     n_rows, n_columns = triangle.factor.shape
     square = np.pad(triangle.factor, ((0, n_columns - n_rows), (0, 0)))
-    return {**vars(triangle), "factor": square, **scan._asdict(), "target_shape": data.target_shape}
+    beside = {"largest": largest, "rounding": rounding, "target_shape": data.target_shape}
+    return {**vars(triangle), "factor": square, **beside}
 
 
 @np.errstate(all="ignore")
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero in one step."""
-    triangle, scan = _unpack(stream)
-    d = len(scan.rounding)
-    exponents = exponents_for(scan.largest, d, settings.alpha)
+    triangle, d = _triangle(stream), len(stream["rounding"])
+    exponents = exponents_for(stream["largest"], d, settings.alpha)
     columns = np.append(exponents.x, exponents.y)
     triangle = dataclasses.replace(
         triangle,
@@ -63,7 +78,7 @@ def solve_stream(stream: Stream, settings: Settings) -> Solution:
         triangle.n_rows, weight, triangle.mean, weight * squares, unused, None, unused, 0.0
     )
     problem = Standardised(
-        moments, exponents, settings.alpha, settings.fit_intercept, scan.rounding
+        moments, exponents, settings.alpha, settings.fit_intercept, stream["rounding"]
     )
 
     u: Array = np.zeros((len(exponents.y), 0))

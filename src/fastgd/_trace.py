@@ -1,5 +1,6 @@
 """The record of a descent: its losses and path, the callback and the progress bar."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,13 @@ class Trace:
 
             total = settings.max_iter if settings.textbook else None
             self._bar = tqdm(total=total, desc="fastgd", unit="step")
+
+    def aside(self, start: Array, max_iter: int) -> "Trace":
+        """A silent trace, for a descent whose steps are not the fit's."""
+        quiet = dataclasses.replace(
+            self.settings, max_iter=max_iter, store_path=False, verbose=False
+        )
+        return Trace(quiet, start, ())
 
     def extend(self, thetas: Array, losses: Array) -> None:
         if self.n_iter + len(losses) > self.settings.max_iter:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents, Moments, Scan, Triangle
+from fastgd._data.summaries import Exponents, Moments, Triangle
 from fastgd._inputs.columns import Headers
 from fastgd._kernels import update
 from fastgd._types import Array
@@ -56,8 +56,11 @@ class Data(ABC):
     def triangle(self) -> Triangle: ...
 
     @abstractmethod
-    def scan(self) -> Scan:
-        """A slow pass, for data under suspicion. Raises if a value is not finite."""
+    def scan(self) -> Array:
+        """A slow pass, for data under suspicion. Raises if a value is not finite.
+
+        Returns the largest magnitude in each column of [X, y, weight], in rows of positive weight.
+        """
 
     @abstractmethod
     def sum_of_log_weights(self) -> float:
@@ -81,6 +84,14 @@ class Data(ABC):
         constant, whose elimination finishes the centring.
         """
         return None
+
+    def regress(self, targets: Array, columns: Array) -> "Data":
+        """These columns as X, with the `targets` columns put before y. Only for sparse X."""
+        raise NotImplementedError
+
+    def transformed(self, basis: Array) -> "Data":
+        """X @ basis as a dense X. Only for sparse X."""
+        raise NotImplementedError
 
     def descend(
         self,

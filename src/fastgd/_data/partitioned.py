@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from fastgd._data.base import Data
-from fastgd._data.summaries import Moments, Scan, Triangle, merge_sums
+from fastgd._data.summaries import Moments, Triangle, merge_sums
 from fastgd._types import Array
 
 Result = TypeVar("Result")
@@ -31,8 +31,8 @@ class Partitioned(Data):
     def triangle(self) -> Triangle:
         return self._reduce(operator.methodcaller("triangle"), Triangle.merge)
 
-    def scan(self) -> Scan:
-        return self._reduce(operator.methodcaller("scan"), Scan.merge)
+    def scan(self) -> Array:
+        return np.asarray(self._reduce(operator.methodcaller("scan"), np.maximum))
 
     def residuals(self, theta: Array, intercept: Array) -> Array:
         def in_list(block: Data) -> list[Array]:

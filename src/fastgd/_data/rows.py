@@ -9,7 +9,7 @@ import numpy as np
 
 from fastgd._blas import blas_threads, upper_triangle
 from fastgd._data.base import Data
-from fastgd._data.summaries import Exponents, Moments, Scan, Triangle, two_sum
+from fastgd._data.summaries import Exponents, Moments, Triangle, two_sum
 from fastgd._inputs import arrays
 from fastgd._inputs.columns import UNNAMED, Header, Headers
 from fastgd._types import Array
@@ -126,23 +126,16 @@ class Rows(Data):
         parts = map(self._triangle_of, self._slices(least_rows=4 * self.n_columns))
         return functools.reduce(lambda a, b: a.merge(b, self.n_threads), parts)
 
-    def _scan_of(self, rows: slice) -> Scan:
+    def _scan_of(self, rows: slice) -> Array:
         block, weight = self._block(rows)
         d = self.n_columns
         for header, values in zip(self.headers, (block[:, :d], block[:, d:], weight), strict=True):
             require_finite(self.xp, values, header)
         block[weight == 0] = 0
-        largest = np.append(self._to_host(abs(block).max(axis=0)), float(weight.max()))
-        whole = self._to_host((block[:, :d] == self.xp.rint(block[:, :d])).all(axis=0))
-        return self._scan_result(largest, whole)
+        return np.append(self._to_host(abs(block).max(axis=0)), float(weight.max()))
 
-    def _scan_result(self, largest: Array, whole: Array) -> Scan:
-        # Past 2 / eps every float is a whole number, whatever was rounded to make it.
-        exact = whole & (largest[: self.n_columns] <= 2 / self.rounding)
-        return Scan(largest, np.where(exact, 0, self.rounding))
-
-    def scan(self) -> Scan:
-        return functools.reduce(Scan.merge, map(self._scan_of, self._slices()))
+    def scan(self) -> Array:
+        return np.asarray(functools.reduce(np.maximum, map(self._scan_of, self._slices())))
 
     def residuals(self, theta: Array, intercept: Array) -> Array:
         predictions = arrays.to_host(self.predict(theta, intercept, self.target_shape))

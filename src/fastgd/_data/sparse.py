@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from fastgd._data.base import Data, Load
+from fastgd._data.dense import Dense
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Exponents, Moments, Scan
+from fastgd._data.summaries import Exponents, Moments
 from fastgd._inputs.columns import UNNAMED, Headers
 from fastgd._kernels import Table, UnsortedIndices
 from fastgd._types import EPS, Array
@@ -122,10 +123,10 @@ class Sparse(Native):
         blocks = [[product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
         return sparse.block_array(blocks, format="csr")
 
-    def scan(self) -> Scan:
+    def scan(self) -> Array:
         _check_structure(self.X)
         d = self.n_columns
-        largest, whole = np.zeros(d + self.n_targets + 1), np.ones(d, bool)
+        largest = np.zeros(d + self.n_targets + 1)
         step = max(int(self.block_elements / (self.load.entries_per_row + 1)), 1)
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
@@ -138,14 +139,27 @@ class Sparse(Native):
             require_finite(np, weight, self.headers.sample_weight)
             sizes = abs(X.data) * np.repeat(weight > 0, np.diff(X.indptr))
             np.maximum.at(largest, X.indices, sizes)
-            whole[X.indices[sizes != np.rint(sizes)]] = False
             beside = abs(np.column_stack([y, weight])[weight > 0]).max(axis=0, initial=0)
             largest[d:] = np.maximum(largest[d:], beside)
-        return self._scan_result(largest, whole)
+        return largest
 
-    def rescaled(self, exponents: Exponents) -> Data:
+    def _counted(self) -> Any:
+        """A float64 copy of X. Rows of weight 0 might overflow, so they are cleared."""
         X = self._summed(slice(0, self.n_rows))
         if self.weight is not None:
             X.data *= np.repeat(self.weight > 0, np.diff(X.indptr))
+        return X
+
+    def regress(self, targets: Array, columns: Array) -> Data:
+        X = self._counted()
+        y = np.column_stack([X[:, targets].toarray(), self.y])
+        return Sparse(X[:, columns], y, self.weight, self.rounding[columns], self.n_threads)
+
+    def transformed(self, basis: Array) -> Data:
+        rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
+        return Dense(self._counted() @ basis, self.y, self.weight, rounding, self.n_threads)
+
+    def rescaled(self, exponents: Exponents) -> Data:
+        X = self._counted()
         X.data = np.ldexp(X.data, -exponents.x[X.indices])
         return Sparse(X, *self._rescaled_beside_rows(exponents), self.rounding, self.n_threads)

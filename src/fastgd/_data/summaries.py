@@ -120,18 +120,6 @@ class Triangle:
         )
 
 
-class Scan(NamedTuple):
-    """A close look at the rows of positive weight."""
-
-    largest: Array  # magnitude in each column of [X, y, weight]
-    rounding: Array  # of X's columns; zero where they hold whole numbers, stored exactly
-
-    def merge(self, other: "Scan") -> "Scan":
-        return Scan(
-            np.maximum(self.largest, other.largest), np.maximum(self.rounding, other.rounding)
-        )
-
-
 class Exponents(NamedTuple):
     """Powers of two to divide by: a change of units that changes no digit."""
 

@@ -2,42 +2,30 @@
 
 import math
 
-import numpy as np
-
-from fastgd._solvers import conjugate
-from fastgd._solvers.conjugate import Absent
-from fastgd._solvers.cost import LEAST_NORM_SIZE, Costs
-from fastgd._solvers.factor import strong_factor
+from fastgd._solvers import border, iterative, refinement
+from fastgd._solvers.conjugate import Status
+from fastgd._solvers.cost import Costs
 from fastgd._solvers.problem import Point, Problem
-from fastgd._solvers.refinement import Refinement
-from fastgd._solvers.rough import rough_preconditioner
 from fastgd._trace import Trace
 from fastgd._types import EPS
-
-# The last digit of a small coefficient, or of the intercept, lies far below the largest one's.
-_LAST_DIGIT = 1e-24
 
 
 def _without_factor(
     problem: Problem, costs: Costs, start: Point | None, tol: float, trace: Trace, nearest: bool
 ) -> bool:
-    """Try the preconditioners that cost less than an accurate factor."""
-    n, d = problem.max_rank, len(problem.live)
-    strong = min(costs.gram + 2, costs.qr)
-    point, weights = start or problem.origin(), np.ones(d)
-    any_optimum = nearest or min(problem.moments.n_rows, problem.n_columns) > LEAST_NORM_SIZE
-    absent = Absent.IGNORE if any_optimum else Absent.GIVE_UP
-    if not any_optimum and not problem.ridge.any() and (n < d or strong == math.inf):
-        # From zero, descent in the caller's own units stays in X's row space: least norm.
-        weights = np.exp(2 * (problem.log_units - problem.log_units.max()))
-        point, absent = problem.origin(), Absent.STAY_OUT
-    rival = min(costs.rough_gram, strong)
-    if conjugate.descend(problem, conjugate.Diagonal(weights), point, tol, trace, rival, absent):
+    """Try what costs less than an accurate factor."""
+    can_split = costs.can_split and not nearest
+    if can_split and border.descend(problem, border.heavy_columns(problem), tol, trace):
         return True
-    rough = rough_preconditioner(problem) if costs.rough_gram < strong and n >= d else None
-    if rough is None:
-        return False
-    return conjugate.descend(problem, rough, point, tol, trace, strong, absent)
+    status = iterative.descend(problem, costs, start, tol, trace, nearest)
+    if status is Status.CONVERGED:
+        return True
+    if can_split and status is not Status.TOO_SLOW:
+        for columns in border.odd_columns(problem):
+            if border.descend(problem, columns, tol, trace):
+                return True
+    # Leaving directions out takes a factor. With all of them kept it is still the optimum.
+    return status is Status.DOUBTFUL and min(costs.gram, costs.qr) == math.inf
 
 
 def descend(
@@ -68,12 +56,4 @@ def descend(
             trace.add(theta, problem.callers_loss(point.loss))
         return converged
 
-    max_contraction, goal = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
-    for try_gram in (costs.gram < math.inf, False):
-        factor = strong_factor(problem, max_contraction, try_gram)
-        keeps_start = nearest or factor.dependence is None
-        if Refinement(problem, factor, goal, trace).run(start if keeps_start else None, tol):
-            return True
-        if not factor.is_from_gram:
-            break
-    return False
+    return refinement.descend(problem, costs, start, tol, trace, nearest)

@@ -6,7 +6,7 @@ direction is hidden, and on the way its steps reveal that eigenvalue.
 """
 
 import enum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
@@ -18,12 +18,19 @@ from fastgd._types import Array
 
 _MISS_CHANCE = 1e-7  # that the probe starts too near zero in a hidden direction to reveal it
 _MAX_REFRESHES = 8
+_STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
 # A loss found by subtraction from one this much larger has too few digits left to report.
 MAX_LOSS_CANCELLATION = 1e5
 
 
 class Preconditioner(Protocol):
+    """M⁻¹, for an M near A."""
+
     amplification: float
+
+    @property
+    def null_metric(self) -> Array | None:
+        """The diagonal matrix that M equals on X's null space, if there is one."""
 
     def apply(self, gradient: Array) -> Array: ...
 
@@ -35,8 +42,12 @@ class Diagonal:
 
     amplification = 1.0
 
-    def __init__(self, weights: Array | float) -> None:
+    def __init__(self, weights: Array) -> None:
         self.weights = weights
+
+    @property
+    def null_metric(self) -> Array:
+        return 1 / self.weights
 
     def apply(self, gradient: Array) -> Array:
         return gradient * self.weights
@@ -51,15 +62,22 @@ class Finding(enum.Enum):
     UNRESOLVED = enum.auto()  # a direction too large for rounding, but too small to descend along
 
 
-class Absent(enum.Enum):
-    """What to do about directions that are absent from X."""
+class Status(enum.Enum):
+    CONVERGED = enum.auto()
+    TOO_SLOW = enum.auto()
+    ILL_CONDITIONED = enum.auto()
+    STRAYED = enum.auto()  # It began to chase what is left of the gradient in the null space.
+    NOT_LEAST_NORM = enum.auto()  # An optimum was reached, but not the one of least norm.
+    DOUBTFUL = enum.auto()  # Converged, but with directions that the rank rule may leave out.
 
-    GIVE_UP = enum.auto()
-    STAY_OUT = enum.auto()  # The preconditioner keeps clear of them, but for rounding.
-    IGNORE = enum.auto()  # Any optimum will do.
+
+class Result(NamedTuple):
+    status: Status
+    coef: Array
+    drift: float  # how far rounding may have pushed u into the null space, as a multiple of tol
 
 
-class _Directions:
+class Directions:
     """Conjugate gradients for each row of `gradient`."""
 
     def __init__(self, gradient: Array, preconditioner: Preconditioner) -> None:
@@ -81,16 +99,23 @@ class _Directions:
         self.slope[rows] = slope
         return length, beta
 
+    def drowned(self, problem: Problem) -> Array:
+        """Which gradients are mostly rounding. Descending on one invents small eigenvalues."""
+        noise = problem.product_noise(self.move)
+        small = abs(self.gradient).max(axis=1) <= noise
+        return np.asarray(small | (self.slope <= noise**2 * self.preconditioner.amplification))
 
-class _Probe:
+
+class Probe:
     def __init__(self, problem: Problem, preconditioner: Preconditioner) -> None:
         self.problem, self.preconditioner = problem, preconditioner
         self.u = np.random.default_rng(0).standard_normal((1, len(problem.live)))
-        self.noise = problem.noise()
+        self.noise = problem.noise().factored
         self.finding: Finding | None = None
         self.lowest = 1.0  # eigenvalue of the preconditioned A, among the directions present
-        self.descent: _Directions | None = None
+        self.descent: Directions | None = None
         self.energy = np.inf  # uᵀA·u at the last restart
+        self.passes = 0
 
     @property
     def request(self) -> Array:
@@ -101,13 +126,13 @@ class _Probe:
             self.finding = Finding.ABSENT_DIRECTIONS
         elif not energy < self.energy / 4:
             self.finding = Finding.UNRESOLVED
-        self.descent, self.energy = _Directions(gradient, self.preconditioner), energy
+        self.descent, self.energy = Directions(gradient, self.preconditioner), energy
         self.diagonal: list[float] = []
         self.beside: list[float] = []
         self.carried = 0.0
 
     def accept(self, product: Array, curvature: Array) -> None:
-        descent = self.descent
+        descent, self.passes = self.descent, self.passes + 1
         if descent is None:
             return self._restart(product, curvature[0])
         (length,), (beta,) = descent.step(slice(None), product, curvature)
@@ -120,12 +145,10 @@ class _Probe:
         self.carried = beta / length
 
         u = self.u + descent.move
-        # Descending on a gradient that is mostly rounding would invent small eigenvalues.
-        drowned = abs(descent.gradient).max() <= self.problem.product_noise(descent.move)[0]
         spent = np.sqrt(descent.slope[0] / self.lowest) <= norms(u * self.noise)[0] / 4
         if norms(u)[0] <= _MISS_CHANCE:
             self.finding = Finding.FULL_RANK
-        elif drowned or spent:
+        elif spent or descent.drowned(self.problem)[0]:
             self.u, self.descent = u, None
         n_steps = len(self.diagonal)
         if self.finding or self.descent is None or n_steps % (n_steps // 16 + 1) == 0:
@@ -134,62 +157,53 @@ class _Probe:
         return None
 
 
-def descend(
-    problem: Problem,
-    preconditioner: Preconditioner,
-    point: Point,
-    tol: float,
-    trace: Trace,
-    rival: float,
-    absent: Absent,
-) -> bool:
-    """Descend until the error is within tol, or a factor costing `rival` passes is the better bet.
+def descend(probe: Probe, point: Point, tol: float, trace: Trace, rival: float) -> Result:
+    """Descend until within tol of an optimum, or a factor costing `rival` passes is the better bet.
 
-    Returns whether it converged.
+    It uses the probe's problem and preconditioner, and takes the probe along if need be.
     """
-    probe, passes, refreshes = _Probe(problem, preconditioner), 0, 0
-    descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
+    problem, preconditioner = probe.problem, probe.preconditioner
+    passes, refreshes, drift = 0, 0, 0.0
+    descent, loss = Directions(point.gradient, preconditioner), point.loss.copy()
     start, first_slope = problem.u_of(point.coef), descent.slope.sum()
-    while True:
-        if probe.finding is Finding.UNRESOLVED:
-            return False
-        lacks_directions = probe.finding is Finding.ABSENT_DIRECTIONS
-        if lacks_directions and absent is Absent.GIVE_UP:
-            return False
+    status, longest = Status.ILL_CONDITIONED, 0.0
+    while probe.finding is not Finding.UNRESOLVED:
+        # No step within X's row space is longer than 1 / λmin.
+        if probe.finding and longest * probe.lowest > _STRAY_STEP:
+            status = Status.STRAYED
+            break
         allowed = tol * problem.size(start + descent.move)
         magnifier = preconditioner.amplification / probe.lowest
         error = 2 * abs(descent.preconditioned).max(axis=1) / probe.lowest
         # The gradient is updated, not measured, so it has drifted from the true one by this much.
         floor = (point.noise + problem.product_noise(descent.move)) * magnifier
         active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
-        # Rounding also pushes u into absent directions, where no later step can bring it back.
-        if absent is Absent.STAY_OUT and rival < np.inf and (floor > 16 * allowed).any():
-            return False
 
         if probe.finding and not len(active):
-            near_noise = preconditioner.sensitivity(probe.noise) >= np.sqrt(probe.lowest)
-            if near_noise and absent is Absent.GIVE_UP:
-                return False  # Only a factor can apply the rank rule.
+            drift = max(drift, (floor / allowed)[allowed > 0].max(initial=0))
             digits_left = loss * MAX_LOSS_CANCELLATION >= point.loss
             if ((error + floor <= allowed) & digits_left).all():
-                return True
+                status = Status.CONVERGED
+                break
             if (refreshes := refreshes + 1) > _MAX_REFRESHES:
-                return False
+                break
             plain_floor = problem.plain_noise(start + descent.move, loss) * magnifier
             coef = problem.moved(point, descent.move)[1]
             point = problem.evaluate(coef, exact=bool((plain_floor > allowed / 4).any()))
             trace.correct_loss(problem.callers_loss(point.loss))
-            descent, loss = _Directions(point.gradient, preconditioner), point.loss.copy()
+            descent, loss = Directions(point.gradient, preconditioner), point.loss.copy()
             start = problem.u_of(coef)
             continue
 
         reduction = np.sqrt(descent.slope.sum() / first_slope) if first_slope else 0.0
         if should_give_up(passes, reduction, tol, rival):
-            return False
+            status = Status.TOO_SLOW
+            break
         if (passes := passes + 1) > 3 * trace.settings.max_iter + 100:  # The probe's are not steps.
             raise OutOfSteps
         requests = [descent.direction[active]] + ([] if probe.finding else [probe.request])
-        product, curvature = problem.multiply(np.vstack(requests))
+        penalised = slice(len(active) if problem.penalty_is_faint else None)
+        product, curvature = problem.multiply(np.vstack(requests), penalised)
         if not probe.finding:
             probe.accept(product[-1:], curvature[-1:])
         if len(active):
@@ -197,7 +211,9 @@ def descend(
             slope = descent.slope[active]
             length, _ = descent.step(rows, product[: len(active)], curvature[: len(active)])
             if not np.isfinite(length).all():
-                return False
+                break
+            longest = max(longest, length.max())
             loss[active] = np.maximum(loss[active] - length * slope, 0)
             theta = problem.to_callers(*problem.moved(point, descent.move))
             trace.add(theta, problem.callers_loss(loss))
+    return Result(status, problem.moved(point, descent.move)[1], drift)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from fastgd._data.base import Load
 
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
-LEAST_NORM_SIZE = 2_000  # least norm is promised unless rows and columns both exceed this
-_MAX_WIDE_ELEMENTS = 1e8  # The factor of a wide X is as large as X made dense.
+_MAX_WIDE_ELEMENTS = 1e8  # unless X is dense and in memory: a wide factor is as large as that
 _SMALL_ELEMENTS = 2**18
 _LAPACK_FLOPS = 5e10
 _SPARSE_PAIRS_PER_SECOND = 1e8
@@ -57,6 +56,7 @@ class Costs:
         factor = 2 / 3 * d**3 / _LAPACK_FLOPS + 1e-8 * d**2
         fits = d <= MAX_FACTORED_COLUMNS
         self.n_rows, self.n_columns = n, d
+        self.can_split = load.place == "sparse"
         self.is_small = n * d <= _SMALL_ELEMENTS
         self.gram = (products + factor + read) / seconds if fits and n > d else math.inf
         self.rough_gram = math.inf
@@ -68,7 +68,7 @@ class Costs:
                 pairs / _SPARSE_PAIRS_PER_SECOND + factor / 8
             ) / seconds + _ROUGH_STEPS
         self.qr = math.inf
-        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS:
+        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS or load.place in ("memory", "converted"):
             # Any column might be dependent, which takes an SVD to settle.
             flops = 2 * max(n, d) * min(n, d) ** 2 + 20 * d * min(n, d) ** 2
             self.qr = flops / _LAPACK_FLOPS / seconds

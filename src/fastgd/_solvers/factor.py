@@ -6,13 +6,15 @@ from scipy.linalg import lapack, solve_triangular
 from fastgd._blas import blas_threads, upper_triangle
 from fastgd._data.summaries import Triangle
 from fastgd._solvers.problem import Problem, norms
-from fastgd._solvers.rank import Dependence, find_dependence
+from fastgd._solvers.rank import Dependence, back_substitute, find_dependence
 from fastgd._solvers.standardised import Standardised
 from fastgd._types import EPS, Array
 
 
 class Factor:
     """L, with LᵀA·L ≈ I on the directions that are present. The preconditioner is L·Lᵀ."""
+
+    null_metric = None
 
     def __init__(self, inverse: Array, dependence: Dependence | None = None) -> None:
         self.inverse, self.dependence = inverse, dependence
@@ -62,23 +64,20 @@ def _solved(root: Array, rank: int) -> Factor | None:
     upper = upper_triangle(np.array(root, order="F"))[:rank]
     factor = _inverted(upper[:, :rank].copy("F")) if rank else Factor(np.empty((0, 0)))
     if factor:
-        factor.optimum = solve_triangular(upper[:, :rank], upper[:, rank:], check_finite=False).T
+        factor.optimum = back_substitute(upper, rank).T
     return factor
 
 
-def _from_root(problem: Standardised, root: Array, merges: int, discarded: float = 0.0) -> Factor:
+def _from_root(problem: Standardised, root: Array, merges: int, omitted: float = 0.0) -> Factor:
     """From [R | c] of any shape, by the rank rule.
 
     The rule comes before the penalty, since a ridge optimum has no part in absent directions.
     """
-    d = len(problem.live)
+    d, noise = len(problem.live), problem.noise(merges)
     factor = _solved(root, d) if d <= min(len(root), problem.max_rank) else None
     dependence = None
-    if not (factor and factor.sensitivity(problem.noise(merges)) < 1):
-        problem.confirm_noise()
-        dependence = find_dependence(
-            root[:, :d], problem.noise(merges), problem.log_units, problem.max_rank, discarded
-        )
+    if not (factor and factor.sensitivity(noise.total) < 1):
+        dependence = find_dependence(root, noise, problem.log_units, problem.max_rank, omitted)
     basis = dependence.least_norm_basis(problem.log_units) if dependence else None
     if basis is not None:
         root = np.hstack([root[:, :d] @ basis, root[:, d:]])
@@ -104,32 +103,54 @@ def from_triangle(problem: Standardised, triangle: Triangle, n_threads: int | No
     return factor
 
 
-def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
-    """A root of a singular Gram matrix, if X confirms that what it leaves out is only rounding.
-
-    One-hot and repeated columns are common, and this costs them a pass where QR would cost many.
-    """
-    upper, order, rank, _ = lapack.dpstrf(gram.T, tol=100 * error)
-    if not rank:
-        return None
+def _pivoted_root(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
+    """[R | c] by Cholesky with pivots above tol; the columns that were pivots; and the rest."""
+    upper, order, rank, _ = lapack.dpstrf(gram.T, tol=tol)
+    rank *= gram.diagonal().max() > tol  # LAPACK takes its first pivot whatever the tolerance.
     basic, free = order[:rank] - 1, order[rank:] - 1
-    square, beside = np.triu(upper[:rank, :rank]), upper[:rank, rank:]
-    discarded = 0.0
+    root = np.empty((rank, len(gram) + len(cross)))
+    root[:, order - 1] = np.triu(upper[:rank])
+    if rank:
+        root[:, len(gram) :] = solve_triangular(root[:, basic], cross[:, basic].T, trans="T")
+    return root, basic, free
+
+
+def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
+    """[R | c] from a nearly singular Gram matrix, and the most that it omits, in units of noise.
+
+    Squaring X loses what is left of each free column once the basic ones are taken out. One pass
+    over X measures that. One-hot and repeated columns are common, and QR would cost them many.
+    """
+    d, noise, omitted = len(gram), problem.noise(), 0.0
+    root, basic, free = _pivoted_root(gram, problem.cross, 100 * error)
+    if not len(basic):
+        return None
+    square, targets = root[:, basic], root[:, d:]
     if len(free):
-        null = np.zeros((len(free), len(gram)))
-        null[:, basic], null[np.arange(len(free)), free] = -solve_triangular(square, beside).T, 1
-        product, curvature = problem.multiply(null, penalised=False)
+        null = np.zeros((len(free), d))
+        null[:, basic] = -solve_triangular(square, root[:, free]).T
+        null[np.arange(len(free)), free] = 1
+        product, curvature = problem.multiply(null, penalised=slice(0))
         correction = solve_triangular(square, product[:, basic].T, trans="T")
-        beside = beside + correction
-        problem.confirm_noise()
-        left = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
-        discarded = float((left / norms(null * problem.noise())).max())
-        if not discarded <= 1:
-            return None
-    root = np.empty((rank, len(gram)))
-    root[:, basic], root[:, free] = square, beside
-    targets = solve_triangular(square, problem.cross[:, basic].T, trans="T")
-    return np.hstack([root, targets]), discarded
+        root[:, free] += correction
+        leftover = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
+        floor = norms(null * noise.factored)
+        omitted = float((np.minimum(leftover, floor) / norms(null * noise.total)).max())
+        if len(real := np.flatnonzero(leftover > floor)):
+            null, correction, floor = null[real], correction[:, real], floor[real]
+            schur = (null @ product[real].T - correction.T @ correction) / np.outer(floor, floor)
+            cross = (problem.cross @ null.T - targets.T @ correction) / floor
+            corner = _pivoted_root(schur, cross, 1)[0]
+            below = np.zeros((len(corner), root.shape[1]))
+            below[:, free[real]], below[:, d:] = (
+                corner[:, : len(real)] * floor,
+                corner[:, len(real) :],
+            )
+            root = np.vstack([root, below])
+    # A last row holds the least that the loss can be, so that rounding never passes for chance.
+    loss = problem.y_spread**2 - (root[:, d:] ** 2).sum(axis=0)
+    loss -= error * (norms(solve_triangular(square, targets).T) + problem.y_spread) ** 2
+    return np.vstack([root, np.append(np.zeros(d), np.sqrt(np.maximum(loss, 0)))]), omitted
 
 
 def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
@@ -140,7 +161,7 @@ def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
     with blas_threads(d**3 / 3, problem.data.n_threads):
         factor = cholesky(gram, problem.ridge)
         trusted = factor and error * factor.norm**2 <= max_contraction
-        if factor and trusted and factor.sensitivity(problem.noise()) < 1:
+        if factor and trusted and factor.sensitivity(problem.noise().total) < 1:
             factor.optimum = factor.apply(problem.cross)
         elif found := _root_of_dependent(problem, gram, error):
             factor = _from_root(problem, found[0], 0, found[1])

@@ -7,7 +7,7 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import Exponents, Moments
 from fastgd._kernels import exact_offsets
-from fastgd._solvers.standardised import Standardised, exponents_for
+from fastgd._solvers.standardised import FACTOR_NOISE, Standardised, exponents_for
 from fastgd._types import EPS, Array
 
 _SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
@@ -40,17 +40,24 @@ def _is_safe(moments: Moments) -> bool:
 
 
 class Problem(Standardised):
-    def __init__(self, data: Data, moments: Moments, alpha: float, fit_intercept: bool) -> None:
+    def __init__(
+        self,
+        data: Data,
+        moments: Moments,
+        alpha: float,
+        fit_intercept: bool,
+        accuracy: float = FACTOR_NOISE,
+    ) -> None:
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
-        rounding, original = data.rounding, data
+        self.unscaled_data = data
         if not _is_safe(moments) or alpha > _SAFE_MAGNITUDE**3:
-            scan = data.scan()
+            largest = data.scan()
             if not moments.n_rows:
                 raise ValueError("sample_weight is zero for every row, so there is nothing to fit")
-            exponents = exponents_for(scan.largest, data.n_columns, alpha)
-            data, rounding = data.rescaled(exponents), scan.rounding
+            exponents = exponents_for(largest, data.n_columns, alpha)
+            data = data.rescaled(exponents)
             moments = data.moments(moments.gram is not None)
-        super().__init__(moments, exponents, alpha, fit_intercept, rounding, original.scan)
+        super().__init__(moments, exponents, alpha, fit_intercept, data.rounding, accuracy)
         self.data = data
         self._largest_magnitude = float(self.magnitude.max(initial=1))
 
@@ -96,14 +103,19 @@ class Problem(Standardised):
             return np.asarray(_SUMMING_ERROR * length)
         return self.plain_noise(u, length**2, targets=False)
 
-    def multiply(self, u: Array, penalised: bool = True) -> tuple[Array, Array]:
-        """A·u and uᵀA·u for each row of u, in one pass."""
+    def multiply(
+        self, u: Array, penalised: slice = slice(None), exact: bool = False
+    ) -> tuple[Array, Array]:
+        """A·u and uᵀA·u for each row of u, in one pass. Only the `penalised` rows get the ridge."""
         coef = self.coef_of(u)
         offset = exact_offsets(coef, self.x_mean, np.zeros((2, len(u))))
-        product, curvature, _ = self._sweep(coef, offset, False, self._products_need_exactness)
-        if not penalised:
-            return product, curvature
-        return product + self.ridge * u, curvature + (self.ridge * u * u).sum(axis=1)
+        exact = exact or self._products_need_exactness
+        product, curvature, _ = self._sweep(coef, offset, False, exact)
+        if self.alpha:
+            pull = self.ridge * u[penalised]
+            product[penalised] += pull
+            curvature[penalised] += np.einsum("ij,ij->i", pull, u[penalised])
+        return product, curvature
 
     def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
         """(intercept, coef) after a move in u, each rounded once."""

@@ -1,14 +1,21 @@
-"""Which directions are absent from X, and the subspace where the least-norm optimum lies."""
+"""The rank rule: which directions of X are left out, and where the least-norm optimum lies.
 
+A direction beneath the factorisation's rounding is absent. One above that, but within the rounding
+of the stored values, is *doubtful*: it is left out only if no target depends on it.
+"""
+
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from fastgd._blas import upper_triangle
+from fastgd._solvers.standardised import Noise
 from fastgd._types import EPS, Array
 
 _MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
+_LOG_ODDS = 14  # against keeping a direction that y owes nothing to: e¹⁴ is about a million
 
 
 class Dependence(NamedTuple):
@@ -50,40 +57,120 @@ class Dependence(NamedTuple):
         return np.asarray(basis / self.noise[:, None] * self.noise[self.basic])
 
 
-def find_dependence(
-    root: Array, noise: Array, log_units: Array, max_rank: int, discarded: float = 0.0
-) -> Dependence | None:
-    """Apply the rank rule to a root of A: in units of noise, a singular value up to 1 is absent.
+def pivot_order(matrix: Array, log_preference: Array, gap: float) -> Array:
+    """The columns by QR with pivoting, the preferred ones sooner.
 
-    `discarded` is the largest singular value, in those units, already left out of the root.
+    `gap` is the ratio of the least real singular value to rounding. The preference is capped at
+    its square root, lest it pick rounding.
     """
-    root = root / noise
-    _, singular, right = linalg.svd(root, full_matrices=False)
-    svd_error = 4 * EPS * np.linalg.norm(singular)
-    rank = min(int((singular > max(1, svd_error)).sum()), max_rank)
-    if rank == len(noise):
-        return None
+    strength = min(1, np.log(gap) / 2 / max(np.ptp(log_preference), EPS))
+    preference = np.exp(strength * (log_preference - log_preference.max()))
+    return np.asarray(linalg.qr(matrix * preference, mode="r", pivoting=True)[1])
+
+
+def back_substitute(upper: Array, rank: int) -> Array:
+    """The regression of the later columns of an R factor on its first `rank`."""
     if not rank:
-        nothing = np.empty((0, len(noise)))
-        return Dependence(np.arange(0), np.arange(len(noise)), nothing, nothing, noise)
+        return upper[:0]
+    square, beside = upper[:rank, :rank], upper[:rank, rank:]
+    return np.asarray(linalg.solve_triangular(square, beside, check_finite=False))
 
-    # Prefer columns in large units as basic: least norm puts the weight on them, so the mixture
-    # stays small in the caller's units. The preference is capped, lest it pick rounding.
-    log_units = log_units + np.log(noise)
-    strength = min(1, np.log(singular[rank - 1]) / 2 / max(np.ptp(log_units), EPS))
-    preference = np.exp(strength * (log_units - log_units.max()))
-    _, order = linalg.qr(right[:rank] * preference, mode="r", pivoting=True)
-    basic, free = order[:rank], order[rank:]
-    upper = upper_triangle(np.asfortranarray(root[:, order]))
-    mixture = linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
 
+def _dependence(upper: Array, order: Array, rank: int, noise: Array, omitted: float) -> Dependence:
+    """From the R factor of the columns in this order, of which the first `rank` are basic."""
+    mixture = back_substitute(upper, rank)
     # Entries no larger than their own error are zeros. Left in, a change of units would magnify
     # them into couplings between unrelated columns.
     lengths = np.linalg.norm(upper, axis=0)
     leftover = np.linalg.norm(upper[rank:, rank:], axis=0)
-    leftover += discarded * np.sqrt(1 + (mixture**2).sum(axis=0))
+    leftover += omitted * np.sqrt(1 + (mixture**2).sum(axis=0))
     leftover += 4 * EPS * (lengths[rank:] + np.sqrt(lengths[:rank] ** 2 @ mixture**2))
-    inverse = linalg.lapack.dtrtri(upper[:rank, :rank])[0]
+    inverse = linalg.lapack.dtrtri(upper[:rank, :rank])[0] if rank else upper[:0, :0]
     doubt = 4 * np.outer(np.linalg.norm(inverse, axis=1), leftover)
     mixture[abs(mixture) <= doubt] = 0
-    return Dependence(basic, free, mixture, doubt, noise)
+    return Dependence(order[:rank], order[rank:], mixture, doubt, noise)
+
+
+def _chance(m: int) -> float:
+    """χ² on m degrees of freedom exceeds this with a chance under e⁻¹⁴ (Laurent and Massart)."""
+    return float(m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS)
+
+
+def _forward_selection(
+    columns: Array, residuals: Array, variance: Array, rounding: Array, at_least: int
+) -> list[int]:
+    """Choose columns until what is left of the residuals is no more than chance and rounding.
+
+    Both are given in the span of the columns, which are in units of their own rounding.
+    """
+    chosen: list[int] = []
+    for m in range(len(columns), 0, -1):
+        excess = (residuals**2).sum(axis=0) / (_chance(m) * variance + rounding**2 + 1e-300)
+        lengths = np.linalg.norm(columns, axis=0)
+        if (excess.max() <= 1 and not 0 < len(chosen) < at_least) or lengths.max() <= 1:
+            break
+        gain = abs(residuals[:, excess.argmax()] @ columns) / np.maximum(lengths, 1)
+        chosen.append(best := int(np.where(lengths > 1, gain, -1).argmax()))
+        unit = columns[:, [best]] / lengths[best]
+        columns, residuals = (v - unit * (unit.T @ v) for v in (columns, residuals))
+    return chosen
+
+
+def _needed_columns(
+    upper: Array, dependence: Dependence, noise: Noise, log_units: Array, max_rank: int, turn: int
+) -> list[int]:
+    """The places in `dependence.free` of columns that some target depends on."""
+    basic, free, rank, d = dependence.basic, dependence.free, len(dependence.basic), len(log_units)
+    factored = noise.factored / noise.total
+    # Each free column, less its fit by the basic ones, in units of the factorisation's rounding.
+    floor = np.sqrt(factored[free] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
+    leftover, unexplained = upper[rank:, rank:d] / floor, upper[rank:, d:]
+    if rank == max_rank or np.linalg.norm(leftover, axis=0).max() <= 1:
+        return []
+    q, r, _ = linalg.qr(leftover, mode="economic", pivoting=True)
+    doubtful = q[:, : min((abs(r.diagonal()) > 1).sum(), max_rank - rank)]
+    spare_rows = max_rank - rank - doubtful.shape[1]
+    least_loss = ((unexplained - doubtful @ (doubtful.T @ unexplained)) ** 2).sum(axis=0)
+    # With no rows to spare σ² is unknown, so no rise in the loss can be put down to chance.
+    variance = least_loss / spare_rows if spare_rows else 0 * least_loss
+
+    # The optimum of least norm has weight on the free columns, and so takes in their rounding.
+    on_basic = back_substitute(np.delete(upper, np.s_[rank:d], axis=1), rank)
+    u = dependence.least_norm_basis(log_units) @ (on_basic / noise.total[basic, None])
+    residuals = unexplained - upper[rank:, rank:d] @ (u * noise.total[:, None])[free]
+    rounding = np.linalg.norm(u * noise.factored[:, None], axis=0)
+    rounding += noise.factored.max() * np.linalg.norm(upper[:, d:], axis=0)
+    # Each turn costs a factorisation, so after the first few they take ever more columns.
+    return _forward_selection(
+        doubtful.T @ leftover, doubtful.T @ residuals, variance, rounding, 2**turn // 4
+    )
+
+
+def find_dependence(
+    root: Array, noise: Noise, log_units: Array, max_rank: int, omitted: float = 0.0
+) -> Dependence | None:
+    """Apply the rank rule to [R | c], a root of the products of [X, y]. None if all is kept.
+
+    `omitted` is the largest singular value, in units of noise, that the root already lacks.
+    """
+    d = len(log_units)
+    columns, targets = root[:, :d] / noise.total, root[:, d:]
+    # Without vectors, LAPACK does not divide and conquer, which can fail to converge.
+    singular = linalg.svdvals(columns)
+    rank = min(int((singular > max(1, 4 * EPS * np.linalg.norm(singular))).sum()), max_rank)
+    order = np.arange(d)
+    if 0 < rank < d:
+        # Prefer columns in large units as basic: least norm puts the weight on them, so the
+        # mixture stays small in the caller's units.
+        order = pivot_order(columns, log_units + np.log(noise.total), singular[rank - 1])
+    turns = itertools.count()
+    while rank < d:
+        upper = upper_triangle(np.asfortranarray(np.hstack([columns[:, order], targets])))
+        dependence = _dependence(upper[:, :d], order, rank, noise.total, omitted)
+        needed = _needed_columns(upper, dependence, noise, log_units, max_rank, next(turns))
+        if not needed:
+            return dependence
+        free = dependence.free
+        order = np.concatenate([dependence.basic, free[needed], np.delete(free, needed)])
+        rank += len(needed)
+    return None

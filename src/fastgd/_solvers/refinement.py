@@ -1,12 +1,18 @@
 """The last steps of the default solver, once it has an accurate factor."""
 
+import math
+
 import numpy as np
 
 from fastgd._solvers.conjugate import MAX_LOSS_CANCELLATION
-from fastgd._solvers.factor import Factor
+from fastgd._solvers.cost import Costs
+from fastgd._solvers.factor import Factor, strong_factor
 from fastgd._solvers.problem import Point, Problem, norms
 from fastgd._trace import OutOfSteps, Trace
 from fastgd._types import EPS, Array
+
+# The last digit of a small coefficient, or of the intercept, lies far below the largest one's.
+_LAST_DIGIT = 1e-24
 
 
 class Refinement:
@@ -70,3 +76,18 @@ class Refinement:
             self._step_to(intercept, coef, loss)
             point, previous = None if done.all() else self._measure_last_step(coef, loss), distance
         return True
+
+
+def descend(
+    problem: Problem, costs: Costs, start: Point | None, tol: float, trace: Trace, nearest: bool
+) -> bool:
+    """By Cholesky's factor, or by QR's if that falls short. Says whether it converged."""
+    max_contraction, goal = (1e-8, _LAST_DIGIT) if costs.is_small else (1e-2, tol)
+    for try_gram in (costs.gram < math.inf, False):
+        factor = strong_factor(problem, max_contraction, try_gram)
+        keeps_start = nearest or factor.dependence is None
+        if Refinement(problem, factor, goal, trace).run(start if keeps_start else None, tol):
+            return True
+        if not factor.is_from_gram:
+            break
+    return False

@@ -14,7 +14,9 @@ from fastgd._solvers.factor import cholesky
 from fastgd._solvers.problem import Problem
 from fastgd._types import Array
 
-_DAMPING = 1e-7  # makes dependent columns factorable; the descent makes up for it
+# Damping makes dependent columns factorable, and the descent makes up for it. As far as these
+# limits allow it is a ridge in the caller's units, which leads to the optimum of least norm.
+_MEDIAN_DAMPING, _DAMPING_LIMITS = 1e-7, (1e-9, 1e-5)
 
 
 def _disjoint_columns(gram: Any) -> Array:
@@ -34,17 +36,12 @@ class _Elimination:
     need a dense factor. Eliminating the 1 is what centres X.
     """
 
-    def __init__(self, disjoint: Array, diagonal: Array, coupling: Any, upper: Array) -> None:
-        self.disjoint, self.diagonal, self.coupling, self.upper = (
-            disjoint,
-            diagonal,
-            coupling,
-            upper,
-        )
-        vector = np.random.default_rng(0).standard_normal((1, len(disjoint) - 1))
-        for _ in range(4):  # The power method, for the norm of the inverse.
-            vector = self.apply(vector / np.linalg.norm(vector))
-        self.amplification = 2 * float(np.linalg.norm(vector))
+    def __init__(
+        self, disjoint: Array, diagonal: Array, coupling: Any, upper: Array, damping: Array
+    ) -> None:
+        self.disjoint, self.diagonal, self.coupling = disjoint, diagonal, coupling
+        self.upper, self.null_metric = upper, damping
+        self.amplification = self.sensitivity(np.ones(len(damping))) ** 2
 
     def apply(self, gradient: Array) -> Array:
         solution = np.pad(gradient, ((0, 0), (0, 1))).T
@@ -56,12 +53,18 @@ class _Elimination:
         return solution[:-1].T
 
     def sensitivity(self, noise: Array) -> float:
-        return float(noise.max() * np.sqrt(self.amplification))
+        vector = np.random.default_rng(0).standard_normal((1, len(noise)))
+        for _ in range(4):  # The power method, for the norm of the inverse in units of noise.
+            vector = noise * self.apply(noise * vector / np.linalg.norm(vector))
+        return float(np.sqrt(2 * np.linalg.norm(vector)))
 
 
 def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
     kept = np.append(problem.live, problem.n_columns)
-    gram = gram[kept][:, kept] + sparse.diags_array(np.append(problem.ridge, 0) + _DAMPING)
+    log_ratio = np.median(problem.log_units) - problem.log_units
+    damping = np.clip(_MEDIAN_DAMPING * np.exp(2 * log_ratio), *_DAMPING_LIMITS)
+    diagonal_shift = problem.ridge + damping
+    gram = gram[kept][:, kept] + sparse.diags_array(np.append(diagonal_shift, 0))
     disjoint = _disjoint_columns(gram)
     if not 0 < (~disjoint).sum() <= MAX_FACTORED_COLUMNS:
         return None
@@ -70,7 +73,7 @@ def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
     schur -= product(coupling.T.tocsr(), (coupling / diagonal).tocsr()).toarray()
     with blas_threads(len(schur) ** 3 / 3, problem.data.n_threads):
         upper, failed = lapack.dpotrf(schur.T, overwrite_a=True, clean=False)
-    return None if failed else _Elimination(disjoint, diagonal, coupling, upper)
+    return None if failed else _Elimination(disjoint, diagonal, coupling, upper, diagonal_shift)
 
 
 def rough_preconditioner(problem: Problem) -> Preconditioner | None:

@@ -6,15 +6,27 @@ mean(y) − mean(X) · coef. Columns that do not vary are left out, and keep a c
 """
 
 import functools
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents, Moments, Scan, Triangle
+from fastgd._data.summaries import Exponents, Moments, Triangle
 from fastgd._kernels import exact_offsets
 from fastgd._types import EPS, Array
 
-_FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's spread
+FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's spread
+_FAINT_PENALTY = 1e-7  # beside A's unit diagonal
+
+
+class Noise(NamedTuple):
+    """How far rounding may have moved each standardised column."""
+
+    stored: Array  # by its dtype
+    factored: Array  # by our own arithmetic
+
+    @property
+    def total(self) -> Array:
+        return np.asarray(self.stored + self.factored)
 
 
 def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
@@ -30,7 +42,7 @@ def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
 class Standardised:
     """`moments` are in the units that `exponents` give, and so is every `coef` here.
 
-    `scan` finds out, at the price of a pass, which columns hold exact whole numbers.
+    `rounding` is that of each column's dtype. `accuracy` is the least factored noise.
     """
 
     def __init__(
@@ -40,10 +52,10 @@ class Standardised:
         alpha: float,
         fit_intercept: bool,
         rounding: Array,
-        scan: Callable[[], Scan] | None = None,
+        accuracy: float = FACTOR_NOISE,
     ) -> None:
         self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
-        self._rounding, self._scan = rounding, scan
+        self.alpha, self._accuracy = alpha, accuracy
         self.n_columns = d = len(rounding)
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean[0] ** 2)
@@ -53,28 +65,18 @@ class Standardised:
 
         penalty = np.ldexp(float(alpha), -2 * exponents.x - exponents.weight) / moments.weight
         scale = np.sqrt(spread[:d] ** 2 + penalty)
-        if ((spread[:d] > 0) & (scale <= rounding * rms[:d])).any():
-            self._confirm_rounding()
-        self.live = np.flatnonzero((spread[:d] > 0) & (scale > self._rounding * rms[:d]))
+        self.live = np.flatnonzero(spread[:d] > 0)
         self._kept = slice(None) if len(self.live) == d else self.live  # A slice copies nothing.
         self.scale = scale[self.live]
         self.spread = spread[self.live] / self.scale
         self.magnitude = rms[self.live] / self.scale
         self.ridge = penalty[self.live] / self.scale**2
+        # A penalty leaves one optimum, that of the values as they are stored.
+        self._stored_noise = rounding[self.live] * self.magnitude * (not alpha)
 
-    def confirm_noise(self) -> None:
-        """Call before dropping a direction as mere rounding."""
-        if (self.noise() > 10 * _FACTOR_NOISE * self.spread).any():
-            self._confirm_rounding()
-
-    def _confirm_rounding(self) -> None:
-        if self._scan:
-            self._rounding, self._scan = self._scan().rounding, None
-
-    def noise(self, merges: int = 0) -> Array:
-        """Each column's rounding, as stored and as factored. A direction within it is absent."""
-        factored = (_FACTOR_NOISE + EPS * merges) * self.spread
-        return np.asarray(self._rounding[self.live] * self.magnitude + factored)
+    def noise(self, merges: int = 0) -> Noise:
+        """For a factor that has been updated `merges` times."""
+        return Noise(self._stored_noise, (self._accuracy + EPS * merges) * self.spread)
 
     @property
     def log_units(self) -> Array:
@@ -84,6 +86,19 @@ class Standardised:
     @property
     def max_rank(self) -> int:
         return self.moments.n_rows - int(self.fit_intercept)
+
+    @functools.cached_property
+    def penalty_is_faint(self) -> bool:
+        """Whether it is too weak to steer a descent in X's null space, as when there is none.
+
+        The optimum has no part in that space, with a penalty or without, so it is found alike.
+        """
+        return bool(self.ridge.max(initial=0) <= _FAINT_PENALTY)
+
+    @property
+    def is_underdetermined(self) -> bool:
+        """Whether the shape alone shows that a descent must be kept out of a null space."""
+        return self.penalty_is_faint and self.max_rank < len(self.live)
 
     def u_of(self, coef: Array) -> Array:
         return np.asarray(coef[:, self._kept] * self.scale)

@@ -1,7 +1,6 @@
 """θ ← θ − learning_rate · ∇J(θ), to the letter, on the columns as given."""
 
 import contextlib
-import dataclasses
 import math
 
 import numpy as np
@@ -75,15 +74,12 @@ class _Judge:
     correlated. So it only says when to measure the error, by the default solver's means.
     """
 
-    def __init__(self, problem: Problem, costs: Costs, settings: Settings, tol: float) -> None:
-        self.problem, self.costs = problem, costs
-        self.settings = dataclasses.replace(
-            settings, max_iter=10_000, store_path=False, verbose=False
-        )
+    def __init__(self, problem: Problem, costs: Costs, trace: Trace, tol: float) -> None:
+        self.problem, self.costs, self.trace = problem, costs, trace
         self.tol = self.trigger = max(tol, 256 * EPS)  # Steps round at about this level.
 
     def _error(self, theta: Array) -> float:
-        problem, trace = self.problem, Trace(self.settings, theta, ())
+        problem, trace = self.problem, self.trace.aside(theta, max_iter=10_000)
         try:
             if not auto.descend(problem, self.costs, self.tol / 10, trace, nearest=True):
                 return math.inf
@@ -106,7 +102,9 @@ class _Judge:
         x, y, weight = problem.exponents
         gradients = np.ldexp(gradients, -np.pad(x, (1, 0)) - y[:, None] - weight)
         centred = gradients[..., 1:] - gradients[..., :1] * problem.x_mean[0]
-        slope = abs(centred[..., problem.live] / problem.scale).max(axis=-1, initial=0)
+        # A column that varies only by its rounding may be left out, and so keep a slope.
+        varies = problem.noise().stored < problem.spread
+        slope = abs(centred[..., problem.live] / problem.scale * varies).max(axis=-1, initial=0)
         slope = np.maximum(slope, abs(gradients[..., 0])) / problem.moments.weight
         estimates = (slope / self._size(np.ldexp(thetas[..., 1:], x - y[:, None]))).max(axis=-1)
         while (suspects := np.flatnonzero(estimates < self.trigger)).size:
@@ -161,7 +159,7 @@ def descend(data: Data, costs: Costs, settings: Settings, tol: float, trace: Tra
         judge = None
         if tol:
             problem = Problem(data, moments, settings.alpha, settings.fit_intercept)
-            judge = _Judge(problem, costs, settings, tol)
+            judge = _Judge(problem, costs, trace, tol)
         return _take_steps(data, settings, rate, judge, False, trace)
 
     trace.keeps_path = True

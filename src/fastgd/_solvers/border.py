@@ -1,0 +1,116 @@
+"""Block elimination, for a few troublesome columns beside a large sparse X.
+
+Timestamps that nearly coincide, or prices in millions beside words, need a factor's care, but the
+other columns are too many to factor. So X is split into that *border*, B, and the rest, S. Descent
+regresses B and y on S, giving M and m. Whatever B's coefficients b are, S's are then m − M·b, with
+or without a penalty. That leaves a small dense problem in B and S·Q, where Q spans M and m.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from fastgd._blas import blas_threads
+from fastgd._data import Data
+from fastgd._solvers import iterative, refinement
+from fastgd._solvers.conjugate import Status
+from fastgd._solvers.cost import Costs
+from fastgd._solvers.problem import Problem
+from fastgd._solvers.standardised import FACTOR_NOISE
+from fastgd._trace import OutOfSteps, Trace
+from fastgd._types import Array
+
+_WIDTHS = (8, 128)  # Each column of the border is one more target in every pass.
+_INNER_TOL = 1e-14
+# Heuristics. Units are logarithms, measured from the median column's.
+_FAR_UNITS, _ODD_DUMMY = np.log(1e3), np.log(30)
+_LARGE_SHARE = 0.05  # of a border column, in standard deviations
+
+
+def _units(problem: Problem) -> Array:
+    return np.asarray(problem.log_units - np.median(problem.log_units))
+
+
+def heavy_columns(problem: Problem) -> Array:
+    """The few columns whose units would stall a descent that must keep to the caller's."""
+    if not problem.is_underdetermined:
+        return np.arange(0)
+    heavy = problem.live[_units(problem) > _FAR_UNITS]
+    return heavy if len(heavy) <= _WIDTHS[-1] else np.arange(0)
+
+
+def odd_columns(problem: Problem) -> Iterator[Array]:
+    """Ever wider guesses at the border: the columns least like the rest, in units and offset."""
+    moments, live = problem.moments, problem.live
+    mean = moments.mean[0, live]
+    # Ordinary dummies are dependent exactly or not at all, which descent can tell for itself.
+    is_dummy = np.isclose(moments.squares[live] / moments.weight, mean * (1 - mean), 1e-9, 0)
+    oddness = abs(_units(problem)) + np.log(np.maximum(problem.magnitude, 1))
+    suspects = np.flatnonzero(~is_dummy | (oddness > _ODD_DUMMY))
+    suspects = suspects[np.argsort(-oddness[suspects], kind="stable")]
+    for width in sorted({min(width, len(suspects), len(live) - 1) for width in _WIDTHS}):
+        yield np.sort(live[suspects[:width]])
+
+
+def _span(inner: Problem, slopes: Array, width: int) -> Array | None:
+    """Q: orthonormal columns whose span holds the slopes. None if it would be too wide.
+
+    Mixing columns of unlike units would lose the digits of some, and mixing those that a border
+    column repeats would blur that dependence. So these keep a unit vector each.
+    """
+    is_far = abs(_units(inner)) > _FAR_UNITS
+    if is_far.sum() > _WIDTHS[-1]:
+        return None
+    shares = abs(inner.u_of(slopes[:width])) / inner.y_spread[:width, None]
+    shares = np.where(is_far, np.inf, shares.max(axis=0))
+    largest = np.argsort(-shares, kind="stable")[: _WIDTHS[-1]]
+    alone = inner.live[largest[shares[largest] > _LARGE_SHARE]]
+    mixed = np.setdiff1d(inner.live, alone)
+    span = np.zeros((inner.n_columns, len(alone) + min(len(slopes), len(mixed))))
+    span[alone, np.arange(len(alone))] = 1
+    if len(mixed):
+        with blas_threads(slopes.size * len(slopes), inner.data.n_threads):
+            span[mixed, len(alone) :] = linalg.qr(slopes[:, mixed].T, mode="economic")[0]
+    return span
+
+
+def _set_up(
+    data: Data, trace: Trace, max_iter: int, accuracy: float = FACTOR_NOISE
+) -> tuple[Problem, Costs, Trace]:
+    """For a part of the fit that `trace` records."""
+    settings = trace.settings
+    problem = Problem(data, data.moments(False), settings.alpha, settings.fit_intercept, accuracy)
+    aside = trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), max_iter)
+    aside.add(aside.theta, problem.callers_loss(problem.y_spread**2))
+    return problem, Costs(data.load, data.n_columns, data.n_targets), aside
+
+
+def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
+    """Go to the optimum in one step, with these columns as the border. Says whether it did."""
+    if not len(border):
+        return False
+    data, rest = problem.unscaled_data, np.setdiff1d(problem.live, border)
+    inner, costs, regression = _set_up(data.regress(border, rest), trace, trace.settings.max_iter)
+    try:
+        status = iterative.descend(inner, costs, None, _INNER_TOL, regression, nearest=False)
+    except OutOfSteps:
+        status = None  # What it has gained is still worth a step.
+    if status not in (Status.CONVERGED, None):
+        return False
+    span = _span(inner, regression.theta[:, 1:], len(border))
+    if span is None:
+        return False
+
+    basis = np.zeros((data.n_columns, len(border) + span.shape[1]))
+    basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, span
+    # An exact dependence of B on S now holds only as nearly as descent has found it.
+    accuracy = max(FACTOR_NOISE, _INNER_TOL * np.sqrt(len(rest)))
+    small, costs, last = _set_up(data.transformed(basis), trace, 100, accuracy)
+    if not refinement.descend(small, costs, None, tol, last, nearest=False):
+        return False
+    coef = np.einsum("ij,kj->ik", last.theta[:, 1:], basis)
+    trace.add(np.column_stack([last.theta[:, 0], coef]), last.solution(converged=True).loss)
+    if status is None:
+        raise OutOfSteps
+    return True
