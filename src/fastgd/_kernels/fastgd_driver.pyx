@@ -4,11 +4,10 @@ threadpoolctl finds a library by its file name, hence this module's.
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport NAN, fma
 
-from fastgd._kernels.job cimport BAD_INDEX, CSR_32, CSR_64, UNSORTED_INDICES, Kernels, Strided
+from fastgd._kernels.job cimport BAD_INDEX, UNSORTED_INDICES, Kernels
 
 import importlib
 import os
@@ -24,6 +23,7 @@ cdef extern from "cpu.hpp":
 
 cdef bint on_amd = is_amd()
 
+include "buffers.pxi"
 include "plan.pxi"
 
 SUPPORTED_ISAS = ("baseline",) + ("avx2",) * has_avx2() + ("avx512",) * has_avx512()
@@ -43,53 +43,6 @@ cdef object empty = np.empty, ndarray = np.ndarray
 
 class UnsortedIndices(Exception):
     """A row of a CSR matrix repeats a column, or has its columns out of order."""
-
-
-@cython.final
-@cython.internal
-cdef class View:
-    """An array's memory. Much quicker to acquire than a typed memoryview."""
-
-    cdef Py_buffer buffer
-    cdef Py_ssize_t rows, columns
-    cdef Strided strided
-    cdef bint is_real  # aligned native float32 or float64, of one or two dimensions
-
-    def __dealloc__(self):
-        PyBuffer_Release(&self.buffer)
-
-
-cdef View view(array):
-    cdef View self = View.__new__(View)
-    cdef Py_buffer* buffer = &self.buffer
-    PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
-    if not 1 <= buffer.ndim <= 2:
-        return self
-    self.rows = buffer.shape[0]
-    self.columns = buffer.shape[1] if buffer.ndim == 2 else 1
-    # NumPy prefixes the format of unaligned or byte-swapped arrays.
-    self.is_real = buffer.format[0] in b"fd" and buffer.format[1] == 0
-    if self.is_real:
-        self.strided = Strided(
-            buffer.buf, buffer.itemsize == 4, buffer.strides[0] // buffer.itemsize,
-            buffer.strides[1] // buffer.itemsize if buffer.ndim == 2 else 1,
-        )
-    return self
-
-
-cdef bint describe_dense(Job* job, View X) noexcept:
-    """False unless the kernels can read X as it is."""
-    cdef Strided x = X.strided
-    job.values, job.single, job.n, job.d = x.values, x.single, X.rows, X.columns
-    if x.row_step == 1 and (x.column_step != 1 or X.columns == 1):
-        job.layout, job.stride = COLUMN_MAJOR, x.column_step
-    elif x.column_step == 1 or X.columns == 1:
-        job.layout, job.stride = ROW_MAJOR, x.row_step
-    elif X.rows == 1:
-        job.layout, job.stride = COLUMN_MAJOR, x.column_step
-    else:
-        return False
-    return X.is_real and X.buffer.ndim == 2 and X.columns > 0
 
 
 cdef int prepare(Plan* plan, n_threads, Py_ssize_t work_per_byte) except -1:
@@ -118,6 +71,30 @@ cdef int raise_for(int fault) except -1:
     return 0
 
 
+cdef int evaluate(
+    Plan* plan, const double* theta, double alpha, bint fit_intercept, double* gradient,
+    double* loss,
+) except -1 nogil:
+    """J and its gradient at theta, whose k rows are [intercept, coef]. Returns as `execute`."""
+    cdef Py_ssize_t k = plan.job.k, d = plan.job.d, width = plan.job.width, t, j
+    for t in range(k):
+        plan.theta[k * width + t] = theta[t * (d + 1)]
+        copy(plan.theta + t * width, theta + t * (d + 1) + 1, d)
+    clear_sums(plan)
+    cdef int fault = execute(plan)
+    cdef const double* sums = plan.sums
+    cdef double squares = 0
+    for _ in range(k):
+        squares += sums[width - 1]
+        gradient[0] = sums[width - 2] if fit_intercept else 0
+        for j in range(1, d + 1):
+            gradient[j] = sums[j - 1] + alpha * theta[j]
+            squares += alpha * theta[j] * theta[j]
+        sums, theta, gradient = sums + width, theta + d + 1, gradient + d + 1
+    loss[0] = squares / 2
+    return fault
+
+
 @cython.final
 cdef class Table:
     """X, y and weights in this process's memory, as float32 or float64.
@@ -130,89 +107,84 @@ cdef class Table:
     cdef object n_threads
 
     def __cinit__(self, X, y, weight, n_threads):
-        cdef View values, indices, indptr
         cdef Job* job = &self.job
+        cdef View values
         self.views, self.n_threads = [], n_threads
-        if isinstance(X, tuple):
-            values, indices, indptr = view(X[0]), view(X[1]), view(X[2])
-            self.views += [values, indices, indptr]
-            job.layout = CSR_32 if indices.buffer.itemsize == 4 else CSR_64
-            job.values, job.single = values.strided.values, values.strided.single
-            job.indices, job.indptr = indices.buffer.buf, indptr.buffer.buf
-            job.n, job.d, job.n_stored = indptr.rows - 1, X[3], min(values.rows, indices.rows)
-        else:
-            values = view(X)
-            self.views.append(values)
-            if not describe_dense(job, values):
-                raise TypeError("the kernels cannot read X as it is")
+        if not (
+            describe_csr(job, self.held(X[0]), self.held(X[1]), self.held(X[2]), X[3])
+            if isinstance(X, tuple) else describe_dense(job, self.held(X))
+        ):
+            raise TypeError("the kernels cannot read X as it is")
         if y is not None:
-            values = self.beside_rows(y)
+            values = self.held(y)
+            if values.element != REAL or values.buffer.ndim > 2 or values.rows != job.n:
+                raise TypeError("the kernels need one real row of y for each of X")
             job.y, job.n_targets = values.strided, values.columns
         if weight is not None:
-            job.weight = self.beside_rows(weight).strided
+            values = self.held(weight)
+            if not values.is_vector(REAL) or values.rows != job.n:
+                raise TypeError("the kernels need one real weight for each row of X")
+            job.weight = values.strided
 
-    cdef View beside_rows(self, array):
+    cdef View held(self, array):
         cdef View values = view(array)
-        if not values.is_real or values.rows != self.job.n:
-            raise TypeError("the kernels need one real row of y, and one weight, for each of X")
         self.views.append(values)
         return values
 
-    cdef int start_sweep(
-        self, Plan* plan, Kernel kernel, const double[:, ::1] theta, const double[:, ::1] offset
-    ) except -1:
-        cdef Py_ssize_t t, k = theta.shape[0]
-        if theta.shape[1] != self.job.d or offset.shape[0] != 2 or offset.shape[1] != k:
-            raise TypeError("theta must be (k, d) and offset (2, k)")
+    cdef int start_sweep(self, Plan* plan, Kernel kernel, theta, offset) except -1:
+        cdef Py_ssize_t t, k = len(theta), d = self.job.d
+        if not k:
+            raise TypeError("theta must have a row")
+        cdef View coef = packed_doubles(theta, "theta", (k, d))
+        cdef View constants = packed_doubles(offset, "offset", (2, k))
         plan.job = self.job
         plan_sweep(plan, kernel, k, kernel == kernels.exact_sweep)
         prepare(plan, self.n_threads, (k + 1) // 2 * (1 + plan.has_low_parts))
         for t in range(k):
-            copy(plan.theta + t * plan.job.width, &theta[t, 0], self.job.d)
-        copy(plan.theta + k * plan.job.width, &offset[0, 0], 2 * k)
+            copy(plan.theta + t * plan.job.width, coef.doubles() + t * d, d)
+        copy(plan.theta + k * plan.job.width, constants.doubles(), 2 * k)
         return 0
 
     def sweep(self, theta, offset, bint targets, bint exact):
         """[Σ w r x, Σ w r, Σ w r²] for each row of theta, in high and low parts: (2, k, d + 2)."""
         cdef Plan plan
         cdef Py_ssize_t k = len(theta), d = self.job.d, row
-        result = np.zeros((2 * k, d + 2))
-        cdef double[:, ::1] out = result
+        result = np.zeros((2, k, d + 2))
+        cdef double* out = view(result).doubles()
         self.start_sweep(&plan, kernels.exact_sweep if exact else kernels.sweep, theta, offset)
         plan.job.n_targets *= targets
         try:
             run(&plan)
             for row in range(2 * k if exact else k):
-                copy(&out[row, 0], plan.sums + row * plan.job.width, d)
-                copy(&out[row, d], plan.sums + (row + 1) * plan.job.width - 2, 2)
+                copy(out + row * (d + 2), plan.sums + row * plan.job.width, d)
+                copy(out + row * (d + 2) + d, plan.sums + (row + 1) * plan.job.width - 2, 2)
         finally:
             release(&plan)
-        return result.reshape(2, k, d + 2)
+        return result
 
     def transposed_product(self):
         """(X.T @ y).T."""
         cdef Plan plan
-        cdef Py_ssize_t k = self.job.n_targets, t, j
-        result = empty((k, self.job.d))
-        cdef double[:, ::1] out = result
+        cdef Py_ssize_t k = self.job.n_targets, d = self.job.d, t, j
+        result = empty((k, d))
+        cdef double* out = view(result).doubles()
         self.start_sweep(&plan, kernels.sweep, np.zeros_like(result), np.zeros((2, k)))
         plan.job.sums_only = True
         try:
             run(&plan)
             for t in range(k):
-                for j in range(self.job.d):
-                    out[t, j] = -plan.sums[t * plan.job.width + j]
+                for j in range(d):
+                    out[t * d + j] = -plan.sums[t * plan.job.width + j]
         finally:
             release(&plan)
         return result
 
-    def predict(self, theta, offset, double[:, ::1] out):
+    def predict(self, theta, offset, out):
         """Write X @ theta.T + offset[0] to out."""
         cdef Plan plan
-        if out.shape[0] != self.job.n or out.shape[1] != len(theta):
-            raise TypeError("out must be (n, k)")
+        cdef View predictions = writable_doubles(out, "out", (self.job.n, len(theta)))
         self.start_sweep(&plan, kernels.predict, theta, offset)
-        plan.job.predictions = &out[0, 0]
+        plan.job.predictions = predictions.doubles()
         try:
             run(&plan)
         finally:
@@ -225,7 +197,9 @@ cdef class Table:
         rows of ZᵀZ's lower triangle, all of them or those after X's.
         """
         cdef Plan plan
-        cdef Py_ssize_t d = self.job.d, columns = d + self.job.n_targets + 1
+        cdef Py_ssize_t d = self.job.d, columns = d + self.job.n_targets + 1, j
+        if np.shape(shift) != (columns - 1,) or np.shape(scale) not in ((), (columns - 1,)):
+            raise TypeError("shift needs a value for each column of [X, y]; scale those, or one")
         plan.job = self.job
         # The textbook solver's bits may not depend on the threads, but it never needs these two.
         threads = thread_count(self.n_threads) if gram and (single or d >= WIDE_COLUMNS) else 1
@@ -234,21 +208,22 @@ cdef class Table:
         padded = np.zeros((2, width))
         padded[0, :columns - 1], padded[1, :columns - 1], padded[1, columns - 1] = shift, scale, 1
         result = empty((2 + columns - first, width))
-        cdef double[:, ::1] transform = padded, out = result
-        plan.job.shift, plan.job.scale = &transform[0, 0], &transform[1, 0]
+        cdef double* out = view(result).doubles()
+        plan.job.shift = view(padded).doubles()
+        plan.job.scale = plan.job.shift + width
         prepare(&plan, self.n_threads, 1 + d // 32 * gram)
         try:
             run(&plan)
-            copy(&out[0, 0], plan.sums, out.shape[0] * width)
+            copy(out, plan.sums, len(result) * width)
         finally:
             release(&plan)
         for j in range(first, d):
-            out[0, j] = out[2 + j - first, j]
+            out[j] = out[(2 + j - first) * width + j]
         return result[0, :d], result[1, :d], result[2:, :columns]
 
     def descend(
-        self, double[:, :, ::1] path, double[:, :, ::1] gradients, double[::1] losses,
-        double rate, double alpha, bint fit_intercept, double loss_limit,
+        self, path, gradients, losses, double rate, double alpha, bint fit_intercept,
+        double loss_limit,
     ):
         """Take textbook steps from path[0], whose rows are [intercept, coef].
 
@@ -256,35 +231,26 @@ cdef class Table:
         passes the limit. Returns how many it filled.
         """
         cdef Plan plan
-        cdef Py_ssize_t k = path.shape[1], d = self.job.d, step = 0, t, j, width
-        cdef const double* sums
-        cdef double squares
+        cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, d = self.job.d
+        cdef Py_ssize_t size = k * (d + 1), step = 0
+        cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, d + 1))
+        cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, d + 1))
+        cdef View values = writable_doubles(losses, "losses", (n_steps,))
+        cdef double* theta = thetas.doubles()
+        cdef double* gradient = slopes.doubles()
+        cdef double* loss = values.doubles()
         cdef int fault = 0
         self.start_sweep(&plan, kernels.sweep, np.zeros((k, d)), np.zeros((2, k)))
-        width = plan.job.width
         try:
             with nogil:
-                while step < losses.shape[0] and not fault:
-                    for t in range(k):
-                        plan.theta[k * width + t] = path[step, t, 0]
-                        copy(plan.theta + t * width, &path[step, t, 1], d)
-                    clear_sums(&plan)
-                    fault = execute(&plan)
-                    squares = 0
-                    for t in range(k):
-                        sums = plan.sums + t * width
-                        squares += sums[width - 1]
-                        gradients[step, t, 0] = sums[width - 2] if fit_intercept else 0
-                        for j in range(1, d + 1):
-                            gradients[step, t, j] = sums[j - 1] + alpha * path[step, t, j]
-                            squares += alpha * path[step, t, j] * path[step, t, j]
-                    losses[step] = squares / 2
-                    copy(&path[step + 1, 0, 0], &path[step, 0, 0], k * (d + 1))
-                    kernels.update(
-                        &path[step + 1, 0, 0], &gradients[step, 0, 0], rate, k * (d + 1)
-                    )
+                while step < n_steps and not fault:
+                    fault = evaluate(&plan, theta, alpha, fit_intercept, gradient, loss + step)
+                    copy(theta + size, theta, size)
+                    theta += size
+                    kernels.update(theta, gradient, rate, size)
+                    gradient += size
                     step += 1
-                    if not squares / 2 <= loss_limit:
+                    if not loss[step - 1] <= loss_limit:
                         break
         finally:
             release(&plan)
@@ -304,12 +270,8 @@ cdef class Table:
             release(&plan)
 
 
-cdef inline bint is_vector(View array, Py_ssize_t length) noexcept:
-    return array.is_real and array.buffer.ndim == 1 and array.rows == length
-
-
-cdef inline bint is_contiguous_double(View array) noexcept:
-    return not array.strided.single and array.strided.row_step == 1
+cdef inline bint is_coefficients(View array, Py_ssize_t d) noexcept:
+    return array.is_vector(REAL) and array.rows == d and array.is_double() and array.is_packed()
 
 
 def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
@@ -331,10 +293,10 @@ def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
         return None
     cdef Py_ssize_t d = features.columns
     if not (
-        describe_dense(&plan.job, features) and features.rows and is_vector(target, features.rows)
+        describe_dense(&plan.job, features) and features.rows
         and not (plan.job.layout == COLUMN_MAJOR and d >= WIDE_COLUMNS)
-        and is_vector(coef, d) and is_contiguous_double(coef) and type(result) is ndarray
-        and is_vector(gradient, d) and is_contiguous_double(gradient)
+        and target.is_vector(REAL) and target.rows == features.rows
+        and is_coefficients(coef, d) and is_coefficients(gradient, d) and type(result) is ndarray
         and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)
     ):
         return None
@@ -342,39 +304,41 @@ def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
     plan_sweep(&plan, kernels.sweep, 1, False)
     prepare(&plan, n_threads, 1)
     try:
-        copy(plan.theta, <const double*>coef.buffer.buf, d)
+        copy(plan.theta, coef.doubles(), d)
         run(&plan)
-        copy(<double*>gradient.buffer.buf, plan.sums, d)
+        copy(gradient.doubles(), plan.sums, d)
         if rate:
-            kernels.update(<double*>coef.buffer.buf, plan.sums, rate, d)
+            kernels.update(coef.doubles(), plan.sums, rate, d)
         return plan.sums[plan.job.width - 1] / 2, result
     finally:
         release(&plan)
 
 
-def update(double[::1] theta, const double[::1] gradient, double rate):
+def update(theta, gradient, double rate):
     """theta -= rate · gradient."""
-    if theta.shape[0] != gradient.shape[0]:
-        raise TypeError("theta and gradient differ in length")
+    cdef Py_ssize_t d = len(theta)
+    cdef View coef = writable_doubles(theta, "theta", (d,))
+    cdef View slope = packed_doubles(gradient, "gradient", (d,))
     with nogil:
-        kernels.update(&theta[0], &gradient[0], rate, theta.shape[0])
+        kernels.update(coef.doubles(), slope.doubles(), rate, d)
 
 
-def exact_offsets(const double[:, ::1] theta, const double[:, :] x, const double[:, :] y):
+def exact_offsets(theta, x, y):
     """y − theta @ x to about 32 digits. x, y and the result hold high parts, then low parts."""
-    result = empty((2, theta.shape[0]))
-    cdef double[:, ::1] out = result
-    cdef double high, low, product
-    cdef Py_ssize_t t, j
-    for t in range(theta.shape[0]):
-        high, low = y[0, t], y[1, t]
-        for j in range(theta.shape[1]):
-            product = theta[t, j] * x[0, j]
-            two_sum(
-                &high, &low, -product, -fma(theta[t, j], x[0, j], -product) - theta[t, j] * x[1, j]
-            )
-        out[0, t], out[1, t] = high, 0
-        two_sum(&out[0, t], &out[1, t], low, 0)
+    cdef Py_ssize_t k = len(theta), d = view(theta).columns, t, j
+    cdef View coefs = strided_doubles(theta, "theta", (k, d))
+    cdef View xs = strided_doubles(x, "x", (2, d)), ys = strided_doubles(y, "y", (2, k))
+    result = empty((2, k))
+    cdef double* out = view(result).doubles()
+    cdef double high, low, coef, product
+    for t in range(k):
+        high, low = ys.at(0, t), ys.at(1, t)
+        for j in range(d):
+            coef = coefs.at(t, j)
+            product = coef * xs.at(0, j)
+            two_sum(&high, &low, -product, -fma(coef, xs.at(0, j), -product) - coef * xs.at(1, j))
+        out[t], out[k + t] = high, 0
+        two_sum(out + t, out + k + t, low, 0)
     return result
 
 

@@ -1,0 +1,131 @@
+# Python's arrays as the kernels see them. Every pointer that reaches a kernel is checked here.
+
+from cpython.buffer cimport (
+    PyBUF_RECORDS_RO, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer,
+)
+
+from fastgd._kernels.job cimport COLUMN_MAJOR, CSR_32, CSR_64, ROW_MAJOR, Job, Strided
+
+cdef extern from "Python.h":
+    const bint PY_LITTLE_ENDIAN
+
+cdef enum Element:
+    UNREADABLE
+    REAL     # float32 or float64
+    INTEGER  # int32 or int64
+
+
+cdef Element element_of(const Py_buffer* buffer) noexcept:
+    """UNREADABLE unless the values are also aligned, and in this machine's byte order."""
+    cdef const char* code = buffer.format
+    if not (code and buffer.ndim and buffer.strides):
+        return UNREADABLE
+    if code[0] in b"@=" or code[0] == (c"<" if PY_LITTLE_ENDIAN else c">"):
+        code += 1
+    cdef size_t offsets = <size_t>buffer.buf
+    cdef int axis
+    for axis in range(buffer.ndim):
+        if buffer.shape[axis] > 1:
+            offsets |= buffer.strides[axis]
+    if buffer.itemsize not in (4, 8) or (buffer.len and offsets & (buffer.itemsize - 1)):
+        return UNREADABLE
+    if code[0] == (c"f" if buffer.itemsize == 4 else c"d") and not code[1]:
+        return REAL
+    return INTEGER if code[0] in b"ilq" and not code[1] else UNREADABLE
+
+
+@cython.final
+@cython.internal
+cdef class View:
+    """An array's memory, held while this lives. Much quicker to acquire than a typed memoryview."""
+
+    cdef Py_buffer buffer
+    cdef Element element
+    # Of the first two axes, and all zero if the array is unreadable.
+    cdef Py_ssize_t rows, columns
+    cdef Strided strided
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.buffer)
+
+    cdef inline bint is_vector(self, Element element) noexcept:
+        return self.element == element and self.buffer.ndim == 1
+
+    cdef inline bint is_packed(self) noexcept:
+        return PyBuffer_IsContiguous(&self.buffer, c"C")
+
+    cdef inline bint is_double(self) noexcept:
+        return self.element == REAL and not self.strided.single
+
+    cdef inline double* doubles(self) noexcept nogil:
+        return <double*>self.buffer.buf
+
+    cdef inline double at(self, Py_ssize_t row, Py_ssize_t column) noexcept:
+        return self.doubles()[row * self.strided.row_step + column * self.strided.column_step]
+
+    cdef tuple shape(self):
+        return tuple([self.buffer.shape[axis] for axis in range(self.buffer.ndim)])
+
+
+cdef View view(array):
+    cdef View self = View.__new__(View)
+    cdef Py_buffer* buffer = &self.buffer
+    PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
+    self.element = element_of(buffer)
+    if self.element != UNREADABLE:
+        self.rows = buffer.shape[0]
+        self.columns = buffer.shape[1] if buffer.ndim > 1 else 1
+        self.strided = Strided(
+            buffer.buf, buffer.itemsize == 4, buffer.strides[0] // buffer.itemsize,
+            buffer.strides[1] // buffer.itemsize if buffer.ndim > 1 else 1,
+        )
+    return self
+
+
+cdef View strided_doubles(array, str name, tuple shape):
+    cdef View values = view(array)
+    if not values.is_double() or values.shape() != shape:
+        raise TypeError(f"{name} must be an aligned, native float64 array of shape {shape}")
+    return values
+
+
+cdef View packed_doubles(array, str name, tuple shape):
+    cdef View values = strided_doubles(array, name, shape)
+    if not values.is_packed():
+        raise TypeError(f"{name} must be contiguous and row-major")
+    return values
+
+
+cdef View writable_doubles(array, str name, tuple shape):
+    cdef View values = packed_doubles(array, name, shape)
+    if values.buffer.readonly:
+        raise TypeError(f"{name} must be writable")
+    return values
+
+
+cdef bint describe_dense(Job* job, View X) noexcept:
+    """False unless the kernels can read X as it is."""
+    cdef Strided x = X.strided
+    job.values, job.single, job.n, job.d = x.values, x.single, X.rows, X.columns
+    if x.row_step == 1 and (x.column_step != 1 or X.columns == 1):
+        job.layout, job.stride = COLUMN_MAJOR, x.column_step
+    elif x.column_step == 1 or X.columns == 1:
+        job.layout, job.stride = ROW_MAJOR, x.row_step
+    elif X.rows == 1:
+        job.layout, job.stride = COLUMN_MAJOR, x.column_step
+    else:
+        return False
+    return X.element == REAL and X.buffer.ndim == 2 and X.columns > 0
+
+
+cdef bint describe_csr(Job* job, View values, View indices, View indptr, Py_ssize_t d) noexcept:
+    """Likewise. The kernels check the range of each index as they come to it."""
+    job.layout = CSR_32 if indices.buffer.itemsize == 4 else CSR_64
+    job.values, job.single = values.strided.values, values.strided.single
+    job.indices, job.indptr = indices.buffer.buf, indptr.buffer.buf
+    job.n, job.d, job.n_stored = indptr.rows - 1, d, min(values.rows, indices.rows)
+    return (
+        values.is_vector(REAL) and indices.is_vector(INTEGER) and indptr.is_vector(INTEGER)
+        and values.is_packed() and indices.is_packed() and indptr.is_packed()
+        and indices.buffer.itemsize == indptr.buffer.itemsize and job.n >= 0 and d > 0
+    )
