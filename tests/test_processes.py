@@ -68,6 +68,43 @@ def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
     assert run_python(code) == "[]"
 
 
+@pytest.mark.parametrize(
+    ("X", "settings"),
+    [
+        ("np.broadcast_to(np.arange(100.0), (10**10, 100))", "n_threads=2"),
+        ("np.broadcast_to(np.arange(100.0), (10**10, 100))", "n_threads=1"),
+        ("rng.random((50_000, 50))", "solver='gd', tol=0, max_iter=10**12"),
+        ("rng.random((20, 2))", "solver='gd', tol=0, max_iter=10**12"),
+        ("rng.random((1500, 1500)) ** 0.001 * np.tri(1500)", ""),
+    ],
+    ids=["one endless pass", "one thread", "textbook", "many tiny passes", "in LAPACK"],
+)
+def test_python_exits_cleanly_while_a_daemon_thread_fits(X, settings):
+    code = f"""
+    import threading, time
+    import numpy as np
+    from fastgd import solve
+
+    rng = np.random.default_rng(0)
+    X = {X}
+
+    def fit_for_ever(X):
+        while True:
+            solve(X, X[:, 1], {settings})
+
+    class SlowToGo:
+        def __del__(self, sleep=time.sleep):
+            sleep(0.3)  # so that the fit meets an interpreter that is shutting down
+
+    threading.Thread(target=fit_for_ever, args=(X,), daemon=True).start()
+    time.slow_to_go = SlowToGo()
+    del X
+    time.sleep(0.5)
+    print(threading.active_count())
+    """
+    assert run_python(code) == "2"
+
+
 def test_thread_count_follows_threadpoolctl():
     default = thread_count()
     with threadpoolctl.threadpool_limits(1):

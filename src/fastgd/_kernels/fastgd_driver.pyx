@@ -14,7 +14,7 @@ import os
 
 import numpy as np
 
-from fastgd._kernels.threads import thread_count
+from fastgd._kernels.threads import on_main_thread, thread_count
 
 cdef extern from "cpu.hpp":
     bint has_avx2()
@@ -51,6 +51,8 @@ cdef int prepare(Plan* plan, n_threads, Py_ssize_t work_per_byte) except -1:
     )
     if useful > 1:
         plan.n_members = min(useful, thread_count(n_threads))
+    if not is_one_slice(plan):
+        plan.on_main_thread = on_main_thread()
     if not allocate(plan):
         raise MemoryError("no memory for the sums of a pass over X")
     return 0

@@ -16,7 +16,9 @@ cdef extern from "team.hpp" nogil:
         Py_ssize_t n_rows, block_rows, slice_rows
 
     ctypedef int (*SliceWork)(void*, int, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
-    int run_team(int n_members, Cuts cuts, SliceWork work, void* context) except -1
+    int run_team(
+        int n_members, bint on_main_thread, Cuts cuts, SliceWork work, void* context
+    ) except -1
 
 cdef enum:
     KIB = 1024
@@ -27,7 +29,7 @@ cdef struct Plan:
     Job job
     Kernel kernel
     Cuts cuts
-    bint has_low_parts
+    bint has_low_parts, on_main_thread
     int n_members
     Py_ssize_t n_blocks, n_sums, n_scratch
     void* allocation
@@ -159,11 +161,15 @@ cdef void add_blocks(Plan* plan) noexcept nogil:
                 total[i] += part[i]
 
 
+cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
+    return plan.n_blocks == 1 and plan.cuts.n_rows <= plan.cuts.slice_rows
+
+
 cdef int execute(Plan* plan) except -1 nogil:
     """Run the pass. Returns 0 or the kernel's fault."""
-    if plan.n_blocks == 1 and plan.cuts.n_rows <= plan.cuts.slice_rows:
+    if is_one_slice(plan):
         return run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
-    cdef int fault = run_team(plan.n_members, plan.cuts, run_slice, plan)
+    cdef int fault = run_team(plan.n_members, plan.on_main_thread, plan.cuts, run_slice, plan)
     add_blocks(plan)
     return fault
 

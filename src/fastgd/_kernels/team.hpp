@@ -20,7 +20,10 @@ struct Cuts {
 typedef int (*SliceWork)(void* context, int member, Py_ssize_t block, Py_ssize_t start, Py_ssize_t stop);
 
 // Call without the GIL. Returns 0, a fault that `work` returned, or -1 with a Python error set.
-static int run_team(int n_members, Cuts cuts, SliceWork work, void* context) {
+//
+// Only Python's main thread handles signals, and only it may take the GIL to look for them. Any
+// other that asks while Python exits is ended on the spot, with the helpers still using its stack.
+static int run_team(int n_members, bool on_main_thread, Cuts cuts, SliceWork work, void* context) {
     using Clock = std::chrono::steady_clock;
     using namespace std::chrono_literals;
     const Py_ssize_t n_blocks = (cuts.n_rows + cuts.block_rows - 1) / cuts.block_rows;
@@ -30,7 +33,7 @@ static int run_team(int n_members, Cuts cuts, SliceWork work, void* context) {
     auto last_check = Clock::now();
 
     auto check_signals = [&] {
-        if (interrupted || Clock::now() - last_check < 50ms) return;
+        if (!on_main_thread || interrupted || Clock::now() - last_check < 50ms) return;
         PyGILState_STATE gil = PyGILState_Ensure();
         interrupted = PyErr_CheckSignals() != 0;
         PyGILState_Release(gil);

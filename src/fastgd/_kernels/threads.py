@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 
 import threadpoolctl
 
@@ -24,6 +25,10 @@ def _default_count() -> int:
     affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     cpus = _usable_cpus(affinity)
     return min(cpus, int(_asked)) if _asked.isdecimal() and int(_asked) > 0 else cpus
+
+
+def on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def thread_count(n_threads: int | None = None) -> int:
