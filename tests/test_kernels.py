@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
-from fastgd._kernels import Table
+from fastgd._kernels import Table, threads
 
 SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 2100)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
@@ -120,7 +120,8 @@ def test_gradient_matches_finite_differences(seed):
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
 @pytest.mark.parametrize("shape", [(130_003, 5), (9001, 77), (403, 2003), (16_500, 2050)])
-def test_bits_do_not_depend_on_threads(rng, layout, shape):
+def test_bits_do_not_depend_on_threads(rng, monkeypatch, layout, shape):
+    monkeypatch.setattr(threads, "_core_count", lambda: 7)
     values, y, _, theta = problem(rng, shape, float, k=1)
     X, y, theta = arrange(values, layout), y[:, 0], theta[:, 0]
     loss, gradient = loss_gradient(theta, X, y, n_threads=1)

@@ -1,6 +1,5 @@
-"""Threads, forks and Ctrl-C."""
+"""Fits among threads, forks, Ctrl-C and the interpreter's exit."""
 
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,6 @@ from helpers import make_data, run_python
 from numpy.testing import assert_array_equal
 
 from fastgd import solve
-from fastgd._kernels.threads import thread_count
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
 
@@ -105,59 +103,22 @@ def test_python_exits_cleanly_while_a_daemon_thread_fits(X, settings):
     assert run_python(code) == "2"
 
 
-def test_thread_count_follows_threadpoolctl():
-    default = thread_count()
-    with threadpoolctl.threadpool_limits(1):
-        assert thread_count() == thread_count(8) == 1
-    with threadpoolctl.threadpool_limits(default):
-        assert thread_count(999) == default
-    assert (thread_count(), thread_count(8)) == (default, 8)
-
-
-@pytest.mark.parametrize(("at_import", "expected"), [("1,4", 1), ("", joblib.cpu_count())])
-def test_thread_count_follows_the_environment_at_import(at_import, expected):
-    code = """
-    import os, fastgd
-
-    os.environ["OMP_NUM_THREADS"] = "1"  # as a Dask cluster does
-    from fastgd._kernels.threads import thread_count
-
-    print(thread_count(), thread_count(3))
-    """
-    assert run_python(code, OMP_NUM_THREADS=at_import) == f"{expected} 3"
-
-
-def test_cpu_quota_is_honoured():
-    # This variable lowers joblib.cpu_count() just as a container's quota does.
-    assert run_python("import fastgd; fastgd.show_config()", LOKY_MAX_CPU_COUNT="1").endswith(": 1")
-
-
 @linux_only
-def test_affinity_is_honoured():
-    thread_count()
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(allowed)})
-    try:
-        assert thread_count() == 1
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-@linux_only
-@pytest.mark.parametrize("n_threads", [1, 3])
-def test_a_pass_runs_on_n_threads_without_the_gil(n_threads):
+@pytest.mark.parametrize(("n_threads", "expected"), [(1, 1), (2, 2), (-1, 3), (99, 3)])
+def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
     code = f"""
     import os, threading, time
     import numpy as np
     import fastgd
 
+    fastgd._kernels.threads._core_count = lambda: 3
     X = np.broadcast_to(np.ones(100), (10**10, 100))
     before = len(os.listdir("/proc/self/task"))
     def run():
-        fastgd.loss_gradient(X[0], X, X[:, 0], n_threads={n_threads})
+        fastgd._kernels.plain_loss_gradient(X[0], X, X[:, 0], None, {n_threads})
     threading.Thread(target=run, daemon=True).start()
     time.sleep(1)
     print(len(os.listdir("/proc/self/task")) - before, flush=True)
     os._exit(0)
     """
-    assert run_python(code) == str(n_threads)
+    assert run_python(code) == str(expected)

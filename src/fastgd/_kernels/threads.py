@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+import weakref
 
 import threadpoolctl
 
@@ -10,7 +11,8 @@ from fastgd._version import __version__
 
 # Read once, as OpenMP and BLAS do: starting a Dask cluster sets it to 1 in the caller's process.
 _asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-_limit: int | None = None
+# The limits that each thread has set through threadpoolctl, innermost last. Only it writes them.
+_limits = weakref.WeakKeyDictionary[threading.Thread, tuple[int, ...]]()
 
 
 @functools.lru_cache(maxsize=1)
@@ -21,10 +23,15 @@ def _usable_cpus(affinity: frozenset[int] | None) -> int:
     return int(joblib.cpu_count())
 
 
-def _default_count() -> int:
+def _core_count() -> int:
     affinity = frozenset(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-    cpus = _usable_cpus(affinity)
-    return min(cpus, int(_asked)) if _asked.isdecimal() and int(_asked) > 0 else cpus
+    return _usable_cpus(affinity)
+
+
+def _limit() -> int | None:
+    """This thread's own; failing that, the main thread's, so that it covers a pool of workers."""
+    limits = _limits.get(threading.current_thread()) or _limits.get(threading.main_thread())
+    return limits[-1] if limits else None
 
 
 def on_main_thread() -> bool:
@@ -32,13 +39,23 @@ def on_main_thread() -> bool:
 
 
 def thread_count(n_threads: int | None = None) -> int:
-    """The count asked for, or else the default, under any limit set through threadpoolctl."""
-    count = _default_count() if n_threads is None else n_threads
-    return count if _limit is None else min(count, _limit)
+    """The count asked for, within the cores and any limit set through threadpoolctl.
+
+    -1 asks for every core. So does None, unless OMP_NUM_THREADS names fewer.
+    """
+    cores = _core_count()
+    if n_threads is None:
+        n_threads = int(_asked) if _asked.isdecimal() else cores
+    return min(int(n_threads) if n_threads > 0 else cores, cores, _limit() or cores)
 
 
-class _Unlimited(int):
-    """threadpoolctl lifts a limit by handing back the count that it read before."""
+class _Reading(int):
+    """A count that threadpoolctl read before it set a limit, and hands back to lift that limit.
+
+    Going back to `depth` limits, not to the count, leaves none behind in whatever order they end.
+    """
+
+    depth: int
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -47,11 +64,17 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     check_symbols = ("PyInit_fastgd_driver",)
 
     def get_num_threads(self) -> int:
-        return _Unlimited(_default_count()) if _limit is None else _limit
+        reading = _Reading(_limit() or thread_count())
+        reading.depth = len(_limits.get(threading.current_thread(), ()))
+        return reading
 
     def set_num_threads(self, num_threads: int) -> None:
-        global _limit
-        _limit = None if isinstance(num_threads, _Unlimited) else max(1, num_threads)
+        thread = threading.current_thread()
+        limits = _limits.get(thread, ())
+        if isinstance(num_threads, _Reading):
+            _limits[thread] = limits[: num_threads.depth]
+        else:
+            _limits[thread] = (*limits, max(1, int(num_threads)))
 
     def get_version(self) -> str:
         return __version__
