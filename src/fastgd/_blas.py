@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -10,24 +11,14 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from fastgd._kernels.threads import thread_count
+from fastgd._kernels.threads import on_main_thread, thread_count
 from fastgd._types import Array
 
 _NEVER_THREADED_FLOPS = 1e5
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
 
-
-class _SharedLimit:
-    """BLAS's thread count is the process's: the first fit in sets it, the last restores it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.limit: Any = None
-
-
-_shared: dict[int, _SharedLimit] = {}  # by process, so that a fork inherits no held lock
+_held: list[Any] = []  # the limits in force, innermost last
 
 
 @functools.cache
@@ -37,25 +28,41 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
+def _has_blas_to_itself() -> bool:
+    """OpenBLAS has one thread count for the whole process.
+
+    Another thread that began a limit during ours would take our count for the original, and later
+    restore it for good. Daemons are overlooked, since notebooks and progress bars always run some.
+    """
+    return on_main_thread() and sum(not thread.daemon for thread in threading.enumerate()) <= 1
+
+
 @contextlib.contextmanager
 def blas_threads(flops: float, n_threads: int | None) -> Iterator[None]:
-    """Limit BLAS around calls that each take about `flops` operations."""
-    if flops < _NEVER_THREADED_FLOPS:
+    """Lower BLAS's thread count, if that is safe, around calls of about `flops` operations each."""
+    if flops < _NEVER_THREADED_FLOPS or not _has_blas_to_itself():
         yield
         return
-    shared = _shared.setdefault(os.getpid(), _SharedLimit())
-    with shared.lock:
-        if not shared.holders:
-            count = thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1
-            shared.limit = _libraries().limit(limits=count)
-        shared.holders += 1
-    try:
-        yield
-    finally:
-        with shared.lock:
-            shared.holders -= 1
-            if not shared.holders:
-                shared.limit.restore_original_limits()
+    count = thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1
+    libraries = _libraries()
+    above = [blas.filepath for blas in libraries.lib_controllers if (blas.num_threads or 0) > count]
+    # Only `with` makes threadpoolctl give up this thread's claim on OpenBLAS afterwards.
+    with libraries.select(filepath=above).limit(limits=count) as limit:
+        _held.append(limit)
+        try:
+            yield
+        finally:
+            del _held[-1:]
+
+
+def _lift_limits() -> None:
+    """A child that a daemon thread forks has no fit to lift them."""
+    while _held:
+        _held.pop().restore_original_limits()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_lift_limits)
 
 
 def upper_triangle(matrix: Array) -> Array:
