@@ -16,6 +16,24 @@ def test_kernels_and_accuracy_hold_on(isa):
     assert f"instruction set: {isa}" in output
 
 
+@pytest.mark.skipif("avx512" not in SUPPORTED_ISAS, reason="no AVX-512")
+@pytest.mark.parametrize(
+    ("darwin", "expected"),
+    [("20.6.0", "avx2"), ("21.2.0", "avx2"), ("21.3.0", "avx512"), ("22.1.0", "avx512")],
+)
+def test_avx512_is_not_used_before_macos_12_2(darwin, expected):
+    code = f"""
+    import os, sys, types
+    import numpy, threadpoolctl  # before they too take this for a Mac
+
+    sys.platform, os.uname = "darwin", lambda: types.SimpleNamespace(release={darwin!r})
+    import fastgd
+
+    print(fastgd._kernels.ISA)
+    """
+    assert run_python(code, FASTGD_ISA="") == expected
+
+
 def test_unusable_instruction_set_is_a_clear_error():
     code = """
     try:

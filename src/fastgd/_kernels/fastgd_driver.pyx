@@ -11,6 +11,7 @@ from fastgd._kernels.job cimport BAD_INDEX, UNSORTED_INDICES, Kernels
 
 import importlib
 import os
+import sys
 
 import numpy as np
 
@@ -26,11 +27,19 @@ cdef bint on_amd = is_amd()
 include "buffers.pxi"
 include "plan.pxi"
 
-SUPPORTED_ISAS = ("baseline",) + ("avx2",) * has_avx2() + ("avx512",) * has_avx512()
+
+cdef bint corrupts_masks() except -1:
+    """Before 12.2, which is Darwin 21.3, macOS can lose AVX-512's mask registers at a signal."""
+    return sys.platform == "darwin" and list(map(int, os.uname().release.split("."))) < [21, 3]
+
+
+SUPPORTED_ISAS = (
+    ("baseline",) + ("avx2",) * has_avx2() + ("avx512",) * (has_avx512() and not corrupts_masks())
+)
 ISA = os.environ.get("FASTGD_ISA") or SUPPORTED_ISAS[len(SUPPORTED_ISAS) - 1]
 if ISA not in SUPPORTED_ISAS:
     raise ImportError(
-        f"FASTGD_ISA={ISA} is not an instruction set that fastgd can run on this processor; "
+        f"FASTGD_ISA={ISA} is not an instruction set that fastgd can run on this machine; "
         f"unset it, or choose from {', '.join(SUPPORTED_ISAS)}"
     )
 # Only now: even a variant's start-up code may use its instructions.
