@@ -10,6 +10,8 @@ include(UseCython)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+# Python for Windows brings no msvcp140.dll, and a bundled one can clash with another wheel's.
+set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
 set(SOURCES "${CMAKE_CURRENT_SOURCE_DIR}/src")
 
 # The kernels spell out each vector operation and fused multiply-add. The compiler must add
