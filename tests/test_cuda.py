@@ -120,6 +120,36 @@ def test_tensor_dtypes(rng, dtype):
     assert_allclose(solve(*tensors).coef, solve(X, y).coef, rtol=1e-12)
 
 
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_bfloat16_keeps_its_rounding(rng, library):
+    X, y = rng.integers(-99, 99, (300, 4)) / 8, rng.standard_normal(300)  # exact in bfloat16
+    if library == "cupy":
+        ours = cupy.asarray(X.astype(pytest.importorskip("ml_dtypes").bfloat16))
+    else:
+        ours = pytest.importorskip("torch").tensor(X).cuda().bfloat16()
+    assert_array_equal(wrap(ours, None, None, None).rounding, [2.0**-7] * 4)
+    assert_allclose(solve(ours, cupy.asarray(y), tol=1e-12).coef, solve(X, y).coef, rtol=1e-10)
+
+
+def test_an_array_that_is_not_known_to_be_writable_is_only_read():
+    class Immutable:
+        """Exports as JAX does, with no flags."""
+
+        def __dlpack_device__(self):
+            return theta.__dlpack_device__()
+
+        def __dlpack__(self, stream=None, **_):
+            return theta.__dlpack__(stream=stream)
+
+    (X, y), theta = map(cupy.asarray, make_data(30, 2)), cupy.ones(2)
+    assert loss_gradient(Immutable(), X, y)[0] == loss_gradient(theta, X, y)[0]
+    with pytest.raises(ValueError, match="theta is written in place"):
+        step(Immutable(), X, y, 0.1)
+    with pytest.raises(ValueError, match="out is written in place"):
+        loss_gradient(cupy.zeros(2), X, y, out=Immutable())
+    assert_array_equal(theta.get(), 1)
+
+
 def test_waits_for_the_callers_stream():
     torch = pytest.importorskip("torch")
     X, y, theta = (torch.zeros(s, dtype=torch.float64, device="cuda") for s in ((999, 8), 999, 8))

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 from fastgd._data.base import Data, Load
-from fastgd._data.cuda.exchange import as_cupy, like, working_beside
+from fastgd._data.cuda.exchange import as_cupy, as_matrix, as_writable, like, working_beside
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
@@ -99,8 +99,7 @@ class Cuda(Rows):
 
 def wrap_cuda(X: Any, y: Any, weight: Any, n_threads: int | None) -> Cuda:
     with working_beside(X):
-        matrix = as_cupy(X, "X")
-        arrays.check_matrix_shape(matrix.shape)
+        matrix, rounding = as_matrix(X)
         if y is not None:
             y = as_cupy(y, "y")
         if isinstance(weight, numbers.Real):
@@ -108,7 +107,7 @@ def wrap_cuda(X: Any, y: Any, weight: Any, n_threads: int | None) -> Cuda:
         if weight is not None:
             weight = as_cupy(weight, "sample_weight")
         arrays.check_beside_rows(len(matrix), y, weight)
-        return Cuda(matrix, y, weight, arrays.rounding_of(matrix, matrix.shape[1]), n_threads, X)
+        return Cuda(matrix, y, weight, rounding, n_threads, X)
 
 
 def loss_gradient_on_gpu(
@@ -116,8 +115,8 @@ def loss_gradient_on_gpu(
 ) -> tuple[float, Any]:
     """As fastgd.loss_gradient, with theta on the GPU. Given a rate, it also takes the step."""
     with working_beside(data.X):
-        d, coef = data.n_columns, as_cupy(theta, "theta")
-        target = None if out is None else as_cupy(out, "out")
+        d, coef = data.n_columns, (as_cupy if rate is None else as_writable)(theta, "theta")
+        target = None if out is None else as_writable(out, "out")
         arrays.check_theta(coef, d, data.target_shape, target, in_place=rate is not None)
         rows = cupy.ascontiguousarray(coef.reshape(d, -1).T, np.float64)
         sums = data.launcher.sweep(rows, None, True, False)[0]

@@ -1,0 +1,97 @@
+"""How arrays pass to and from the GPU's code, with stand-ins for CuPy and for the launches."""
+
+import importlib
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import cupy_stand_in as cupy
+import numpy as np
+import pytest
+from cupy_stand_in import Foreign, Tensor
+from helpers import make_data
+from ml_dtypes import bfloat16
+from numpy.testing import assert_allclose, assert_array_equal
+
+from fastgd import loss_gradient, step
+from fastgd._data import cuda, wrap
+
+needs_dlpack_1 = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy's exports have no flags"
+)
+
+
+class HostLauncher:
+    def __init__(self, X, y, weight):
+        self.data = wrap(X.get(), y.get(), None, None)
+
+    def sweep(self, theta, offset, targets, exact):
+        return cupy.ndarray(self.data.sweep(theta.get(), np.zeros((2, 1)), targets, exact))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stand_ins():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("data", "exchange", "gram", "launch"):  # Imported afresh, and then forgotten.
+            patch.setattr(cuda, name, None, raising=False)
+            patch.setitem(sys.modules, f"{cuda.__name__}.{name}", None)
+            del sys.modules[f"{cuda.__name__}.{name}"]
+        patch.setitem(sys.modules, "cupy", cupy)
+        patch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
+        torch = SimpleNamespace(Tensor=Tensor, bfloat16=bfloat16, from_dlpack=Tensor.from_dlpack)
+        patch.setitem(sys.modules, "torch", torch)
+        patch.setattr(importlib.import_module(f"{cuda.__name__}.data"), "Launcher", HostLauncher)
+        yield
+
+
+@pytest.mark.parametrize("hold", [cupy.ndarray, Tensor, Foreign])
+@pytest.mark.parametrize(
+    ("dtype", "rounding"), [(bfloat16, 2.0**-7), (np.float16, 2.0**-10), (np.float32, 2.0**-23)]
+)
+def test_narrow_floats_are_read_as_float32_and_keep_their_rounding(hold, dtype, rounding):
+    X, y = (array.astype(dtype) for array in make_data(30, 2))
+    data = wrap(hold(X), hold(y), hold(abs(y)), None)
+    assert_array_equal(data.rounding, [rounding] * 2)
+    for ours, given in ((data.X, X), (data.y, y), (data.weight, abs(y))):
+        assert_array_equal(ours.get(), given.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "hold", [cupy.ndarray, Tensor, pytest.param(Foreign, marks=needs_dlpack_1)]
+)
+def test_a_writable_array_is_written_in_place(hold):
+    X, y = make_data(30, 2)
+    theta, out, right = np.ones(2), np.zeros(2), X.T @ (X.sum(axis=1) - y)
+    loss_gradient(hold(theta), hold(X), hold(y), out=hold(out))
+    step(hold(theta), hold(X), hold(y), 1e-3)
+    assert_allclose([out, theta], [right, 1 - 1e-3 * right], rtol=1e-12)
+
+
+def read_only(array):
+    view = array.view()
+    view.flags.writeable = False
+    return Foreign(view)
+
+
+UNWRITABLE = {
+    "read-only": read_only,
+    "exported as a copy": lambda a: Foreign(a, partial(a.__dlpack__, copy=True)),
+    "exported without flags": lambda a: Foreign(a, lambda **_: a.__dlpack__()),
+    "older than DLPack 1.0": lambda a: Foreign(a, lambda stream=None: a.__dlpack__()),
+    "broadcast": lambda a: Tensor(np.broadcast_to(a[:1], 2)),
+    "bfloat16 tensor": lambda a: Tensor(a.astype(bfloat16)),
+    "bfloat16 array": lambda a: cupy.ndarray(a.astype(bfloat16)),
+}
+
+
+@pytest.mark.parametrize("kind", UNWRITABLE)
+def test_any_other_is_read_but_never_written(kind):
+    (X, y), memory = make_data(30, 2), np.ones(2)
+    theta, right = UNWRITABLE[kind](memory), loss_gradient(memory, X, y)[0]
+    X, y = cupy.ndarray(X), cupy.ndarray(y)
+    assert_allclose(loss_gradient(theta, X, y)[0], right, rtol=1e-13)
+    with pytest.raises(ValueError, match="theta is written in place"):
+        step(theta, X, y, 0.1)
+    with pytest.raises(ValueError, match="out is written in place"):
+        loss_gradient(cupy.ndarray(np.zeros(2)), X, y, out=theta)
+    assert_array_equal(theta.host.astype(float), 1)
