@@ -3,7 +3,7 @@ project(fastgd LANGUAGES CXX)
 
 option(FASTGD_SANITIZE "Build with bounds checks and the address and UB sanitizers" OFF)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(Threads REQUIRED)
 include(CheckCXXSourceCompiles)
 include(UseCython)
@@ -32,6 +32,7 @@ else()
 endif()
 
 set(DIRECTIVES "language_level=3,wraparound=False,cdivision=True,auto_pickle=False")
+string(APPEND DIRECTIVES ",freethreading_compatible=True")
 if(FASTGD_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
@@ -39,12 +40,16 @@ else()
   string(APPEND DIRECTIVES ",boundscheck=False,initializedcheck=False")
 endif()
 
+if(SKBUILD_SABI_COMPONENT) # Free-threaded Python has no stable ABI.
+  set(STABLE_ABI USE_SABI ${SKBUILD_SABI_VERSION})
+endif()
+
 function(add_extension folder name source)
   string(REPLACE "/" "." package "${folder}")
   cython_transpile("${SOURCES}/${folder}/${source}" LANGUAGE CXX
     MODULE_NAME "${package}.${name}" INCLUDE_DIRECTORIES "${SOURCES}"
     CYTHON_ARGS -X "${DIRECTIVES}" OUTPUT "${name}.cpp" OUTPUT_VARIABLE generated)
-  python_add_library(${name} MODULE "${generated}" WITH_SOABI USE_SABI 3.11)
+  python_add_library(${name} MODULE "${generated}" WITH_SOABI ${STABLE_ABI})
   target_include_directories(${name} PRIVATE "${SOURCES}/fastgd/_kernels")
   install(TARGETS ${name} DESTINATION "${folder}")
 endfunction()

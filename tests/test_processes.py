@@ -1,6 +1,7 @@
 """Fits among threads, forks, Ctrl-C and the interpreter's exit."""
 
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -23,6 +24,50 @@ def test_concurrent_fits_are_right_and_restore_blas():
     assert threadpoolctl.threadpool_info() == before
     solutions = joblib.Parallel(2)(joblib.delayed(solve)(*problem) for problem in problems[:3])
     assert_array_equal([s.coef for s in solutions], alone[:3])
+
+
+def test_threads_share_arrays_and_a_model_from_their_first_call():
+    code = """
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+    import numpy as np
+    from helpers import make_data
+    from scipy import sparse
+    from threadpoolctl import threadpool_limits
+    import fastgd
+
+    X, y = make_data(10_000, 30)
+    held, together = [X, X[:50], sparse.csr_array(X)], threading.Barrier(8)
+
+    def work(thread):
+        together.wait()
+        fits = [fastgd.solve(A, y[: A.shape[0]]).coef for A in held * 3]
+        with threadpool_limits(1 + thread % 2, "fastgd"):
+            passes = [fastgd.loss_gradient(X[0], A, y[: A.shape[0]])[1] for A in held * 100]
+        return np.array(fits + passes)
+
+    with ThreadPoolExecutor(8) as pool:
+        first, *others = pool.map(work, range(8))
+        model = fastgd.GDRegressor().fit(X, y)
+        predictions = list(pool.map(model.predict, [X] * 40))
+    np.testing.assert_array_equal(predictions, [model.predict(X)] * 40)
+    np.testing.assert_array_equal(others, [first] * 7)
+    print(np.allclose(first[0], model.coef_, rtol=1e-12, atol=0))
+    """
+    assert run_python(code) == "True"
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="Python has a GIL")
+def test_the_gil_stays_off():
+    code = """
+    import sys
+    import fastgd.cython_api
+    from helpers import make_data
+
+    fastgd.GDRegressor().fit(*make_data(50, 3))
+    print(sys._is_gil_enabled())
+    """
+    assert run_python(code) == "False"
 
 
 @linux_only

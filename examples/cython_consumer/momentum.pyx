@@ -1,3 +1,4 @@
+# cython: freethreading_compatible=True
 """Gradient descent with momentum, on fastgd's kernels and without the GIL."""
 
 from cython cimport floating
