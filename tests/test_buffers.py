@@ -109,6 +109,7 @@ def test_theta_and_out_are_written_in_place(hold, weight):
     assert_allclose([out, theta], [right, 1 - 1e-3 * right], rtol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:The default value for `spmatrix`")
 def test_arrays_from_a_matlab_file():
     X, file = make_data(50, 3)[0], io.BytesIO()
     scipy.io.savemat(file, {"X": X, "S": sparse.csc_array(X.T), "y": X @ [[1], [2], [3]]})
@@ -157,11 +158,14 @@ CALLS = {
     "exact_offsets": (exact_offsets, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
 }
 WRITTEN = {"out", "path", "gradients", "losses", "moved"}
-STRIDED = {"coef", "x", "y", "weight"}
 
 
-def spoilers(name):
-    yield from (swapped, unaligned, field_of_records)
+def spoilers(call, name):
+    yield swapped
+    if call in ("dense", "csr") or name in WRITTEN:
+        yield from (unaligned, field_of_records)
+    if call == "csr" or name == "X" or name in WRITTEN:
+        yield gapped
     yield from (lambda a, t=t: a.astype(t) for t in ("f2", "c8", "u8", "i2", "?", "O", "S8"))
     yield lambda a: a.astype("f8" if a.dtype.kind == "i" else "i8")
     yield lambda a: a[..., None]
@@ -173,8 +177,6 @@ def spoilers(name):
         yield lambda a: a.astype(f"{a.dtype.kind}4")
     if name in {"theta", "offset", "out", "path", "gradients", "x"}:
         yield lambda a: a[..., 1:].copy()
-    if name not in STRIDED:
-        yield gapped
     if name in WRITTEN:
         yield read_only
 
@@ -190,7 +192,7 @@ def test_the_driver_refuses_a_buffer_that_it_cannot_use(call, name):
         function(*(spoil(array) if n == name else array for n, array in arrays.items()))
 
     run(explicit)
-    for spoil in spoilers(name):
+    for spoil in spoilers(call, name):
         with pytest.raises((TypeError, IndexError)):
             run(spoil)
 
@@ -211,6 +213,17 @@ def test_the_driver_refuses_a_buffer_that_it_cannot_use(call, name):
 def test_the_driver_refuses_what_makes_no_pass(call):
     with pytest.raises(TypeError):
         call()
+
+
+@pytest.mark.parametrize("hold", [unaligned, gapped, np.asfortranarray])
+def test_small_operands_that_are_only_read_may_have_any_layout(rng, hold):
+    (X, y), theta, offset = make_data(9, 3, k=2), rng.random((2, 3)), rng.random((2, 2))
+    sweep = table(X, y).sweep
+    assert_array_equal(
+        sweep(hold(theta), hold(offset), True, True), sweep(theta, offset, True, True)
+    )
+    offsets = exact_offsets(hold(theta), hold(X[:2]), hold(y[:2]))
+    assert_allclose(offsets.sum(axis=0), y[:2].sum(axis=0) - theta @ X[:2].sum(axis=0), rtol=1e-13)
 
 
 def test_entries_past_the_shorter_of_data_and_indices_are_not_read():

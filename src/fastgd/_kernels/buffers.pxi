@@ -54,14 +54,11 @@ cdef class View:
     cdef inline bint is_packed(self) noexcept:
         return PyBuffer_IsContiguous(&self.buffer, c"C")
 
-    cdef inline bint is_double(self) noexcept:
-        return self.element == REAL and not self.strided.single
+    cdef inline bint has_packed_doubles(self) noexcept:
+        return self.element == REAL and not self.strided.single and self.is_packed()
 
     cdef inline double* doubles(self) noexcept nogil:
         return <double*>self.buffer.buf
-
-    cdef inline double at(self, Py_ssize_t row, Py_ssize_t column) noexcept:
-        return self.doubles()[row * self.strided.row_step + column * self.strided.column_step]
 
     cdef tuple shape(self):
         return tuple([self.buffer.shape[axis] for axis in range(self.buffer.ndim)])
@@ -82,22 +79,22 @@ cdef View view(array):
     return self
 
 
-cdef View strided_doubles(array, str name, tuple shape):
+cdef View checked(View values, str name, tuple shape):
+    if not values.has_packed_doubles() or values.shape() != shape:
+        raise TypeError(f"{name} must be packed, native float64 of shape {shape}")
+    return values
+
+
+cdef View readable_doubles(array, str name, tuple shape):
+    """A small operand, copied if it has gaps or is unaligned, as Dask's may be on a worker."""
     cdef View values = view(array)
-    if not values.is_double() or values.shape() != shape:
-        raise TypeError(f"{name} must be an aligned, native float64 array of shape {shape}")
-    return values
-
-
-cdef View packed_doubles(array, str name, tuple shape):
-    cdef View values = strided_doubles(array, name, shape)
-    if not values.is_packed():
-        raise TypeError(f"{name} must be contiguous and row-major")
-    return values
+    if not values.has_packed_doubles():
+        values = view(np.array(array, order="C"))
+    return checked(values, name, shape)
 
 
 cdef View writable_doubles(array, str name, tuple shape):
-    cdef View values = packed_doubles(array, name, shape)
+    cdef View values = checked(view(array), name, shape)
     if values.buffer.readonly:
         raise TypeError(f"{name} must be writable")
     return values

@@ -146,8 +146,8 @@ cdef class Table:
         cdef Py_ssize_t t, k = len(theta), d = self.job.d
         if not k:
             raise TypeError("theta must have a row")
-        cdef View coef = packed_doubles(theta, "theta", (k, d))
-        cdef View constants = packed_doubles(offset, "offset", (2, k))
+        cdef View coef = readable_doubles(theta, "theta", (k, d))
+        cdef View constants = readable_doubles(offset, "offset", (2, k))
         plan.job = self.job
         plan_sweep(plan, kernel, k, kernel == kernels.exact_sweep)
         prepare(plan, self.n_threads, (k + 1) // 2 * (1 + plan.has_low_parts))
@@ -282,7 +282,7 @@ cdef class Table:
 
 
 cdef inline bint is_coefficients(View array, Py_ssize_t d) noexcept:
-    return array.is_vector(REAL) and array.rows == d and array.is_double() and array.is_packed()
+    return array.is_vector(REAL) and array.rows == d and array.has_packed_doubles()
 
 
 def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
@@ -329,7 +329,7 @@ def update(theta, gradient, double rate):
     """theta -= rate · gradient."""
     cdef Py_ssize_t d = len(theta)
     cdef View coef = writable_doubles(theta, "theta", (d,))
-    cdef View slope = packed_doubles(gradient, "gradient", (d,))
+    cdef View slope = readable_doubles(gradient, "gradient", (d,))
     with nogil:
         kernels.update(coef.doubles(), slope.doubles(), rate, d)
 
@@ -337,17 +337,17 @@ def update(theta, gradient, double rate):
 def exact_offsets(theta, x, y):
     """y − theta @ x to about 32 digits. x, y and the result hold high parts, then low parts."""
     cdef Py_ssize_t k = len(theta), d = view(theta).columns, t, j
-    cdef View coefs = strided_doubles(theta, "theta", (k, d))
-    cdef View xs = strided_doubles(x, "x", (2, d)), ys = strided_doubles(y, "y", (2, k))
+    cdef View coefs = readable_doubles(theta, "theta", (k, d))
+    cdef View xs = readable_doubles(x, "x", (2, d)), ys = readable_doubles(y, "y", (2, k))
     result = empty((2, k))
     cdef double* out = view(result).doubles()
-    cdef double high, low, coef, product
+    cdef double high, low, coef, x_high, x_low, product
     for t in range(k):
-        high, low = ys.at(0, t), ys.at(1, t)
+        high, low = ys.doubles()[t], ys.doubles()[k + t]
         for j in range(d):
-            coef = coefs.at(t, j)
-            product = coef * xs.at(0, j)
-            two_sum(&high, &low, -product, -fma(coef, xs.at(0, j), -product) - coef * xs.at(1, j))
+            coef, x_high, x_low = coefs.doubles()[t * d + j], xs.doubles()[j], xs.doubles()[d + j]
+            product = coef * x_high
+            two_sum(&high, &low, -product, -fma(coef, x_high, -product) - coef * x_low)
         out[t], out[k + t] = high, 0
         two_sum(out + t, out + k + t, low, 0)
     return result
