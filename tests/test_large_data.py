@@ -61,8 +61,10 @@ def test_memory_map_twice_the_private_memory_allowed(tmp_path, dtype):
     y = 2.0 * X[:, 0] - X[:, 99] + 5
     print(abs(GDRegressor(n_threads=2).fit(X, y).predict(X) - y).max())
     """
+    # Free-threaded Python's allocator would reserve a gigabyte, which counts though it is unused.
+    environment = {"OPENBLAS_NUM_THREADS": "1", "MIMALLOC_ARENA_RESERVE": "0"}
     try:
-        assert float(run_python(code, OPENBLAS_NUM_THREADS="1")) < 1e-10
+        assert float(run_python(code, **environment)) < 1e-10
     finally:
         path.unlink()
 
