@@ -336,7 +336,7 @@ def update(theta, gradient, double rate):
 
 def exact_offsets(theta, x, y):
     """y − theta @ x to about 32 digits. x, y and the result hold high parts, then low parts."""
-    cdef Py_ssize_t k = len(theta), d = view(theta).columns, t, j
+    cdef Py_ssize_t k = len(theta), d = theta.shape[1], t, j
     cdef View coefs = readable_doubles(theta, "theta", (k, d))
     cdef View xs = readable_doubles(x, "x", (2, d)), ys = readable_doubles(y, "y", (2, k))
     result = empty((2, k))
