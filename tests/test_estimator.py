@@ -2,7 +2,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from helpers import make_data
 from numpy.testing import assert_allclose, assert_array_equal
@@ -99,16 +98,6 @@ def test_progress_bar_only_when_verbose(solver, capsys):
     assert f" {model.n_iter_}" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_frames_keep_their_names(frame):
-    columns = {"a": X[:, 0], "b": X[:, 1] > 0, "c": (10 * X[:, 2]).astype(np.int8)}
-    model = GDRegressor().fit(frame(columns), frame({"y": y})["y"])
-    assert list(model.feature_names_in_) == ["a", "b", "c"]
-    assert_allclose(model.coef_, solve(np.column_stack(list(columns.values())), y).coef, 1e-14)
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(frame(columns)[["b", "a", "c"]])
-
-
 @pytest.mark.parametrize("dtype", ["Float64", "Int64", "float64[pyarrow]", object])
 def test_pandas_extension_dtypes(dtype):
     frame = pd.DataFrame(np.round(10 * X)).astype(dtype)
@@ -116,14 +105,6 @@ def test_pandas_extension_dtypes(dtype):
     frame.iloc[3, 1] = None
     with pytest.raises(ValueError, match="X contains NaN"):
         solve(frame, y)
-
-
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_float32_rounding_in_a_mixed_frame_is_not_fitted(frame):
-    celsius = (12 + 8 * X[:, 0]).astype(np.float32)
-    table = frame({"celsius": celsius, "kelvin": celsius + np.float32(273.15), "x": X[:, 1]})
-    first, second, _ = solve(table, y).coef
-    assert_allclose(first, second, rtol=1e-4)
 
 
 @pytest.mark.parametrize("form", ["csc", "coo", "lil", "dok", "bsr", "dia"])

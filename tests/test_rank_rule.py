@@ -1,5 +1,6 @@
 """A direction within the rounding of the stored values is left out only if y owes nothing to it."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from exact import solve_exactly
@@ -100,6 +101,14 @@ def test_total_that_adds_nothing_counts_once(rng, fit):
     model = fit(X, y)
     assert_allclose(model.coef_, [0, 1, 1], atol=0.01)
     assert model.summary(X, y).rank == 3
+
+
+def test_bfloat16_has_its_own_rounding(rng):
+    parts = rng.uniform(1, 9, (N, 2))
+    X = np.c_[parts, parts.sum(axis=1)].astype(ml_dtypes.bfloat16)
+    model = GDRegressor().fit(X, parts @ [1, 2] + rng.standard_normal(N))
+    assert_allclose(model.coef_, [0, 1, 1], atol=0.02)
+    assert_allclose(model.predict(X), model.predict(X.astype(float)), rtol=1e-14)
 
 
 def test_column_that_varies_only_by_rounding_gets_nothing(rng, fit):

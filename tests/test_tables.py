@@ -20,7 +20,6 @@ from scipy import sparse
 
 from fastgd import GDRegressor, solve
 from fastgd._data import wrap
-from fastgd._inputs.arrays import rounding_of
 
 N = 24
 X, y = make_data(N, 2)
@@ -125,12 +124,24 @@ def test_arrow_tensor_is_an_array():
     assert_allclose(solve(pa.Tensor.from_numpy(X), y).coef, solve(X, y).coef, rtol=1e-12)
 
 
-def test_bfloat16_has_its_own_rounding():
-    class Matrix:
-        class dtype:
-            name, kind, itemsize = "bfloat16", "V", 2
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_keep_their_names(frame):
+    X, y = make_data(60, 3)
+    columns = {"a": X[:, 0], "b": X[:, 1] > 0, "c": (10 * X[:, 2]).astype(np.int8)}
+    model = GDRegressor().fit(frame(columns), frame({"y": y})["y"])
+    assert list(model.feature_names_in_) == ["a", "b", "c"]
+    assert_allclose(model.coef_, solve(np.column_stack(list(columns.values())), y).coef, 1e-14)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame(columns)[["b", "a", "c"]])
 
-    assert_array_equal(rounding_of(Matrix, 2), [2.0**-7] * 2)
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_float32_rounding_in_a_mixed_frame_is_not_fitted(frame):
+    X, y = make_data(60, 3)
+    celsius = (12 + 8 * X[:, 0]).astype(np.float32)
+    table = frame({"celsius": celsius, "kelvin": celsius + np.float32(273.15), "x": X[:, 1]})
+    first, second, _ = solve(table, y).coef
+    assert_allclose(first, second, rtol=1e-4)
 
 
 def test_float32_total_counts_once_in_any_container():

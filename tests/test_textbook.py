@@ -124,7 +124,8 @@ def test_overflowing_units_are_refused():
         solve(1e200 * X, y, solver="gd")
 
 
-def test_bits_do_not_depend_on_threads():
+def test_bits_do_not_depend_on_threads(monkeypatch):
+    monkeypatch.setattr("fastgd._kernels.threads._core_count", lambda: 5)
     X, y = make_data(60_000, 20)
     first, *others = (solve(X, y, solver="gd", store_path=True, n_threads=n) for n in (1, 2, 5))
     for other in others:

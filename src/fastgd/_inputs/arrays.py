@@ -9,6 +9,7 @@ import numpy as np
 from fastgd._types import EPS, Array, ArrayLike
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # plain and managed memory
+BFLOAT16_ROUNDING = 2.0**-7
 _ROUNDING_BY_SIZE = {2: 2.0**-10, 4: 2.0**-23}
 # NumPy would turn most of these into floats without a word.
 _NON_NUMBERS: dict[str, tuple[type, ...]] = {
@@ -46,10 +47,14 @@ def is_cuda(value: Any) -> bool:
     return value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
 
 
+def _is_bfloat16(dtype: Any) -> bool:
+    return bool(dtype.itemsize == 2 and dtype.name == "bfloat16")
+
+
 def check_real(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {dtype}")
-    if dtype.kind not in "fiub":
+    if dtype.kind not in "fiub" and not _is_bfloat16(dtype):
         raise ValueError(f"{name} must hold numbers, but has dtype {dtype}")
 
 
@@ -86,13 +91,9 @@ def as_array(value: ArrayLike, name: str) -> Array:
 
 def rounding_of_dtype(dtype: Any) -> float:
     """The relative rounding of values stored in this dtype, once they are read as float64."""
-    if dtype.itemsize == 2 and dtype.name == "bfloat16":
-        return 2.0**-7
+    if _is_bfloat16(dtype):
+        return BFLOAT16_ROUNDING
     return _ROUNDING_BY_SIZE.get(dtype.itemsize, EPS) if dtype.kind == "f" else EPS
-
-
-def rounding_of(X: ArrayLike, n_columns: int) -> Array:
-    return np.full(n_columns, rounding_of_dtype(X.dtype))
 
 
 def rounding_of_pandas(dtype: Any) -> float | None:

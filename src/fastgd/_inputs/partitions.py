@@ -24,7 +24,7 @@ def declared_header(values: Any, argument: str) -> Header:
 def declared_rounding(X: Any) -> Array:
     if arrays.is_dask_table(X):
         return np.array([arrays.rounding_of_pandas(dtype) or EPS for dtype in X.dtypes])
-    return arrays.rounding_of(X, X.shape[1])
+    return np.full(X.shape[1], arrays.rounding_of_dtype(X.dtype))
 
 
 def _in_declared_order(partition: Any, header: Header) -> Any:

@@ -12,7 +12,6 @@ import numpy as np
 from fastgd._inputs import arrays
 from fastgd._types import Array
 
-_BFLOAT16_ROUNDING = 2.0**-7
 _READ_ONLY, _COPIED = 1, 2  # DLPack's flags
 
 
@@ -76,8 +75,8 @@ def as_matrix(X: Any) -> tuple[Any, Array]:
     """X's values, and the rounding of each column in the dtype that the caller gave."""
     matrix, was_bfloat16 = _imported(X, "X")
     arrays.check_matrix_shape(matrix.shape)
-    d = matrix.shape[1]
-    return matrix, np.full(d, _BFLOAT16_ROUNDING) if was_bfloat16 else arrays.rounding_of(matrix, d)
+    rounding = arrays.BFLOAT16_ROUNDING if was_bfloat16 else arrays.rounding_of_dtype(matrix.dtype)
+    return matrix, np.full(matrix.shape[1], rounding)
 
 
 def _lends_writable_memory(value: Any) -> bool:
