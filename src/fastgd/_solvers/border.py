@@ -13,10 +13,12 @@ from scipy import linalg
 
 from fastgd._blas import blas_threads
 from fastgd._data import Data
-from fastgd._solvers import iterative, refinement
+from fastgd._solvers import iterative
 from fastgd._solvers.conjugate import Status
 from fastgd._solvers.cost import Costs
+from fastgd._solvers.factor import from_triangle
 from fastgd._solvers.problem import Problem
+from fastgd._solvers.refinement import Refinement
 from fastgd._solvers.standardised import FACTOR_NOISE
 from fastgd._trace import OutOfSteps, Trace
 from fastgd._types import Array
@@ -24,7 +26,7 @@ from fastgd._types import Array
 _WIDTHS = (8, 128)  # Each column of the border is one more target in every pass.
 _INNER_TOL = 1e-14
 # Heuristics. Units are logarithms, measured from the median column's.
-_FAR_UNITS, _ODD_DUMMY = np.log(1e3), np.log(30)
+_HEAVY, _TOO_FAR_TO_MIX, _ODD_DUMMY = np.log([1000, 100, 30])
 _LARGE_SHARE = 0.05  # of a border column, in standard deviations
 
 
@@ -36,7 +38,7 @@ def heavy_columns(problem: Problem) -> Array:
     """The few columns whose units would stall a descent that must keep to the caller's."""
     if not problem.is_underdetermined:
         return np.arange(0)
-    heavy = problem.live[_units(problem) > _FAR_UNITS]
+    heavy = problem.live[_units(problem) > _HEAVY]
     return heavy if len(heavy) <= _WIDTHS[-1] else np.arange(0)
 
 
@@ -53,37 +55,44 @@ def odd_columns(problem: Problem) -> Iterator[Array]:
         yield np.sort(live[suspects[:width]])
 
 
-def _span(inner: Problem, slopes: Array, width: int) -> Array | None:
-    """Q: orthonormal columns whose span holds the slopes. None if it would be too wide.
+def _span(inner: Problem, theta: Array, width: int, accuracy: float) -> Array | None:
+    """Q: orthonormal columns whose span holds θ's slopes, the first `width` of which are M.
 
     Mixing columns of unlike units would lose the digits of some, and mixing those that a border
-    column repeats would blur that dependence. So these keep a unit vector each.
+    column repeats would blur that dependence. So these keep a unit vector each. None if they are
+    too many.
     """
-    is_far = abs(_units(inner)) > _FAR_UNITS
+    is_far = abs(_units(inner)) > _TOO_FAR_TO_MIX
     if is_far.sum() > _WIDTHS[-1]:
         return None
-    shares = abs(inner.u_of(slopes[:width])) / inner.y_spread[:width, None]
-    shares = np.where(is_far, np.inf, shares.max(axis=0))
+    u = inner.u_of(inner.from_callers(theta)[1])
+    u /= inner.size(u)[:, None] + 1e-300
+    shares = np.where(is_far, np.inf, abs(u[:width]).max(axis=0))
     largest = np.argsort(-shares, kind="stable")[: _WIDTHS[-1]]
-    alone = inner.live[largest[shares[largest] > _LARGE_SHARE]]
-    mixed = np.setdiff1d(inner.live, alone)
-    span = np.zeros((inner.n_columns, len(alone) + min(len(slopes), len(mixed))))
-    span[alone, np.arange(len(alone))] = 1
+    alone = largest[shares[largest] > _LARGE_SHARE]
+    mixed = np.delete(np.arange(len(shares)), alone)
+    block = np.empty((len(mixed), 0))
     if len(mixed):
-        with blas_threads(slopes.size * len(slopes), inner.data.n_threads):
-            span[mixed, len(alone) :] = linalg.qr(slopes[:, mixed].T, mode="economic")[0]
+        with blas_threads(u.size * len(u), inner.data.n_threads):
+            # Where slopes differ only by their error, the difference may be a null vector of S.
+            q, r, _ = linalg.qr(u[:, mixed].T, mode="economic", pivoting=True)
+            real = q[:, abs(r.diagonal()) > accuracy]
+            block = np.linalg.qr(real * np.exp(-_units(inner)[mixed, None]))[0]
+    span = np.zeros((inner.n_columns, len(alone) + block.shape[1]))
+    span[inner.live[alone], np.arange(len(alone))] = 1
+    span[inner.live[mixed], len(alone) :] = block
     return span
 
 
 def _set_up(
     data: Data, trace: Trace, max_iter: int, accuracy: float = FACTOR_NOISE
-) -> tuple[Problem, Costs, Trace]:
+) -> tuple[Problem, Trace]:
     """For a part of the fit that `trace` records."""
     settings = trace.settings
     problem = Problem(data, data.moments(False), settings.alpha, settings.fit_intercept, accuracy)
     aside = trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), max_iter)
     aside.add(aside.theta, problem.callers_loss(problem.y_spread**2))
-    return problem, Costs(data.load, data.n_columns, data.n_targets), aside
+    return problem, aside
 
 
 def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
@@ -91,23 +100,26 @@ def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
     if not len(border):
         return False
     data, rest = problem.unscaled_data, np.setdiff1d(problem.live, border)
-    inner, costs, regression = _set_up(data.regress(border, rest), trace, trace.settings.max_iter)
+    inner, regression = _set_up(data.regress(border, rest), trace, trace.settings.max_iter)
+    costs = Costs(inner.data.load, len(rest), inner.data.n_targets)
     try:
         status = iterative.descend(inner, costs, None, _INNER_TOL, regression, nearest=False)
     except OutOfSteps:
         status = None  # What it has gained is still worth a step.
     if status not in (Status.CONVERGED, None):
         return False
-    span = _span(inner, regression.theta[:, 1:], len(border))
+    # An exact dependence of B on S now holds only as nearly as descent has found it.
+    accuracy = max(FACTOR_NOISE, _INNER_TOL * np.sqrt(len(rest)))
+    span = _span(inner, regression.theta, len(border), accuracy)
     if span is None:
         return False
 
     basis = np.zeros((data.n_columns, len(border) + span.shape[1]))
     basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, span
-    # An exact dependence of B on S now holds only as nearly as descent has found it.
-    accuracy = max(FACTOR_NOISE, _INNER_TOL * np.sqrt(len(rest)))
-    small, costs, last = _set_up(data.transformed(basis), trace, 100, accuracy)
-    if not refinement.descend(small, costs, None, tol, last, nearest=False):
+    small, last = _set_up(data.transformed(basis), trace, 100, accuracy)
+    # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
+    factor = from_triangle(small, small.data.triangle(), data.n_threads)
+    if not Refinement(small, factor, tol, last).run(None, tol):
         return False
     coef = np.einsum("ij,kj->ik", last.theta[:, 1:], basis)
     trace.add(np.column_stack([last.theta[:, 0], coef]), last.solution(converged=True).loss)

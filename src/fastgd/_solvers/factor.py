@@ -10,6 +10,8 @@ from fastgd._solvers.rank import Dependence, back_substitute, find_dependence
 from fastgd._solvers.standardised import Standardised
 from fastgd._types import EPS, Array
 
+_LARGE_OFFSET = 30  # in standard deviations
+
 
 class Factor:
     """L, with LᵀA·L ≈ I on the directions that are present. The preconditioner is L·Lᵀ."""
@@ -130,7 +132,9 @@ def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Arr
         null = np.zeros((len(free), d))
         null[:, basic] = -solve_triangular(square, root[:, free]).T
         null[np.arange(len(free)), free] = 1
-        product, curvature = problem.multiply(null, penalised=slice(0))
+        # A plain pass rounds in proportion to the columns' offsets.
+        exact = (norms(null * problem.magnitude) > _LARGE_OFFSET * norms(null)).any()
+        product, curvature = problem.multiply(null, penalised=slice(0), exact=bool(exact))
         correction = solve_triangular(square, product[:, basic].T, trans="T")
         root[:, free] += correction
         leftover = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))

@@ -78,7 +78,7 @@ class _Descent:
                 trace.add(theta, problem.callers_loss(point.loss))
                 # Null vectors are not exact, so the fit is put right, which may lengthen it again.
                 status, coef, _ = conjugate.descend(probe, point, self.tol, trace, self.rival)
-                moved = abs(problem.u_of(coef) - u) > 4 * null_space.allowed(u, self.tol)
+                moved = abs(problem.u_of(coef) - u) > null_space.allowed(u, self.tol)
                 if status is not Status.CONVERGED or not moved.any():
                     return status
         except OutOfReach:
