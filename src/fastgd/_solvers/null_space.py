@@ -107,10 +107,14 @@ class NullSpace:
         u = self._projected(u, tol)
         while True:
             allowed = self.allowed(u, tol)
-            if (EPS * abs(gain * u) > allowed).any():  # Such a null vector could hide.
+            rounding = (EPS * abs(gain * u) / allowed).max()
+            if rounding > 1:  # Such a null vector could hide.
                 raise OutOfReach
+            # Steps of up to 1 / λmin carry that rounding into the null space, where it can cancel
+            # what is sought. So the more there may be of it, the smaller a find that counts.
+            floor = np.clip(self.probe.lowest / (2 * rounding), 0.01, 0.5)
             gradient = preconditioner.apply(gain * preconditioner.null_metric * u)
-            if not self._extend(gradient / allowed, floor=0.5):
+            if not self._extend(gradient / allowed, floor):
                 return u
             before, u = u, self._projected(u, tol)
             if (abs(u - before) * np.sqrt(gain.max()) <= allowed / 2).all():
