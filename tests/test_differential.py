@@ -17,6 +17,8 @@ from fastgd import GDRegressor
 
 DRAWS = [
     *((seed, 200) for seed in range(40)),
+    pytest.param(400, 200, id="rounding cancels a null part"),
+    pytest.param(3094, 2000, id="a repeat among a few mixed columns"),
     *(pytest.param(seed, 200, marks=pytest.mark.long) for seed in range(40, 3000)),
     *(pytest.param(seed, 2000, marks=pytest.mark.long) for seed in range(3000, 3100)),
 ]

@@ -70,6 +70,8 @@ def _span(inner: Problem, theta: Array, width: int, accuracy: float) -> Array | 
     shares = np.where(is_far, np.inf, abs(u[:width]).max(axis=0))
     largest = np.argsort(-shares, kind="stable")[: _WIDTHS[-1]]
     alone = largest[shares[largest] > _LARGE_SHARE]
+    if len(shares) - len(alone) <= len(u):  # Mixing so few would only blur S's dependences.
+        alone = np.arange(len(shares))
     mixed = np.delete(np.arange(len(shares)), alone)
     block = np.empty((len(mixed), 0))
     if len(mixed):
