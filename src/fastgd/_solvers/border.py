@@ -7,6 +7,7 @@ or without a penalty. That leaves a small dense problem in B and S·Q, where Q s
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -28,6 +29,12 @@ _INNER_TOL = 1e-14
 # Heuristics. Units are logarithms, measured from the median column's.
 _HEAVY, _TOO_FAR_TO_MIX, _ODD_DUMMY = np.log([1000, 100, 30])
 _LARGE_SHARE = 0.05  # of a border column, in standard deviations
+_MAX_STRETCH = 1e4  # keeps every column of Q far above its own noise
+
+
+class _Span(NamedTuple):
+    Q: Array
+    accuracy: Array  # of each column
 
 
 def _units(problem: Problem) -> Array:
@@ -55,8 +62,8 @@ def odd_columns(problem: Problem) -> Iterator[Array]:
         yield np.sort(live[suspects[:width]])
 
 
-def _span(inner: Problem, theta: Array, width: int, accuracy: float) -> Array | None:
-    """Q: orthonormal columns whose span holds θ's slopes, the first `width` of which are M.
+def _span(inner: Problem, theta: Array, width: int, accuracy: float) -> _Span | None:
+    """Orthonormal columns whose span holds θ's slopes, the first `width` of which are M.
 
     Mixing columns of unlike units would lose the digits of some, and mixing those that a border
     column repeats would blur that dependence. So these keep a unit vector each. None if they are
@@ -73,21 +80,24 @@ def _span(inner: Problem, theta: Array, width: int, accuracy: float) -> Array | 
     if len(shares) - len(alone) <= len(u):  # Mixing so few would only blur S's dependences.
         alone = np.arange(len(shares))
     mixed = np.delete(np.arange(len(shares)), alone)
-    block = np.empty((len(mixed), 0))
+    block, lengths = np.empty((len(mixed), 0)), np.empty(0)
     if len(mixed):
         with blas_threads(u.size * len(u), inner.data.n_threads):
             # Where slopes differ only by their error, the difference may be a null vector of S.
             q, r, _ = linalg.qr(u[:, mixed].T, mode="economic", pivoting=True)
-            real = q[:, abs(r.diagonal()) > accuracy]
-            block = np.linalg.qr(real * np.exp(-_units(inner)[mixed, None]))[0]
-    span = np.zeros((inner.n_columns, len(alone) + block.shape[1]))
-    span[inner.live[alone], np.arange(len(alone))] = 1
-    span[inner.live[mixed], len(alone) :] = block
-    return span
+            is_real = abs(r.diagonal()) > accuracy
+            block = np.linalg.qr(q[:, is_real] * np.exp(-_units(inner)[mixed, None]))[0]
+            lengths = abs(r.diagonal()[is_real])
+    Q = np.zeros((inner.n_columns, len(alone) + block.shape[1]))
+    Q[inner.live[alone], np.arange(len(alone))] = 1
+    Q[inner.live[mixed], len(alone) :] = block
+    # Stretching a short difference of slopes to unit length stretches its error too.
+    stretch = np.append(np.ones(len(alone)), np.clip(1 / lengths, 1, _MAX_STRETCH))
+    return _Span(Q, accuracy * stretch)
 
 
 def _set_up(
-    data: Data, trace: Trace, max_iter: int, accuracy: float = FACTOR_NOISE
+    data: Data, trace: Trace, max_iter: int, accuracy: Array | float = FACTOR_NOISE
 ) -> tuple[Problem, Trace]:
     """For a part of the fit that `trace` records."""
     settings = trace.settings
@@ -116,9 +126,10 @@ def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
     if span is None:
         return False
 
-    basis = np.zeros((data.n_columns, len(border) + span.shape[1]))
-    basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, span
-    small, last = _set_up(data.transformed(basis), trace, 100, accuracy)
+    basis = np.zeros((data.n_columns, len(border) + span.Q.shape[1]))
+    basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, span.Q
+    accuracies = np.append(np.full(len(border), accuracy), span.accuracy)
+    small, last = _set_up(data.transformed(basis), trace, 100, accuracies)
     # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
     factor = from_triangle(small, small.data.triangle(), data.n_threads)
     if not Refinement(small, factor, tol, last).run(None, tol):

@@ -46,7 +46,7 @@ class Problem(Standardised):
         moments: Moments,
         alpha: float,
         fit_intercept: bool,
-        accuracy: float = FACTOR_NOISE,
+        accuracy: Array | float = FACTOR_NOISE,
     ) -> None:
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
         self.unscaled_data = data

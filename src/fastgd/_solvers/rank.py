@@ -139,7 +139,7 @@ def _needed_columns(
     u = dependence.least_norm_basis(log_units) @ (on_basic / noise.total[basic, None])
     residuals = unexplained - upper[rank:, rank:d] @ (u * noise.total[:, None])[free]
     rounding = np.linalg.norm(u * noise.factored[:, None], axis=0)
-    rounding += noise.factored.max() * np.linalg.norm(upper[:, d:], axis=0)
+    rounding += noise.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
     # Each turn costs a factorisation, so after the first few they take ever more columns.
     return _forward_selection(
         doubtful.T @ leftover, doubtful.T @ residuals, variance, rounding, 2**turn // 4

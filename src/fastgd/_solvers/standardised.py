@@ -42,7 +42,7 @@ def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
 class Standardised:
     """`moments` are in the units that `exponents` give, and so is every `coef` here.
 
-    `rounding` is that of each column's dtype. `accuracy` is the least factored noise.
+    `rounding` is that of each column's dtype. `accuracy` is their least factored noise.
     """
 
     def __init__(
@@ -52,10 +52,10 @@ class Standardised:
         alpha: float,
         fit_intercept: bool,
         rounding: Array,
-        accuracy: float = FACTOR_NOISE,
+        accuracy: Array | float = FACTOR_NOISE,
     ) -> None:
         self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
-        self.alpha, self._accuracy = alpha, accuracy
+        self.alpha = alpha
         self.n_columns = d = len(rounding)
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean[0] ** 2)
@@ -71,6 +71,7 @@ class Standardised:
         self.spread = spread[self.live] / self.scale
         self.magnitude = rms[self.live] / self.scale
         self.ridge = penalty[self.live] / self.scale**2
+        self._accuracy = accuracy[self.live] if isinstance(accuracy, np.ndarray) else accuracy
         # A penalty leaves one optimum, that of the values as they are stored.
         self._stored_noise = rounding[self.live] * self.magnitude * (not alpha)
 
