@@ -1,4 +1,4 @@
-"""Start-up, scaling, contention, Ctrl-C and memory. The memory figures need Linux."""
+"""Start-up, scaling, contention, least norm, Ctrl-C and memory (which needs Linux)."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from report import duration
-from workloads import gaussian, random_csr
+from workloads import gaussian, random_csr, two_categories, uneven_units
 
 from fastgd import GDRegressor
 
@@ -58,6 +58,19 @@ def test_two_fits_at_once(note, n, d):
         shared = np.median(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=7))
         rival.kill()
     note(f"time beside a second fit, {n:,} × {d:,}", f"{shared / alone:.1f}×")
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("500,000 rows, two categories of 40,000 levels", lambda: two_categories(500_000, 40_000)),
+        ("2,500 × 4,000 in uneven units", lambda: uneven_units(2500, 4000)),
+    ],
+)
+def test_least_norm(note, name, make):
+    X, y = make()
+    seconds = min(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=3))
+    note(f"time to the least norm, {name}", duration(seconds))
 
 
 def test_ctrl_c(note):
