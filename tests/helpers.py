@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -64,3 +65,10 @@ def run_python(code, **environment):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def follow(error, step, **arguments):
+    """Run a piece of the code that the error recommends, with the libraries that are loaded."""
+    code = re.findall(r"`(.+?)`", str(error.value))[step]
+    aliases = {"pd": "pandas", "pl": "polars", "pa": "pyarrow", "narwhals": "narwhals"}
+    return eval(code, {alias: sys.modules.get(name) for alias, name in aliases.items()} | arguments)

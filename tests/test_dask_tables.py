@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
-from helpers import make_data
+from helpers import follow, make_data
 from numpy.testing import assert_allclose, assert_array_equal
-from test_tables import follow
 
 from fastgd import GDRegressor, solve
 from fastgd._data import wrap

@@ -7,9 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from helpers import make_data
+from helpers import follow, make_data
 from numpy.testing import assert_allclose
-from test_tables import follow
 
 from fastgd import GDRegressor, loss_gradient, plot, solve
 

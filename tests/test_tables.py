@@ -1,7 +1,6 @@
 """What a table's columns may hold, and what is said when they hold something else."""
 
 import datetime
-import re
 import tracemalloc
 from decimal import Decimal
 from fractions import Fraction
@@ -14,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 import pytest
-from helpers import make_data, run_python
+from helpers import follow, make_data, run_python
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -37,12 +36,6 @@ def tables(column, name="odd"):
     if isinstance(column, pl.Series):
         return [pl.DataFrame(columns)]
     return [pa.table(columns), pa.record_batch(columns)]
-
-
-def follow(error, step, **arguments):
-    """Run a piece of the code that the error recommends."""
-    code = re.findall(r"`(.+?)`", str(error.value))[step]
-    return eval(code, {"pd": pd, "pl": pl, "pa": pa, "narwhals": narwhals, **arguments})
 
 
 def in_pandas(values, dtype=None):
