@@ -71,7 +71,7 @@ class Standardised:
         self.spread = spread[self.live] / self.scale
         self.magnitude = rms[self.live] / self.scale
         self.ridge = penalty[self.live] / self.scale**2
-        self._accuracy = accuracy[self.live] if isinstance(accuracy, np.ndarray) else accuracy
+        self._accuracy = np.full(d, accuracy)[self._kept]
         # A penalty leaves one optimum, that of the values as they are stored.
         self._stored_noise = rounding[self.live] * self.magnitude * (not alpha)
 
