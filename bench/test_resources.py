@@ -18,8 +18,8 @@ from workloads import gaussian, random_csr, two_categories, uneven_units
 from fastgd import GDRegressor
 
 
-def fit_seconds(X, y):
-    return min(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=7))
+def fit_seconds(X, y, repeat=7):
+    return min(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=repeat))
 
 
 def test_import(note, tmp_path):
@@ -68,9 +68,7 @@ def test_two_fits_at_once(note, n, d):
     ],
 )
 def test_least_norm(note, name, make):
-    X, y = make()
-    seconds = min(timeit.repeat(lambda: GDRegressor().fit(X, y), number=1, repeat=3))
-    note(f"time to the least norm, {name}", duration(seconds))
+    note(f"time to the least norm, {name}", duration(fit_seconds(*make(), repeat=3)))
 
 
 def test_ctrl_c(note):
