@@ -1,3 +1,4 @@
+import importlib.util
 import os
 from pathlib import Path
 
@@ -20,6 +21,27 @@ def reference_data():
     if not Path(folder).is_dir():
         pytest.fail(f"FASTGD_REFERENCE_DATA names a missing folder: {folder}")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def card():
+    """CuPy if there is a GPU for it, else None."""
+    if (
+        importlib.util.find_spec("cupy")
+        and (cupy := importlib.import_module("cupy")).is_available()
+    ):
+        return cupy
+    return None
+
+
+@pytest.fixture(scope="module")
+def cupy(card):
+    """CuPy on a GPU; without one, NumPy standing in for it."""
+    if card:
+        yield card
+    else:
+        with importlib.import_module("cupy_stand_in").installed() as stand_in:
+            yield stand_in
 
 
 @pytest.fixture(params=ROUTES)

@@ -1,3 +1,5 @@
+"""The GPU's kind of data: on a card if there is one, and else on the stand-ins."""
+
 import itertools
 import pickle
 
@@ -10,28 +12,38 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
 
-cupy = pytest.importorskip("cupy")
-if not cupy.cuda.is_available():
-    pytest.skip("no GPU", allow_module_level=True)
+
+@pytest.fixture
+def needs_card(card):
+    if not card:
+        pytest.skip("no GPU")
+
+
+@pytest.fixture
+def torch(needs_card):
+    return pytest.importorskip("torch")
 
 
 @pytest.fixture(params=["cupy", "torch"])
-def to_gpu(request):
+def to_gpu(request, cupy, card):
     if request.param == "cupy":
         return cupy.asarray
+    if not card:
+        return lambda array: cupy.Tensor(array.copy())
     torch = pytest.importorskip("torch")
     return lambda array: torch.as_tensor(array).cuda()
 
 
-def to_host(array):
-    return cupy.from_dlpack(array).get()
+@pytest.fixture
+def to_host(cupy):
+    return lambda array: cupy.from_dlpack(array).get()
 
 
 @pytest.mark.parametrize(("order", "dtype"), [*itertools.product("CF", ["float32", "float64"])])
 @pytest.mark.parametrize(
     "shape", [(1, 1), (70_001, 8), (3001, 37), (2999, 100), (1003, 1000), (67, 5001), (35, 13_000)]
 )
-def test_passes_match_the_host(rng, shape, order, dtype):
+def test_passes_match_the_host(cupy, rng, shape, order, dtype):
     X, y = make_data(*shape, k=2)
     X, weight = np.asarray(X, dtype, order=order), rng.random(len(y)) * (np.arange(len(y)) != 5)
     theta, offset = rng.standard_normal((2, shape[1])), np.array([[1.0, 2], [0, 0]])
@@ -52,14 +64,14 @@ def test_passes_match_the_host(rng, shape, order, dtype):
 
 
 @pytest.mark.parametrize("view", [np.s_[::-2, 1::2], np.s_[3:, 1:9], np.s_[:, :8]])
-def test_views(view):
+def test_views(cupy, view):
     X, y = make_data(500, 16)
     ours = solve(cupy.asarray(X)[view], cupy.asarray(y)[view[0]])
     assert_allclose(ours.coef, solve(X[view], y[view[0]]).coef, rtol=1e-14)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_hard_case(name, route):
+def test_hard_case(cupy, name, route):
     case = CASES[name]()
     X = cupy.asarray(case["X"] if isinstance(case["X"], np.ndarray) else dense(case["X"]))
     weight = cupy.asarray(case["sample_weight"]) if "sample_weight" in case else None
@@ -69,14 +81,14 @@ def test_hard_case(name, route):
 
 @pytest.mark.parametrize("condition", [1, 1e3, 1e8])
 @pytest.mark.parametrize("shape", [(1_500_000, 30), (40_000, 900)])
-def test_large_fits_match_the_host(shape, condition):
-    X, y = make_data(*shape)
+def test_large_fits_match_the_host(cupy, card, shape, condition):
+    X, y = make_data(shape[0] if card else shape[0] // 20, shape[1])
     X = correlate(X, condition)
     assert fit_error(solve(cupy.asarray(X), cupy.asarray(y)).coef, solve(X, y).coef, X, y) < 2e-12
 
 
 @pytest.mark.parametrize("solver", ["auto", "gd"])
-def test_estimator_holds_numpy_and_returns_the_callers_kind(rng, to_gpu, solver):
+def test_estimator_holds_numpy_and_returns_the_callers_kind(rng, to_gpu, to_host, solver):
     (X, y), weight = make_data(300, 4), rng.random(300)
     arrays = [to_gpu(array) for array in (X, y, weight)]
     model = GDRegressor(solver=solver, alpha=2.0).fit(*arrays)
@@ -99,7 +111,7 @@ def test_summary_and_partial_fit(rng, to_gpu):
 
 
 @pytest.mark.parametrize("k", [None, 3])
-def test_loss_gradient_and_step(to_gpu, k):
+def test_loss_gradient_and_step(to_gpu, to_host, k):
     X, y = make_data(300, 4, k=k)
     start = np.ones((4, *y.shape[1:]))
     loss, gradient = loss_gradient(start, X, y)
@@ -113,25 +125,25 @@ def test_loss_gradient_and_step(to_gpu, k):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int32", "uint8", "bool"])
-def test_tensor_dtypes(rng, dtype):
-    torch = pytest.importorskip("torch")
+def test_tensor_dtypes(torch, rng, dtype):
     X, y = rng.integers(0, 2, (300, 4)), rng.standard_normal(300)
     tensors = torch.tensor(X).to("cuda", getattr(torch, dtype)), torch.tensor(y).cuda()
     assert_allclose(solve(*tensors).coef, solve(X, y).coef, rtol=1e-12)
 
 
 @pytest.mark.parametrize("library", ["cupy", "torch"])
-def test_bfloat16_keeps_its_rounding(rng, library):
+def test_bfloat16_keeps_its_rounding(request, cupy, rng, library):
     X, y = rng.integers(-99, 99, (300, 4)) / 8, rng.standard_normal(300)  # exact in bfloat16
     if library == "cupy":
         ours = cupy.asarray(X.astype(pytest.importorskip("ml_dtypes").bfloat16))
     else:
-        ours = pytest.importorskip("torch").tensor(X).cuda().bfloat16()
+        ours = request.getfixturevalue("torch").tensor(X).cuda().bfloat16()
     assert_array_equal(wrap(ours, None, None, None).rounding, [2.0**-7] * 4)
     assert_allclose(solve(ours, cupy.asarray(y), tol=1e-12).coef, solve(X, y).coef, rtol=1e-10)
 
 
-def test_an_array_that_is_not_known_to_be_writable_is_only_read():
+@pytest.mark.usefixtures("needs_card")
+def test_an_array_that_is_not_known_to_be_writable_is_only_read(cupy):
     class Immutable:
         """Exports as JAX does, with no flags."""
 
@@ -150,8 +162,7 @@ def test_an_array_that_is_not_known_to_be_writable_is_only_read():
     assert_array_equal(theta.get(), 1)
 
 
-def test_waits_for_the_callers_stream():
-    torch = pytest.importorskip("torch")
+def test_waits_for_the_callers_stream(torch):
     X, y, theta = (torch.zeros(s, dtype=torch.float64, device="cuda") for s in ((999, 8), 999, 8))
     loss_gradient(theta, X, y)  # Compiling would hide a race.
     torch.cuda.synchronize()
@@ -176,7 +187,8 @@ def test_bad_input_is_named(to_gpu):
             call()
 
 
-def test_running_out_of_memory_is_a_clear_error():
+@pytest.mark.usefixtures("needs_card")
+def test_running_out_of_memory_is_a_clear_error(cupy):
     X, y = map(cupy.asarray, make_data(200_000, 50))
     pool = cupy.cuda.MemoryPool()
     pool.set_limit(2**20)

@@ -1,9 +1,6 @@
 """How arrays pass to and from the GPU's code, with stand-ins for CuPy and for the launches."""
 
-import importlib
-import sys
 from functools import partial
-from types import SimpleNamespace
 
 import cupy_stand_in as cupy
 import numpy as np
@@ -14,33 +11,16 @@ from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgd import loss_gradient, step
-from fastgd._data import cuda, wrap
+from fastgd._data import wrap
 
 needs_dlpack_1 = pytest.mark.skipif(
     np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy's exports have no flags"
 )
 
 
-class HostLauncher:
-    def __init__(self, X, y, weight):
-        self.data = wrap(X.get(), y.get(), None, None)
-
-    def sweep(self, theta, offset, targets, exact):
-        return cupy.ndarray(self.data.sweep(theta.get(), np.zeros((2, 1)), targets, exact))
-
-
 @pytest.fixture(scope="module", autouse=True)
 def stand_ins():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("data", "exchange", "gram", "launch"):  # Imported afresh, and then forgotten.
-            patch.setattr(cuda, name, None, raising=False)
-            patch.setitem(sys.modules, f"{cuda.__name__}.{name}", None)
-            del sys.modules[f"{cuda.__name__}.{name}"]
-        patch.setitem(sys.modules, "cupy", cupy)
-        patch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
-        torch = SimpleNamespace(Tensor=Tensor, bfloat16=bfloat16, from_dlpack=Tensor.from_dlpack)
-        patch.setitem(sys.modules, "torch", torch)
-        patch.setattr(importlib.import_module(f"{cuda.__name__}.data"), "Launcher", HostLauncher)
+    with cupy.installed():
         yield
 
 
