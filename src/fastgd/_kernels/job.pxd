@@ -37,7 +37,7 @@ cdef struct Job:
     bint amd                 # its cores want their prefetches otherwise; the bits are the same
     Py_ssize_t width         # padded length of a row of theta or of sums
 
-    # sweep, exact_sweep and predict: h = X @ theta[t] + offset[t] + offset[k + t]
+    # sweep, compensated_sweep and predict: h = X @ theta[t] + offset[t] + offset[k + t]
     Py_ssize_t k
     const double* theta
     const double* offset
@@ -52,7 +52,8 @@ cdef struct Job:
 # Adds the share of rows [start, stop) to `sums`. `scratch` belongs to the calling thread, and
 # is zero before its first use.
 #
-# sweep: k rows of [Σ w r x, padding, Σ w r, Σ w r²]; exact_sweep: those, then their low parts.
+# sweep: k rows of [Σ w r x, padding, Σ w r, Σ w r²].
+# compensated_sweep: those, then their low parts.
 # products: the diagonal of ZᵀZ, the count of entries in each column (CSR only), and then the
 # lower triangle from first_row on.
 ctypedef int (*Kernel)(
@@ -60,7 +61,7 @@ ctypedef int (*Kernel)(
 ) noexcept nogil
 
 cdef struct Kernels:
-    Kernel sweep, exact_sweep, predict, products, single_products, read
+    Kernel sweep, compensated_sweep, predict, products, single_products, read
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil
 
 

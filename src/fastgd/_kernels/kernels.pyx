@@ -8,7 +8,7 @@ include "lines.pxi"
 include "tiles.pxi"
 include "csr.pxi"
 include "sweep.pxi"
-include "exact.pxi"
+include "compensated.pxi"
 include "gram.pxi"
 include "products.pxi"
 
@@ -21,7 +21,7 @@ cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t 
 
 cdef Kernels kernels = Kernels(
     sweep=sweep,
-    exact_sweep=exact_sweep,
+    compensated_sweep=compensated_sweep,
     predict=predict,
     products=products,
     single_products=single_products,

@@ -5,8 +5,11 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from fastgd._kernels.job cimport (
-    CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel, round_up,
+    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, UNSORTED_INDICES,
+    Job, Kernel, round_up,
 )
+
+from fastgd._kernels.threads import on_main_thread, thread_count
 
 cdef extern from "team.hpp" nogil:
     enum:
@@ -139,13 +142,6 @@ cdef int run_slice(
     )
 
 
-cdef inline void two_sum(double* high, double* low, double term, double term_low) noexcept nogil:
-    cdef double rounded = high[0] + term
-    cdef double taken = rounded - high[0]
-    low[0] += ((high[0] - (rounded - taken)) + (term - taken)) + term_low
-    high[0] = rounded
-
-
 cdef void add_blocks(Plan* plan) noexcept nogil:
     """In a fixed order, so that the bits do not depend on which thread ran which block."""
     cdef Py_ssize_t block, i, half = plan.n_sums // 2
@@ -196,3 +192,35 @@ cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexc
 
 cdef inline void release(Plan* plan) noexcept nogil:
     free(plan.allocation)
+
+
+class UnsortedIndices(Exception):
+    """A row of a CSR matrix repeats a column, or has its columns out of order."""
+
+
+cdef int prepare(Plan* plan, n_threads, Py_ssize_t work_per_byte) except -1:
+    cdef Py_ssize_t useful = min(
+        plan.n_blocks, plan.job.n * row_bytes(&plan.job) // BYTES_PER_THREAD * work_per_byte
+    )
+    if useful > 1:
+        plan.n_members = min(useful, thread_count(n_threads))
+    if not is_one_slice(plan):
+        plan.on_main_thread = on_main_thread()
+    if not allocate(plan):
+        raise MemoryError("no memory for the sums of a pass over X")
+    return 0
+
+
+cdef int run(Plan* plan) except -1:
+    cdef int fault
+    with nogil:
+        fault = execute(plan)
+    return raise_for(fault)
+
+
+cdef int raise_for(int fault) except -1:
+    if fault == BAD_INDEX:
+        raise ValueError("X is a damaged sparse matrix: its indices or indptr are out of range")
+    if fault == UNSORTED_INDICES:
+        raise UnsortedIndices
+    return 0

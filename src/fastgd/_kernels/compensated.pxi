@@ -4,7 +4,7 @@
 from fastgd._kernels.simd cimport product_error, transpose
 
 
-cdef inline void add_exactly(Vec* high, Vec* low, Vec term, Vec term_low) noexcept nogil:
+cdef inline void two_sum(Vec* high, Vec* low, Vec term, Vec term_low) noexcept nogil:
     """Knuth's two-sum, with its error kept in `low`."""
     cdef Vec rounded = high[0] + term
     cdef Vec taken = rounded - high[0]
@@ -12,12 +12,12 @@ cdef inline void add_exactly(Vec* high, Vec* low, Vec term, Vec term_low) noexce
     high[0] = rounded
 
 
-cdef inline void add_product_exactly(
+cdef inline void two_product_add(
     Vec* high, Vec* low, Vec x, Vec factor, Vec factor_low, bint has_low
 ) noexcept nogil:
     cdef Vec product = x * factor
     cdef Vec error = product_error(x, factor, product)
-    add_exactly(high, low, product, mul_add(x, factor_low, error) if has_low else error)
+    two_sum(high, low, product, mul_add(x, factor_low, error) if has_low else error)
 
 
 cdef inline void add_one_product(
@@ -25,14 +25,14 @@ cdef inline void add_one_product(
 ) noexcept nogil:
     cdef double lanes[LANES]
     cdef Vec new_high = splat(high[0]), new_low = splat(low[0])
-    add_product_exactly(&new_high, &new_low, splat(x), splat(factor), splat(factor_low), True)
+    two_product_add(&new_high, &new_low, splat(x), splat(factor), splat(factor_low), True)
     store(lanes, new_high)
     high[0] = lanes[0]
     store(lanes, new_low)
     low[0] = lanes[0]
 
 
-cdef inline void exact_dots(
+cdef inline void compensated_dots(
     const real* tile, Lines lines, const double* vector, const double* vector_low, bint has_low,
     double* out, double* out_low,
 ) noexcept nogil:
@@ -53,20 +53,20 @@ cdef inline void exact_dots(
             prefetch_group(line, j, lines.fetch, 0)
             for i in range(GROUP):
                 x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
-                add_product_exactly(&high[i], &low[i], x, load(vector + j), factor_low, has_low)
+                two_product_add(&high[i], &low[i], x, load(vector + j), factor_low, has_low)
             j += LANES
         for i in range(GROUP // LANES):
             j = first + i * LANES
             transpose(&high[i * LANES])
             sum_high, sum_low = load(out + j), load(out_low + j) + totals(&low[i * LANES])
             for lane in range(LANES):
-                add_exactly(&sum_high, &sum_low, high[i * LANES + lane], splat(0))
+                two_sum(&sum_high, &sum_low, high[i * LANES + lane], splat(0))
             store(out + j, sum_high)
             store(out_low + j, sum_low)
         first += GROUP
 
 
-cdef inline void exact_axpys(
+cdef inline void compensated_axpys(
     const real* tile, Lines lines, const double* factors, const double* factors_low, bint has_low,
     double* out, double* out_low,
 ) noexcept nogil:
@@ -82,7 +82,7 @@ cdef inline void exact_axpys(
             prefetch_group(line, j, lines.fetch, 1)
             for i in range(GROUP):
                 x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
-                add_product_exactly(
+                two_product_add(
                     &high, &low, x, splat(factors[first + i]),
                     splat(factors_low[first + i] if has_low else 0), has_low,
                 )
@@ -92,7 +92,7 @@ cdef inline void exact_axpys(
         first += GROUP
 
 
-cdef inline void exact_sparse_product(
+cdef inline void compensated_sparse_product(
     const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
@@ -107,7 +107,7 @@ cdef inline void exact_sparse_product(
                 add_one_product(out + i, out_low + i, values[entry], vector[j], 0)
 
 
-cdef inline void exact_product_of(
+cdef inline void compensated_product_of(
     const real* values, const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
@@ -115,37 +115,37 @@ cdef inline void exact_product_of(
     if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
         values += first_element(job, tile)
         if transposed == (job.layout == COLUMN_MAJOR):
-            exact_dots(values, lines, vector, vector_low, transposed, out, out_low)
+            compensated_dots(values, lines, vector, vector_low, transposed, out, out_low)
         else:
-            exact_axpys(values, lines, vector, vector_low, transposed, out, out_low)
+            compensated_axpys(values, lines, vector, vector_low, transposed, out, out_low)
     elif job.layout == CSR_32:
-        exact_sparse_product(
+        compensated_sparse_product(
             values, <const int32_t*>job.indices, job, tile, transposed,
             vector, vector_low, out, out_low,
         )
     else:
-        exact_sparse_product(
+        compensated_sparse_product(
             values, <const int64_t*>job.indices, job, tile, transposed,
             vector, vector_low, out, out_low,
         )
 
 
-cdef inline void add_exact_product(
+cdef inline void add_compensated_product(
     const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
     """As add_product, for one vector. Only the residuals, when transposed, have a low part."""
     if job.single:
-        exact_product_of(
+        compensated_product_of(
             <const float*>job.values, job, tile, transposed, vector, vector_low, out, out_low
         )
     else:
-        exact_product_of(
+        compensated_product_of(
             <const double*>job.values, job, tile, transposed, vector, vector_low, out, out_low
         )
 
 
-cdef inline void weigh_exactly(
+cdef inline void compensated_weigh(
     double* r, double* r_low, const double* weight, Py_ssize_t padded, double* out, double* out_low
 ) noexcept nogil:
     """Multiply r by the weights, and add Σ w r and Σ w r² to out[0] and out[1]."""
@@ -156,11 +156,11 @@ cdef inline void weigh_exactly(
     for i in range(padded // LANES):
         # After cancellation the low part may be the larger; adding them again sorts that out.
         plain, plain_low, high, low = load(r + i * LANES), zero, zero, zero
-        add_exactly(&plain, &plain_low, load(r_low + i * LANES), zero)
-        add_product_exactly(&high, &low, load(weight + i * LANES), plain, plain_low, True)
+        two_sum(&plain, &plain_low, load(r_low + i * LANES), zero)
+        two_product_add(&high, &low, load(weight + i * LANES), plain, plain_low, True)
         store(r + i * LANES, high)
         store(r_low + i * LANES, low)
-        add_exactly(&sum_high, &sum_low, high, low)
+        two_sum(&sum_high, &sum_low, high, low)
         squares = mul_add(high, plain, squares)
     store(lanes, sum_high)
     for i in range(LANES):
@@ -169,7 +169,7 @@ cdef inline void weigh_exactly(
     add_one_product(out + 1, out_low + 1, 1, total(squares), 0)
 
 
-cdef int exact_sweep(
+cdef int compensated_sweep(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
     cdef Py_ssize_t k = job.k, width = job.width, slots = job.tile_rows, t, i, padded
@@ -195,14 +195,14 @@ cdef int exact_sweep(
                 gather(&job.y, t, tile, r)
             for i in range(padded // LANES):
                 high, low = splat(job.offset[t]), splat(job.offset[k + t])
-                add_exactly(&high, &low, splat(0) - load(r + i * LANES), splat(0))
+                two_sum(&high, &low, splat(0) - load(r + i * LANES), splat(0))
                 store(r + i * LANES, high)
                 store(r_low + i * LANES, low)
-            add_exact_product(job, tile, False, job.theta + t * width, NULL, r, r_low)
+            add_compensated_product(job, tile, False, job.theta + t * width, NULL, r, r_low)
             for i in range(padded):
                 if weight[i] == 0:
                     r[i] = r_low[i] = 0
             out, out_low = sums + t * width, sums + (k + t) * width
-            weigh_exactly(r, r_low, weight, padded, out + width - 2, out_low + width - 2)
-            add_exact_product(job, tile, True, r, r_low, out, out_low)
+            compensated_weigh(r, r_low, weight, padded, out + width - 2, out_low + width - 2)
+            add_compensated_product(job, tile, True, r, r_low, out, out_low)
     return 0

@@ -1,0 +1,73 @@
+# One gradient with nothing set up beforehand, for loops in Python and in compiled code.
+
+from libc.math cimport NAN
+
+
+cdef inline bint is_coefficients(View array, Py_ssize_t d) noexcept:
+    return array.is_vector(REAL) and array.rows == d and array.has_packed_doubles()
+
+
+def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
+    """loss_gradient for one unweighted target and arrays that need no conversion; else None.
+
+    On a small problem the general route costs several times more than the pass itself. A rate
+    also takes the step, in place.
+    """
+    if not (type(theta) is ndarray and type(X) is ndarray and type(y) is ndarray):
+        return None
+    cdef Plan plan
+    cdef View coef, features, target, gradient
+    memset(&plan.job, 0, sizeof(Job))
+    try:
+        coef, features, target = view(theta), view(X), view(y)
+        result = empty(features.columns) if out is None else out
+        gradient = view(result)
+    except (TypeError, ValueError):
+        return None
+    cdef Py_ssize_t d = features.columns
+    if not (
+        describe_dense(&plan.job, features) and features.rows
+        and not (plan.job.layout == COLUMN_MAJOR and d >= WIDE_COLUMNS)
+        and target.is_vector(REAL) and target.rows == features.rows
+        and is_coefficients(coef, d) and is_coefficients(gradient, d) and type(result) is ndarray
+        and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)
+    ):
+        return None
+    plan.job.y, plan.job.n_targets = target.strided, 1
+    plan_sweep(&plan, kernels.sweep, 1, False)
+    prepare(&plan, n_threads, 1)
+    try:
+        copy(plan.theta, coef.doubles(), d)
+        run(&plan)
+        copy(gradient.doubles(), plan.sums, d)
+        if rate:
+            kernels.update(coef.doubles(), plan.sums, rate, d)
+        return plan.sums[plan.job.width - 1] / 2, result
+    finally:
+        release(&plan)
+
+
+cdef double serial_loss_gradient(
+    const double* theta, const void* X, const void* y, bint single,
+    Py_ssize_t n, Py_ssize_t d, double* gradient,
+) noexcept nogil:
+    cdef Plan plan
+    cdef Py_ssize_t j
+    cdef double loss = NAN
+    memset(&plan, 0, sizeof(Plan))
+    if n >= 0 and d > 0:
+        plan.job.layout, plan.job.stride = COLUMN_MAJOR if d == 1 else ROW_MAJOR, d
+        plan.job.values, plan.job.single, plan.job.n, plan.job.d = X, single, n, d
+        plan.job.y, plan.job.n_targets = Strided(y, single, 1, 1), 1
+        plan_sweep(&plan, kernels.sweep, 1, False)
+        allocate(&plan)
+    if plan.allocation:
+        copy(plan.theta, theta, d)
+        execute_alone(&plan)
+        copy(gradient, plan.sums, d)
+        loss = plan.sums[plan.job.width - 1] / 2
+        release(&plan)
+    else:
+        for j in range(d):
+            gradient[j] = NAN
+    return loss
