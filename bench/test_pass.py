@@ -8,7 +8,7 @@ from report import READ
 from workloads import gaussian, random_csr
 
 from fastgd import loss_gradient, solve
-from fastgd._kernels import Table
+from fastgd._kernels.fastgd_driver import Table
 
 # On a shared machine the memory's speed drifts over seconds, so the contestants take turns.
 TURNS = range(5)

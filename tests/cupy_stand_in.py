@@ -155,7 +155,8 @@ cuda = SimpleNamespace(
 torch = SimpleNamespace(Tensor=Tensor, bfloat16=bfloat16, from_dlpack=Tensor.from_dlpack)
 
 _IMPORTERS_OF_CUPY = [
-    *(f"fastgd._data.cuda.{name}" for name in ("data", "exchange", "gram", "launch")),
+    "fastgd._inputs.gpu",
+    *(f"fastgd._data.cuda.{name}" for name in ("data", "gram", "launch")),
 ]
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
-from fastgd._kernels import Table, exact_offsets, plain_loss_gradient, update
+from fastgd._kernels.fastgd_driver import Table, exact_offsets, plain_loss_gradient, update
 
 
 def explicit(array):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from helpers import run_python
 
-from fastgd._kernels import ISA, SUPPORTED_ISAS
+from fastgd._kernels.fastgd_driver import ISA, SUPPORTED_ISAS
 
 
 @pytest.mark.parametrize("isa", [isa for isa in SUPPORTED_ISAS if isa != ISA])
@@ -29,7 +29,7 @@ def test_avx512_is_not_used_before_macos_12_2(darwin, expected):
     sys.platform, os.uname = "darwin", lambda: types.SimpleNamespace(release={darwin!r})
     import fastgd
 
-    print(fastgd._kernels.ISA)
+    print(fastgd._kernels.fastgd_driver.ISA)
     """
     assert run_python(code, FASTGD_ISA="") == expected
 

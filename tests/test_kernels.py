@@ -9,7 +9,8 @@ from scipy import sparse
 
 from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
-from fastgd._kernels import Table, threads
+from fastgd._kernels import threads
+from fastgd._kernels.fastgd_driver import Table
 
 SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 2100)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from fastgd._kernels import ISA as _ISA
+from fastgd._kernels.fastgd_driver import ISA as _ISA
 from fastgd._kernels.threads import thread_count as _thread_count
 from fastgd._objective import loss_gradient, step
 from fastgd._solution import DivergenceError, Solution

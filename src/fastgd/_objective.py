@@ -5,34 +5,37 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
-from fastgd._inputs import arrays
 from fastgd._inputs.settings import check_learning_rate, check_n_threads
-from fastgd._kernels import plain_loss_gradient, update
+from fastgd._kernels.fastgd_driver import plain_loss_gradient
 from fastgd._types import Array, ArrayLike
 
 
-def _evaluate(
-    data: Data, on_gpu: bool, theta: Any, out: Any, rate: float | None = None
-) -> tuple[float, Array]:
-    """The loss and gradient. Given a rate, it also takes the step."""
-    if on_gpu:
-        from fastgd._data.cuda.data import loss_gradient_on_gpu
+def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tuple[float, Array]:
+    """The loss and gradient, on X's device. Given a rate, it also takes the step."""
+    d, device = data.n_columns, data.device
+    with device.active():
+        coef, shape = device.array(theta, "theta"), (d, *data.target_shape)
+        if coef.shape not in ([(d,), (d, 1)] if data.n_targets == 1 else [shape]):
+            raise ValueError(
+                f"theta must have shape {shape} to match X and y, but has {coef.shape}"
+            )
+        for name, value in (("out", out), ("theta", None if rate is None else theta)):
+            if value is not None and not device.can_write_float64(value, name):
+                raise ValueError(f"{name} is written in place: pass a writable float64 array")
+        target = None if out is None else device.array(out, "out")
+        if target is not None and target.shape != coef.shape:
+            raise ValueError(f"out must have theta's shape {coef.shape}, but has {target.shape}")
 
-        return loss_gradient_on_gpu(data, theta, out, rate)
-    d, k, coef = data.n_columns, data.n_targets, arrays.as_array(theta, "theta")
-    for name, array in (("out", out), ("theta", None if rate is None else theta)):
-        if array is not None and not isinstance(array, np.ndarray):
-            raise ValueError(f"{name} is written in place, so it must be a NumPy array, as X is")
-    arrays.check_theta(coef, d, data.target_shape, out, in_place=rate is not None)
-    rows = np.array(coef.reshape(d, k).T, dtype=np.float64, order="C")
-    sums = data.sweep(rows, np.zeros((2, k)), True, False)[0]
-    gradient = np.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
-    if out is not None:
-        out[...] = gradient
-    if rate is not None:
-        update(rows.ravel(), sums[:, :d].ravel(), rate)
-        theta[...] = rows.T.reshape(coef.shape)
-    return float(sums[:, -1].sum() / 2), gradient if out is None else out
+        sums = data.gradient_on_device(device.xp.ascontiguousarray(coef.reshape(d, -1).T, float))
+        gradient = device.xp.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
+        if target is not None:
+            target[...] = gradient
+        if rate is not None:
+            with np.errstate(all="ignore"):
+                coef -= rate * gradient
+        # Fetching the loss waits for all of the above, so any stream may then use the results.
+        loss = float(device.to_host(sums[:, -1]).sum() / 2)
+        return loss, device.to_callers_library(gradient) if out is None else out
 
 
 def loss_gradient(
@@ -70,7 +73,7 @@ def loss_gradient(
         check_n_threads(n_threads)
     if sample_weight is None and (result := plain_loss_gradient(theta, X, y, out, n_threads)):
         return result
-    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), arrays.is_cuda(X), theta, out)
+    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, out)
 
 
 def step(
@@ -93,5 +96,4 @@ def step(
         result := plain_loss_gradient(theta, X, y, None, n_threads, rate)
     ):
         return result[0]
-    data = wrap_labelled(X, y, sample_weight, n_threads)
-    return _evaluate(data, arrays.is_cuda(X), theta, None, rate)[0]
+    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, None, rate)[0]

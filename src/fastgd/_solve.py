@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
-from fastgd._inputs import arrays
+from fastgd._inputs.dataset import host_array
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._solvers import auto, textbook
@@ -70,7 +70,7 @@ def _start(
         ("intercept_init", intercept, theta[:, 0], [data.target_shape, ()]),
     ):
         if given is not None:
-            values = arrays.as_array(arrays.to_host(given), name)
+            values = host_array(given, name)
             if values.shape not in shapes:
                 raise ValueError(f"{name} must have shape {shapes[0]}, but has {values.shape}")
             if not np.isfinite(values).all():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
-from fastgd._inputs import arrays
+from fastgd._inputs.dataset import host_array
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
 from fastgd._types import Array, ArrayLike
@@ -192,7 +192,7 @@ def directional_derivative(
     θ has an entry for each column of X, as in `loss_gradient`; or one more, the intercept, first.
     """
     data = wrap_labelled(X, y, None, None)
-    theta, d = arrays.as_array(arrays.to_host(theta), "theta").astype(float), data.n_columns
+    theta, d = host_array(theta, "theta").astype(float), data.n_columns
     if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
         raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
     has_intercept = len(theta) > d

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import Exponents, Moments, Triangle
-from fastgd._inputs.columns import Headers
-from fastgd._kernels import update
+from fastgd._inputs.dataset import Dataset
+from fastgd._kernels.fastgd_driver import update
 from fastgd._types import Array
 
 
@@ -27,15 +27,13 @@ class Data(ABC):
     high and low parts of a constant added to X @ theta.T.
     """
 
-    n_columns: int
-    target_shape: tuple[int, ...]  # y.shape[1:]
-    rounding: Array  # of each column's dtype
-    headers: Headers
-    n_threads: int | None
-
-    @property
-    def n_targets(self) -> int:
-        return self.target_shape[0] if self.target_shape else 1
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.X, self.y, self.weight = dataset, dataset.X, dataset.y, dataset.weight
+        self.rounding, self.headers = dataset.rounding, dataset.headers
+        self.n_threads, self.device = dataset.n_threads, dataset.device
+        self.n_columns: int = self.X.shape[1]
+        self.target_shape: tuple[int, ...] = () if self.y is None else tuple(self.y.shape[1:])
+        self.n_targets = self.target_shape[0] if self.target_shape else 1
 
     @property
     @abstractmethod
@@ -47,6 +45,9 @@ class Data(ABC):
 
         r is the prediction, less y if `targets`. `exact` asks for compensated arithmetic.
         """
+
+    def gradient_on_device(self, coef: Any) -> Any:
+        return self.sweep(coef, np.zeros((2, len(coef))), True, False)[0]
 
     @abstractmethod
     def moments(self, gram: bool) -> Moments:

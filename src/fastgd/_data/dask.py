@@ -14,13 +14,14 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data import wrap, wrap_columns
 from fastgd._data.base import Data, Load
+from fastgd._data.local import wrap_local
 from fastgd._data.partitioned import Partitioned, Result
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays, partitions, row_labels, shuffles
 from fastgd._inputs.columns import Columns, Header, Headers
-from fastgd._inputs.reading import read
+from fastgd._inputs.dataset import Dataset, pair, read_dataset
+from fastgd._inputs.reading import HOST, read
 from fastgd._types import Array, ArrayLike
 
 _FAN_IN = 4
@@ -57,11 +58,7 @@ def _length(block: Any) -> int:
 
 def _recut(blocks: _Blocks, lengths: tuple[float, ...], header: Header) -> list[Any]:
     """Cut y or the weights where X is cut."""
-    if sum(blocks.lengths) != sum(lengths):
-        raise ValueError(
-            f"inconsistent numbers of samples: X has {sum(lengths)} rows, "
-            f"{header.argument} has {sum(blocks.lengths)}"
-        )
+    arrays.check_length(sum(lengths), header.argument, sum(blocks.lengths))
     edges = np.cumsum([0, *blocks.lengths], dtype=np.int64)
     join: Any = functools.partial(partitions.join, header)
     if not isinstance(blocks.parts[0], Columns):
@@ -87,7 +84,7 @@ class _Reader:
         self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
     ) -> tuple[Data, row_labels.Mismatches]:
         if arrays.is_cuda(X):
-            return wrap(X, y, weight, self.n_threads), {}
+            return wrap_local(read_dataset(X, y, weight, self.n_threads)), {}
         X, y, weight = (
             None if block is None else partitions.read_block(block, header)
             for block, header in zip((X, y, weight), self.headers, strict=True)
@@ -95,7 +92,8 @@ class _Reader:
         for other, lineage in zip((y, weight), self.lineages[1:], strict=True):
             if other is not None:
                 shuffles.check_persisted(X, self.lineages[0], other, lineage, is_first)
-        return wrap_columns(X, y, weight, self.n_threads), row_labels.compare([X, y, weight])
+        dataset = pair(X, y, weight, self.n_threads, HOST)
+        return wrap_local(dataset), row_labels.compare([X, y, weight])
 
 
 @dataclass(frozen=True)
@@ -143,15 +141,10 @@ def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLi
 
 
 class Distributed(Partitioned):
-    def __init__(
-        self, X: Any, y: Any, weight: Any, headers: Headers, n_threads: int | None
-    ) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         """y and the weights are Dask collections, `Columns` or None."""
-        given = {"X": X, "y": y, "sample_weight": weight}
-        self.n_columns = X.shape[1]
-        self.target_shape = () if y is None else tuple(y.shape[1:])
-        self.rounding = partitions.declared_rounding(X)  # until a pass has seen the blocks
-        self.headers, self.n_threads = headers, n_threads
+        super().__init__(dataset)
+        given, weight = {"X": self.X, "y": self.y, "sample_weight": self.weight}, self.weight
         self.weight_of_all = None
         if weight is not None and not weight.ndim:
             self.weight_of_all, given["sample_weight"] = weight, None
@@ -161,7 +154,7 @@ class Distributed(Partitioned):
             if name in self.blocks:
                 shuffles.check_lineages(lineages[0], lineage, name)
         # Dask already runs a task on every core, which is all that None or -1 asks for.
-        self.reader = _Reader(self.headers, lineages, max(n_threads or 1, 1))
+        self.reader = _Reader(self.headers, lineages, max(self.n_threads or 1, 1))
         first = self.blocks["X"]
         # Columns of one frame are cut alike, so try pairing their blocks before paying a read
         # of all the data to count rows.
@@ -246,6 +239,6 @@ def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) ->
         for argument, values in (("y", y), ("sample_weight", weight))
     )
     headers = Headers(*map(partitions.declared_header, (X, y, weight), Headers._fields))
-    arrays.check_matrix_shape(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]))
-    arrays.check_dimensions(y, weight if weight is not None and weight.ndim else None)
-    return Distributed(X, y, weight, headers, n_threads)
+    arrays.check_shapes(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]), y, weight)
+    # The rounding is as declared, until a pass has seen the blocks.
+    return Distributed(Dataset(X, y, weight, partitions.declared_rounding(X), n_threads, headers))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastgd._data.base import Data, Load
-from fastgd._data.native import Native, has_native_values, with_native_values
+from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, Result
 from fastgd._data.summaries import Exponents, Moments, merge_sums
-from fastgd._inputs.columns import UNNAMED, Headers
-from fastgd._kernels import WIDE_COLUMNS, Table
+from fastgd._inputs.dataset import Dataset
+from fastgd._kernels.fastgd_driver import WIDE_COLUMNS, Table
 from fastgd._types import EPS, Array
 
 _CONVERTED_ELEMENTS = 2**21  # at a time
@@ -30,39 +30,22 @@ def _place_of(X: Any, unless_mapped: str) -> str:
     return "mapped" if isinstance(X, mmap.mmap) else unless_mapped
 
 
-def _copied_columns(X: Array, y: Array | None, weight: Array | None) -> int:
+def _copied_columns(dataset: Dataset) -> int:
     """How many values of each row must be converted before the kernels can read it."""
-    beside = (v.size // len(v) for v in (y, weight) if v is not None and not has_native_values(v))
-    return int(X.shape[1]) * (not _is_native_matrix(X)) + sum(beside)
+    beside = (v.size // len(v) for v in (dataset.y, dataset.weight) if not has_native_values(v))
+    return int(dataset.X.shape[1]) * (not _is_native_matrix(dataset.X)) + sum(beside)
 
 
-def wrap_dense(
-    X: Array,
-    y: Array | None,
-    weight: Array | None,
-    rounding: Array,
-    n_threads: int | None,
-    headers: Headers,
-) -> Data:
-    too_large = len(X) * _copied_columns(X, y, weight) > _CONVERTED_ELEMENTS
-    return (Converted if too_large else Dense)(X, y, weight, rounding, n_threads, headers)
+def wrap_dense(dataset: Dataset) -> Data:
+    too_large = len(dataset.X) * _copied_columns(dataset) > _CONVERTED_ELEMENTS
+    return Converted(dataset) if too_large else Dense(dataset)
 
 
 class Dense(Native):
-    def __init__(
-        self,
-        X: Array,
-        y: Array | None,
-        weight: Array | None,
-        rounding: Array,
-        n_threads: int | None,
-        headers: Headers = UNNAMED,
-    ) -> None:
-        if not _is_native_matrix(X):
-            X = X.astype(np.float64)
-        y, weight = with_native_values(y), with_native_values(weight)
-        super().__init__(X, y, weight, rounding, n_threads, headers)
-        self.table = Table(self.X, self.y, self.weight, n_threads)
+    def __init__(self, dataset: Dataset) -> None:
+        X = dataset.X
+        super().__init__(dataset, X if _is_native_matrix(X) else X.astype(np.float64))
+        self.table = Table(self.X, self.y, self.weight, self.n_threads)
 
     @property
     def load(self) -> Load:
@@ -108,45 +91,28 @@ class Dense(Native):
         return rows[: self.n_columns, : self.n_columns]
 
     def rescaled(self, exponents: Exponents) -> Data:
-        arrays = self.X, self.y, self.weight
-        return Converted(*arrays, self.rounding, self.n_threads, self.headers, exponents)
+        return Converted(self.dataset, exponents)
 
 
 class Converted(Partitioned):
     """Arrays that the kernels cannot read as they are, converted one block at a time."""
 
-    def __init__(
-        self,
-        X: Array,
-        y: Array | None,
-        weight: Array | None,
-        rounding: Array,
-        n_threads: int | None,
-        headers: Headers,
-        exponents: Exponents | None = None,
-    ) -> None:
-        self.arrays, self.exponents = (X, y, weight), exponents
-        self.n_rows, self.n_columns = X.shape
-        self.target_shape = () if y is None else y.shape[1:]
-        self.rounding, self.n_threads, self.headers = rounding, n_threads, headers
+    def __init__(self, dataset: Dataset, exponents: Exponents | None = None) -> None:
+        super().__init__(dataset)
+        self.exponents = exponents
 
     @property
     def load(self) -> Load:
-        place = _place_of(self.arrays[0], "converted")
-        return Load(place, self.n_rows, 8 * self.n_rows * self.n_columns, self.n_columns)
+        return Load(_place_of(self.X, "converted"), len(self.X), 8 * self.X.size, self.n_columns)
 
     def _blocks(self) -> Iterator[tuple[slice, Dense]]:
-        copied = self.n_columns if self.exponents else _copied_columns(*self.arrays)
+        copied = self.n_columns if self.exponents else _copied_columns(self.dataset)
         step = max(_CONVERTED_ELEMENTS // copied, 1)
-        for start in range(0, self.n_rows, step):
+        for start in range(0, len(self.X), step):
             rows = slice(start, start + step)
-            arrays: list[Any] = [None if values is None else values[rows] for values in self.arrays]
-            X, y, weight = arrays
-            block = Dense(X, y, weight, self.rounding, self.n_threads, self.headers)
-            if self.exponents:
-                X, y, weight = block._rescaled_arrays(self.exponents)
-                block = Dense(X, y, weight, self.rounding, self.n_threads)
-            yield rows, block
+            X, y, weight = (v if v is None else v[rows] for v in (self.X, self.y, self.weight))
+            block = Dense(self.dataset._replace(X=X, y=y, weight=weight))
+            yield rows, block.rescaled_copy(self.exponents) if self.exponents else block
 
     def _reduce(
         self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
@@ -154,10 +120,10 @@ class Converted(Partitioned):
         return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
 
     def rescaled(self, exponents: Exponents) -> Data:
-        return Converted(*self.arrays, self.rounding, self.n_threads, self.headers, exponents)
+        return Converted(self.dataset, exponents)
 
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
-        predictions = np.empty((self.n_rows, *target_shape))
+        predictions = np.empty((len(self.X), *target_shape))
         for rows, block in self._blocks():
             predictions[rows] = block.predict(theta, intercept, target_shape)
         return predictions

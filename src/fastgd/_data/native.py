@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastgd._data.rows import Rows
-from fastgd._kernels import Table
+from fastgd._inputs.dataset import Dataset
+from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import Array
 
 
@@ -22,6 +23,10 @@ def with_native_values(values: Any) -> Any:
 
 class Native(Rows):
     table: Table
+
+    def __init__(self, dataset: Dataset, X: Any) -> None:
+        y, weight = with_native_values(dataset.y), with_native_values(dataset.weight)
+        super().__init__(dataset._replace(X=X, y=y, weight=weight))
 
     def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
         return self.table.sweep(np.ascontiguousarray(theta), offset, targets, exact)

@@ -3,15 +3,15 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastgd._blas import blas_threads, upper_triangle
 from fastgd._data.base import Data
 from fastgd._data.summaries import Exponents, Moments, Triangle, two_sum
-from fastgd._inputs import arrays
-from fastgd._inputs.columns import UNNAMED, Header, Headers
+from fastgd._inputs.columns import Header
+from fastgd._inputs.dataset import Dataset, host_array
 from fastgd._types import Array
 
 _PILOT_ROWS = 64
@@ -31,29 +31,16 @@ def require_finite(xp: Any, values: Any, header: Header, columns: Array | None =
 
 
 class Rows(Data):
-    xp: Any = np  # the library that holds the arrays
     block_elements = 2**19
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        weight: Any,
-        rounding: Array,
-        n_threads: int | None,
-        headers: Headers = UNNAMED,
-    ) -> None:
-        self.X, self.y, self.weight = X, y, weight
-        self.n_rows, self.n_columns = X.shape
-        self.target_shape = () if y is None else y.shape[1:]
-        self.rounding, self.n_threads, self.headers = rounding, n_threads, headers
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__(dataset)
+        self.n_rows: int = self.X.shape[0]
+        self.xp, self._to_host = self.device.xp, self.device.to_host
 
     @abstractmethod
     def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array | bool]:
         """Moments summed about `shift`, and which columns of [X, y] may be shifted."""
-
-    def _to_host(self, values: Any) -> Array:
-        return np.asarray(values)
 
     def _dense_rows(self, rows: slice) -> Any:
         return self.X[rows]
@@ -138,8 +125,8 @@ class Rows(Data):
         return np.asarray(functools.reduce(np.maximum, map(self._scan_of, self._slices())))
 
     def residuals(self, theta: Array, intercept: Array) -> Array:
-        predictions = arrays.to_host(self.predict(theta, intercept, self.target_shape))
-        residuals: Array = arrays.to_host(self.y) - predictions
+        predictions = host_array(self.predict(theta, intercept, self.target_shape), "X")
+        residuals: Array = host_array(self.y, "y") - predictions
         if not np.isfinite(residuals).all():
             self.scan()
         return residuals
@@ -149,21 +136,25 @@ class Rows(Data):
             return 0.0
         return float(self.xp.log(self.weight[self.weight > 0].astype(float)).sum())
 
-    @np.errstate(all="ignore")
-    def _rescaled_beside_rows(self, exponents: Exponents) -> tuple[Any, Any]:
-        """y and the weights in new units. Rows of weight 0 might overflow, so they are cleared."""
-        y = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y))
-        if self.weight is None:
-            return y, None
-        y[self.weight == 0] = 0
-        return y, self.xp.ldexp(self.weight.astype(float), -exponents.weight)
-
-    @np.errstate(all="ignore")
-    def _rescaled_arrays(self, exponents: Exponents) -> tuple[Any, Any, Any]:
-        X = self.xp.ldexp(self.X.astype(float), self.xp.asarray(-exponents.x))
+    def _rescaled_X(self, exponents: Array) -> Any:
+        X = self.xp.ldexp(self.X.astype(float), self.xp.asarray(-exponents))
         if self.weight is not None:
             X[self.weight == 0] = 0
-        return X, *self._rescaled_beside_rows(exponents)
+        return X
+
+    @np.errstate(all="ignore")
+    def rescaled_copy(self, exponents: Exponents) -> Self:
+        """Rows of weight 0 might overflow, so they are cleared."""
+        y, weight = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y)), self.weight
+        if weight is not None:
+            y[weight == 0] = 0
+            weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
+        return type(self)(
+            self.dataset._replace(X=self._rescaled_X(exponents.x), y=y, weight=weight)
+        )
+
+    def rescaled(self, exponents: Exponents) -> Data:
+        return self.rescaled_copy(exponents)
 
     def _checked(self, predictions: Any, target_shape: tuple[int, ...]) -> Any:
         if not self.xp.isfinite(predictions).all():

@@ -10,18 +10,17 @@ from fastgd._data.base import Data, Load
 from fastgd._data.dense import Dense
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Exponents, Moments
-from fastgd._inputs.columns import UNNAMED, Headers
-from fastgd._kernels import Table, UnsortedIndices
+from fastgd._data.summaries import Moments
+from fastgd._inputs.dataset import Dataset
+from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices
 from fastgd._types import EPS, Array
 
 _PAIRS_AT_A_TIME = 5e6
-_DAMAGED = "X is a damaged sparse matrix: its indices or indptr are out of range"
 
 
 def _check_range(indices: Array, end: int) -> None:
     if indices.size and (indices.min() < 0 or indices.max() >= end):
-        raise ValueError(_DAMAGED)
+        raise ValueError(DAMAGED_SPARSE)
 
 
 def _check_structure(X: Any) -> None:
@@ -30,7 +29,7 @@ def _check_structure(X: Any) -> None:
         for indices, end in zip((X.row, X.col), X.shape, strict=True):
             _check_range(indices, end)
             if len(indices) != len(X.data):
-                raise ValueError(_DAMAGED)
+                raise ValueError(DAMAGED_SPARSE)
     elif X.format in ("csr", "csc", "bsr"):
         major, minor = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
         if X.format == "csc":
@@ -38,7 +37,7 @@ def _check_structure(X: Any) -> None:
         _check_range(X.indptr, min(len(X.indices), len(X.data)) + 1)
         _check_range(X.indices[: X.indptr[-1]], minor)
         if len(X.indptr) != major + 1 or X.indptr[0] or (np.diff(X.indptr) < 0).any():
-            raise ValueError(_DAMAGED)
+            raise ValueError(DAMAGED_SPARSE)
 
 
 def product(left: Any, right: Any) -> Any:
@@ -50,25 +49,15 @@ def product(left: Any, right: Any) -> Any:
 
 
 class Sparse(Native):
-    def __init__(
-        self,
-        X: Any,
-        y: Array | None,
-        weight: Array | None,
-        rounding: Array,
-        n_threads: int | None,
-        headers: Headers = UNNAMED,
-    ) -> None:
-        if X.format != "csr":  # The kernels check CSR themselves, as they read it.
-            _check_structure(X)
-            X = X.tocsr()
-        y, weight = with_native_values(y), with_native_values(weight)
-        super().__init__(X, y, weight, rounding, n_threads, headers)
-        self._use(X)
+    def __init__(self, dataset: Dataset) -> None:
+        if dataset.X.format != "csr":  # The kernels check CSR themselves, as they read it.
+            _check_structure(dataset.X)
+        super().__init__(dataset, dataset.X.tocsr())
+        self._use(self.X)
 
     def _use(self, X: Any) -> None:
         if len(X.indptr) != self.n_rows + 1 or X.indptr[0]:
-            raise ValueError(_DAMAGED)
+            raise ValueError(DAMAGED_SPARSE)
         index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
         values = np.ascontiguousarray(with_native_values(X.data))
         indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
@@ -153,13 +142,16 @@ class Sparse(Native):
     def regress(self, targets: Array, columns: Array) -> Data:
         X = self._counted()
         y = np.column_stack([X[:, targets].toarray(), self.y])
-        return Sparse(X[:, columns], y, self.weight, self.rounding[columns], self.n_threads)
+        rounding = self.rounding[columns]
+        return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))
 
     def transformed(self, basis: Array) -> Data:
         rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
-        return Dense(self._counted() @ basis, self.y, self.weight, rounding, self.n_threads)
+        return Dense(
+            Dataset(self._counted() @ basis, self.y, self.weight, rounding, self.n_threads)
+        )
 
-    def rescaled(self, exponents: Exponents) -> Data:
+    def _rescaled_X(self, exponents: Array) -> Any:
         X = self._counted()
-        X.data = np.ldexp(X.data, -exponents.x[X.indices])
-        return Sparse(X, *self._rescaled_beside_rows(exponents), self.rounding, self.n_threads)
+        X.data = np.ldexp(X.data, -exponents[X.indices])
+        return X

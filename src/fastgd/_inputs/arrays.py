@@ -101,63 +101,26 @@ def rounding_of_pandas(dtype: Any) -> float | None:
     return rounding_of_dtype(getattr(dtype, "subtype", dtype)) if dtype.kind in "fiub" else None
 
 
-def check_matrix_shape(shape: tuple[Any, ...]) -> None:
-    if len(shape) != 2:
+def check_shapes(X_shape: tuple[Any, ...], y: Any, weight: Any) -> None:
+    """All but the numbers of rows, which Dask may not know yet. y and the weights may be None."""
+    if len(X_shape) != 2:
         raise ValueError(
-            f"X must have two dimensions, but has shape {shape}. Reshape your data with "
+            f"X must have two dimensions, but has shape {X_shape}. Reshape your data with "
             "X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one sample"
         )
-    for size, unit in zip(shape, ("sample", "feature"), strict=True):
+    for size, unit in zip(X_shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
-                f"X is empty: 0 {unit}(s) (shape={shape}) while a minimum of 1 is required."
+                f"X is empty: 0 {unit}(s) (shape={X_shape}) while a minimum of 1 is required."
             )
-
-
-def check_dimensions(y: Any, weight: Any) -> None:
     if y is not None and (y.ndim not in (1, 2) or y.shape[1:] == (0,)):
         raise ValueError(f"y must have shape (n,) or (n, k), but has shape {y.shape}")
-    if weight is not None and weight.ndim != 1:
+    if weight is not None and weight.ndim > 1:
         raise ValueError(f"sample_weight must have shape (n,), but has shape {weight.shape}")
 
 
-def check_beside_rows(n_rows: int, y: Any, weight: Any, weight_column: str = "") -> None:
-    """Check the shapes of y and the weights, either of which may be None, and the weights' sign."""
-    check_dimensions(y, weight)
-    for name, values in (("y", y), ("sample_weight", weight)):
-        if values is not None and len(values) != n_rows:
-            raise ValueError(
-                f"inconsistent numbers of samples: X has {n_rows} rows, {name} has {len(values)}"
-            )
-    if weight is not None and weight.min() < 0:
+def check_length(n_rows: float, argument: str, length: float) -> None:
+    if length != n_rows:
         raise ValueError(
-            f"sample_weight has negative values{weight_column}; weights must be zero or more"
+            f"inconsistent numbers of samples: X has {n_rows} rows, {argument} has {length}"
         )
-
-
-def check_theta(
-    theta: Any, d: int, target_shape: tuple[int, ...], out: Any, in_place: bool
-) -> None:
-    """Check the arguments of loss_gradient, or of step, which writes theta in place."""
-    shapes = [(d,), (d, 1)] if target_shape in ((), (1,)) else [(d, *target_shape)]
-    if theta.shape not in shapes:
-        raise ValueError(
-            f"theta must have shape {(d, *target_shape)} to match X and y, but has {theta.shape}"
-        )
-    for name, array in (("out", out), ("theta", theta if in_place else None)):
-        if array is None:
-            continue
-        if array.dtype != np.float64 or not getattr(array.flags, "writeable", True):
-            raise ValueError(f"{name} is written in place, so it must be a writable float64 array")
-        if array.shape != theta.shape:
-            raise ValueError(f"out must have theta's shape {theta.shape}, but has {array.shape}")
-
-
-def to_host(value: ArrayLike) -> ArrayLike:
-    """Copy a small CUDA array to the host; leave anything else alone."""
-    if not is_cuda(value):
-        return value
-    from fastgd._data.cuda.exchange import as_cupy, working_beside
-
-    with working_beside(value):
-        return as_cupy(value, "the start").get()

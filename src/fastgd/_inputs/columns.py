@@ -110,7 +110,7 @@ UNNAMED = Headers()
 
 @dataclass(frozen=True)
 class Columns:
-    values: Any  # a NumPy array, or a sparse matrix
+    values: Any  # an array on some device, or a sparse matrix
     rounding: Array | float  # of each column as it was stored, or of them all
     header: Header
     row_labels: Any = None  # a pandas Index

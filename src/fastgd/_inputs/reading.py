@@ -1,13 +1,15 @@
 """Reads X, y or the weights, whether an array, a sparse matrix or a table."""
 
+import contextlib
 import dataclasses
 import sys
+from typing import Any
 
 import numpy as np
 
 from fastgd._inputs import arrays
 from fastgd._inputs.columns import Columns, Header
-from fastgd._types import ArrayLike
+from fastgd._types import Array, ArrayLike
 
 # Narwhals takes a while to import, so it is asked only about the objects of these packages.
 _TABLE_LIBRARIES = frozenset(
@@ -44,3 +46,32 @@ def read(value: ArrayLike, argument: str, library: str | None = None) -> Columns
     else:
         value = arrays.as_array(value, argument)
     return Columns(value, arrays.rounding_of_dtype(value.dtype), Header(argument))
+
+
+class Device:
+    """Where the caller's arrays are held: the host, unless a subclass says otherwise."""
+
+    xp: Any = np  # the library that computes there
+
+    def active(self) -> contextlib.AbstractContextManager[None]:
+        """Any work on the arrays goes inside this."""
+        return contextlib.nullcontext()
+
+    def read(self, value: ArrayLike, argument: str) -> Columns:
+        return read(value, argument)
+
+    def array(self, value: ArrayLike, argument: str) -> Any:
+        return arrays.as_array(value, argument)
+
+    def can_write_float64(self, value: ArrayLike, argument: str) -> bool:
+        """Whether `array` gives a float64 view through which to write to the caller's value."""
+        return isinstance(value, np.ndarray) and value.dtype == np.float64 and value.flags.writeable
+
+    def to_host(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def to_callers_library(self, array: Any) -> Any:
+        return array
+
+
+HOST = Device()

@@ -1,5 +1,6 @@
 from fastgd._types import Array
 
+DAMAGED_SPARSE: str
 ISA: str
 WIDE_COLUMNS: int
 SUPPORTED_ISAS: tuple[str, ...]

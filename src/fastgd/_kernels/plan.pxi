@@ -194,6 +194,9 @@ cdef inline void release(Plan* plan) noexcept nogil:
     free(plan.allocation)
 
 
+DAMAGED_SPARSE = "X is a damaged sparse matrix: its indices or indptr are out of range"
+
+
 class UnsortedIndices(Exception):
     """A row of a CSR matrix repeats a column, or has its columns out of order."""
 
@@ -220,7 +223,7 @@ cdef int run(Plan* plan) except -1:
 
 cdef int raise_for(int fault) except -1:
     if fault == BAD_INDEX:
-        raise ValueError("X is a damaged sparse matrix: its indices or indptr are out of range")
+        raise ValueError(DAMAGED_SPARSE)
     if fault == UNSORTED_INDICES:
         raise UnsortedIndices
     return 0

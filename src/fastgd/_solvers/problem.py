@@ -6,7 +6,7 @@ import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.summaries import Exponents, Moments
-from fastgd._kernels import exact_offsets
+from fastgd._kernels.fastgd_driver import exact_offsets
 from fastgd._solvers.standardised import FACTOR_NOISE, Standardised, exponents_for
 from fastgd._types import EPS, Array
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import Exponents, Moments, Triangle
-from fastgd._kernels import exact_offsets
+from fastgd._kernels.fastgd_driver import exact_offsets
 from fastgd._types import EPS, Array
 
 FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's spread

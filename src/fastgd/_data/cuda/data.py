@@ -1,47 +1,43 @@
 """CuPy arrays and CUDA tensors. X stays on the GPU; only vectors and factors reach the host."""
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import cupy
 import numpy as np
 
-from fastgd._data.base import Data, Load
-from fastgd._data.cuda.exchange import as_cupy, as_matrix, as_writable, like, working_beside
+from fastgd._data.base import Load
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Exponents, Moments
-from fastgd._inputs import arrays
+from fastgd._data.summaries import Moments
+from fastgd._inputs.dataset import Dataset
 from fastgd._types import EPS, Array
 
 
 def _on_device(method: Callable[..., Any]) -> Any:
     @functools.wraps(method)
     def wrapper(self: "Cuda", *arguments: Any, **keywords: Any) -> Any:
-        with working_beside(self.X):
+        with self.device.active():
             return method(self, *arguments, **keywords)
 
     return wrapper
 
 
 class Cuda(Rows):
-    xp = cupy
     block_elements = 2**25
 
-    def __init__(
-        self, X: Any, y: Any, weight: Any, rounding: Array, n_threads: int | None, given: Any
-    ) -> None:
-        X, y, weight = (
-            v.astype(np.float32) if v is not None and v.dtype == np.float16 else v
-            for v in (X, y, weight)
-        )
-        super().__init__(X, y, weight, rounding, n_threads)
-        self.given = given  # X as the caller's library holds it
+    def __init__(self, dataset: Dataset) -> None:
+        with dataset.device.active():
+            X, y, weight = (
+                v.astype(np.float32) if v is not None and v.dtype == np.float16 else v
+                for v in (dataset.X, dataset.y, dataset.weight)
+            )
+        super().__init__(dataset._replace(X=X, y=y, weight=weight))
         self.launcher = Launcher(X, y if y is None or y.ndim == 2 else y[:, None], weight)
 
+    rescaled = _on_device(Rows.rescaled)
     moments = _on_device(Rows.moments)
     triangle = _on_device(Rows.triangle)
     scan = _on_device(Rows.scan)
@@ -50,9 +46,6 @@ class Cuda(Rows):
     @property
     def load(self) -> Load:
         return Load("gpu", self.n_rows, self.X.nbytes, self.n_columns)
-
-    def _to_host(self, values: Any) -> Array:
-        return np.asarray(values.get())
 
     def _factor(self, block: Any) -> Array:
         return self._to_host(cupy.linalg.qr(block, mode="r"))
@@ -63,6 +56,9 @@ class Cuda(Rows):
         on_device = self.launcher.sweep(cupy.asarray(theta, order="C"), offset, targets, exact)
         sums[: 1 + exact] = on_device.get()
         return sums
+
+    def gradient_on_device(self, coef: Any) -> Any:
+        return self.launcher.sweep(coef, None, True, False)[0]
 
     def _gram(self, shift: Array) -> Array:
         # Batches keep cuBLAS busy on a narrow X, and keep its chains of additions short.
@@ -86,45 +82,8 @@ class Cuda(Rows):
         return Moments.about(shift, self._n_weighted_rows(), squares, rows, accuracy), True
 
     @_on_device
-    def rescaled(self, exponents: Exponents) -> Data:
-        return Cuda(*self._rescaled_arrays(exponents), self.rounding, self.n_threads, self.given)
-
-    @_on_device
     def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         rows = cupy.asarray(theta, order="C")
         columns = [self.launcher.predict(row[None])[0, 0] for row in rows]
         predictions = cupy.stack(columns, axis=1) + cupy.asarray(intercept)
-        return like(self.given, self._checked(predictions, target_shape))
-
-
-def wrap_cuda(X: Any, y: Any, weight: Any, n_threads: int | None) -> Cuda:
-    with working_beside(X):
-        matrix, rounding = as_matrix(X)
-        if y is not None:
-            y = as_cupy(y, "y")
-        if isinstance(weight, numbers.Real):
-            weight = cupy.broadcast_to(cupy.asarray(float(weight)), (len(matrix),))
-        if weight is not None:
-            weight = as_cupy(weight, "sample_weight")
-        arrays.check_beside_rows(len(matrix), y, weight)
-        return Cuda(matrix, y, weight, rounding, n_threads, X)
-
-
-def loss_gradient_on_gpu(
-    data: Any, theta: Any, out: Any, rate: float | None = None
-) -> tuple[float, Any]:
-    """As fastgd.loss_gradient, with theta on the GPU. Given a rate, it also takes the step."""
-    with working_beside(data.X):
-        d, coef = data.n_columns, (as_cupy if rate is None else as_writable)(theta, "theta")
-        target = None if out is None else as_writable(out, "out")
-        arrays.check_theta(coef, d, data.target_shape, target, in_place=rate is not None)
-        rows = cupy.ascontiguousarray(coef.reshape(d, -1).T, np.float64)
-        sums = data.launcher.sweep(rows, None, True, False)[0]
-        gradient = cupy.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
-        if target is not None:
-            target[...] = gradient
-        if rate is not None:
-            coef -= rate * gradient
-        # Fetching the loss waits for all of the above, so any stream may then use the results.
-        loss = float(sums[:, -1].get().sum() / 2)
-        return loss, like(data.given, gradient) if out is None else out
+        return self.device.to_callers_library(self._checked(predictions, target_shape))

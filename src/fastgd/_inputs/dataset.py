@@ -1,0 +1,75 @@
+"""X, y and the weights together, checked against each other."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._inputs import arrays, row_labels
+from fastgd._inputs.columns import UNNAMED, Columns, Headers
+from fastgd._inputs.reading import HOST, Device, read
+from fastgd._inputs.shuffles import Lineage, check_lineages, lineage_of
+from fastgd._types import Array, ArrayLike
+
+
+class Dataset(NamedTuple):
+    X: Any
+    y: Any  # or None
+    weight: Any  # or None
+    rounding: Array  # of each column's dtype
+    n_threads: int | None
+    headers: Headers = UNNAMED
+    device: Device = HOST
+
+
+def device_of(value: ArrayLike) -> Device:
+    if not arrays.is_cuda(value):
+        return HOST
+    from fastgd._inputs.gpu import Gpu
+
+    return Gpu(value)
+
+
+def host_array(value: ArrayLike, argument: str) -> Array:
+    """A small array of real numbers, copied from its GPU if it is on one."""
+    device = device_of(value)
+    with device.active():
+        return device.to_host(device.array(value, argument))
+
+
+def pair(
+    X: Columns, y: Columns | None, weight: Columns | None, n_threads: int | None, device: Device
+) -> Dataset:
+    """Pair the rows by position, whatever their labels. One weight stands for every row's."""
+    arrays.check_shapes(X.shape, y, weight)
+    (n_rows, n_columns), headers = X.shape, Headers.of(X, y, weight)
+    for beside in (y, weight):
+        if beside is not None and beside.ndim:
+            arrays.check_length(n_rows, beside.header.argument, beside.shape[0])
+    targets, weights = (None if each is None else each.values for each in (y, weight))
+    if weights is not None:
+        if weights.min() < 0:
+            raise ValueError(
+                f"sample_weight has negative values{headers.sample_weight.in_column(0)}; "
+                "weights must be zero or more"
+            )
+        weights = weights if weights.ndim else device.xp.broadcast_to(weights, (n_rows,))
+    rounding = np.full(n_columns, X.rounding)
+    return Dataset(X.values, targets, weights, rounding, n_threads, headers, device)
+
+
+def _read_beside(value: ArrayLike, argument: str, device: Device) -> Columns | None:
+    if device is HOST and arrays.is_dask(value):
+        check_lineages(Lineage(), lineage_of(value), argument)
+        return read(value.compute(), argument, "dask")
+    return None if value is None else device.read(value, argument)
+
+
+def read_dataset(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Dataset:
+    """For an X in this process. Its values are left for the first pass to check."""
+    device = device_of(X)
+    with device.active():
+        matrix, targets = device.read(X, "X"), _read_beside(y, "y", device)
+        weights = _read_beside(weight, "sample_weight", device)
+        dataset = pair(matrix, targets, weights, n_threads, device)
+    row_labels.check(row_labels.compare([matrix, targets, weights]), dataset.headers)
+    return dataset
