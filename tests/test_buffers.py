@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,12 @@ from scipy import sparse
 
 from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
-from fastgd._kernels.fastgd_driver import Table, exact_offsets, plain_loss_gradient, update
+from fastgd._kernels.fastgd_driver import (
+    Table,
+    compensated_intercepts,
+    plain_loss_gradient,
+    textbook_steps,
+)
 
 
 def explicit(array):
@@ -135,29 +141,28 @@ def csr_table(data, indices, indptr):
     return Table((data, indices, indptr, 3), np.ones(5), None, None)
 
 
+PLAIN = {"less_y": True, "compensated": False}
 # Each call of the driver, and arguments that it takes.
 CALLS = {
     "dense": (table, {"X": (5, 3), "y": (5, 2), "weight": (5,)}),
     "csr": (csr_table, {"data": (5,), "indices": (5,), "indptr": (6,)}),
     "sweep": (
-        lambda theta, offset: table().sweep(theta, offset, True, False),
+        lambda theta, offset: table().sweep(theta, offset, **PLAIN),
         {"theta": (2, 3), "offset": (2, 2)},
     ),
     "predict": (
         lambda theta, offset, out: table().predict(theta, offset, out),
         {"theta": (2, 3), "offset": (2, 2), "out": (5, 2)},
     ),
-    "descend": (
-        lambda path, gradients, losses: table().descend(path, gradients, losses, 0.1, 0, True, 9),
+    "textbook_steps": (
+        lambda *arrays: textbook_steps(
+            table(), *arrays, rate=0.1, alpha=0, fit_intercept=True, loss_limit=9
+        ),
         {"path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
     ),
-    "update": (
-        lambda moved, gradient: update(moved, gradient, 0.1),
-        {"moved": (3,), "gradient": (3,)},
-    ),
-    "exact_offsets": (exact_offsets, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
+    "intercepts": (compensated_intercepts, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
 }
-WRITTEN = {"out", "path", "gradients", "losses", "moved"}
+WRITTEN = {"out", "path", "gradients", "losses"}
 
 
 def spoilers(call, name):
@@ -200,11 +205,11 @@ def test_the_driver_refuses_a_buffer_that_it_cannot_use(call, name):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: table().products(np.zeros(1), 1.0, True, False),
-        lambda: table().products(np.zeros(3), np.ones(4), True, False),
+        lambda: table().products(np.zeros(1), gram=True),
+        lambda: table().products(np.zeros(3), np.ones(4), gram=True),
         lambda: table().transposed_product(),
-        lambda: table().sweep(np.zeros((0, 3)), np.zeros((2, 0)), True, False),
-        lambda: table().sweep(np.zeros((1, 3)), None, True, False),
+        lambda: table().sweep(np.zeros((0, 3)), np.zeros((2, 0)), **PLAIN),
+        lambda: table().sweep(np.zeros((1, 3)), (None, None), **PLAIN),
         lambda: table(np.ones((5, 0))),
         lambda: table((np.ones(0), np.zeros(0, int), np.zeros(6, int), -1)),
         lambda: table((ctypes.c_char * 8 * 5)()),
@@ -218,12 +223,10 @@ def test_the_driver_refuses_what_makes_no_pass(call):
 @pytest.mark.parametrize("hold", [unaligned, gapped, np.asfortranarray])
 def test_small_operands_that_are_only_read_may_have_any_layout(rng, hold):
     (X, y), theta, offset = make_data(9, 3, k=2), rng.random((2, 3)), rng.random((2, 2))
-    sweep = table(X, y).sweep
-    assert_array_equal(
-        sweep(hold(theta), hold(offset), True, True), sweep(theta, offset, True, True)
-    )
-    offsets = exact_offsets(hold(theta), hold(X[:2]), hold(y[:2]))
-    assert_allclose(offsets.sum(axis=0), y[:2].sum(axis=0) - theta @ X[:2].sum(axis=0), rtol=1e-13)
+    sweep = partial(table(X, y).sweep, less_y=True, compensated=True)
+    assert_array_equal(sweep(hold(theta), hold(offset)), sweep(theta, offset))
+    offsets = compensated_intercepts(hold(theta), hold(X[:2]), hold(y[:2]))
+    assert_allclose(sum(offsets), y[:2].sum(axis=0) - theta @ X[:2].sum(axis=0), rtol=1e-13)
 
 
 def test_entries_past_the_shorter_of_data_and_indices_are_not_read():

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
+from fastgd._types import DoubleDouble
 
 
 @pytest.fixture
@@ -46,19 +47,24 @@ def to_host(cupy):
 def test_passes_match_the_host(cupy, rng, shape, order, dtype):
     X, y = make_data(*shape, k=2)
     X, weight = np.asarray(X, dtype, order=order), rng.random(len(y)) * (np.arange(len(y)) != 5)
-    theta, offset = rng.standard_normal((2, shape[1])), np.array([[1.0, 2], [0, 0]])
+    coef, intercept = rng.standard_normal((2, shape[1])), DoubleDouble.of(np.array([1.0, 2]))
     host, gpu = wrap(X, y, weight, None), wrap(*map(cupy.asarray, (X, y, weight)), None)
-    right = host.sweep(theta, offset, True, True).sum(axis=0)
-    plain = gpu.sweep(theta, offset, True, False)
-    assert_allclose(plain[0], right, rtol=1e-11, atol=1e-12 * abs(right[:, :-1]).max())
-    assert_array_equal(gpu.sweep(theta, offset, True, False), plain)
-    assert_allclose(gpu.sweep(theta, offset, True, True).sum(axis=0), right, rtol=1e-15)
-    assert_allclose(gpu.predict(theta, offset[0], (2,)).get(), X @ theta.T + offset[0], atol=1e-10)
+
+    def sums_of(data, compensated):
+        sums = data.gradient(coef, intercept, compensated=compensated)
+        return np.c_[sums.gradient, sums.residuals, sums.squares]
+
+    right, plain = sums_of(host, True), sums_of(gpu, False)
+    assert_allclose(plain, right, rtol=1e-11, atol=1e-12 * abs(right[:, :-1]).max())
+    assert_array_equal(sums_of(gpu, False), plain)
+    assert_allclose(sums_of(gpu, True), right, rtol=1e-15)
+    predictions = gpu.predict(coef, intercept.high, (2,)).get()
+    assert_allclose(predictions, X @ coef.T + intercept.high, atol=1e-10)
     for gram in {False, shape[1] <= 1000}:
-        ours, right = gpu.moments(gram), host.moments(gram)
+        ours, right = gpu.moments(gram=gram), host.moments(gram=gram)
         assert_allclose(ours.cross, right.cross, rtol=1e-9, atol=1e-9)
         assert_allclose(ours.squares, right.squares, rtol=1e-11, atol=1e-20)
-        assert_allclose(ours.mean[0], right.mean[0], atol=1e-12)
+        assert_allclose(ours.mean.high, right.mean.high, atol=1e-12)
         if gram:
             assert_allclose(np.tril(ours.gram), np.tril(right.gram), rtol=1e-9, atol=1e-9)
 

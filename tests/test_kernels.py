@@ -11,6 +11,7 @@ from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels import threads
 from fastgd._kernels.fastgd_driver import Table
+from fastgd._types import DoubleDouble
 
 SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 2100)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
@@ -61,16 +62,18 @@ class TestEveryShape:
             assert_allclose(loss, (weighed * residual).sum() / 2, rtol=1e-13)
             assert_allclose(gradient, X.T @ weighed, rtol=1e-12, atol=1e-12, strict=True)
 
-    def test_exact_sweep_and_predictions_match_numpy(self, rng, layout, dtype):
+    def test_compensated_gradient_and_predictions_match_numpy(self, rng, layout, dtype):
         for shape in SHAPES:
             X, y, weight, theta = problem(rng, shape, dtype, k=2)
             data, rows = wrap(arrange(X, layout), y, weight, None), theta.T.copy()
-            offset = np.array([[1.0, -2.0], [0.0, 0.0]])
-            fitted = X @ theta + offset[0]
+            intercept = np.array([1.0, -2.0])
+            fitted = X @ theta + intercept
             weighed = (fitted - y).T * weight
-            right = np.c_[weighed @ X, weighed.sum(1), (weighed * (fitted - y).T).sum(1)]
-            assert_allclose(data.sweep(rows, offset, True, True).sum(0), right, 1e-12, 1e-12)
-            assert_allclose(data.predict(rows, offset[0], (2,)), fitted, 1e-12, 1e-12)
+            sums = data.gradient(rows, DoubleDouble.of(intercept), compensated=True)
+            assert_allclose(sums.gradient, weighed @ X, 1e-12, 1e-12)
+            assert_allclose(sums.residuals, weighed.sum(1), 1e-12, 1e-12)
+            assert_allclose(sums.squares, (weighed * (fitted - y).T).sum(1), 1e-12, 1e-12)
+            assert_allclose(data.predict(rows, intercept, (2,)), fitted, 1e-12, 1e-12)
 
     @pytest.mark.parametrize("gram", [False, True])
     def test_moments_match_numpy(self, rng, layout, dtype, gram):
@@ -80,32 +83,35 @@ class TestEveryShape:
             both = np.hstack([X, y], dtype=float)
             mean = weight @ both / weight.sum()
             scatter = ((both - mean).T * weight) @ (both - mean)
-            moments = data.moments(gram)
-            assert_allclose(moments.mean[0], mean, atol=1e-13)
+            moments = data.moments(gram=gram)
+            assert_allclose(moments.mean.high, mean, atol=1e-13)
             assert_allclose(moments.squares, scatter.diagonal(), atol=1e-10)
             assert_allclose(moments.cross, scatter[d:, :d], atol=1e-10)
             if gram:
                 assert_allclose(np.tril(moments.gram), np.tril(scatter[:d, :d]), atol=1e-10)
             else:
-                rough = data.rough_gram(mean[:d], np.full(d, 2.0), weight.sum())
-                if sparse.issparse(rough):
-                    rough = rough.toarray()
+                if layout.startswith("csr"):
+                    rough = data.sparse_gram(mean[:d], np.full(d, 2.0), weight.sum()).toarray()
                     rough = rough[:d, :d] - np.outer(rough[d, :d], rough[d, :d])
+                else:
+                    rough = data.single_precision_gram(
+                        mean[:d], np.full(d, 2 / weight.sum() ** 0.5)
+                    )
                 assert_allclose(
                     np.tril(rough), np.tril(scatter[:d, :d]) * 4 / weight.sum(), atol=1e-5
                 )
 
 
 @pytest.mark.parametrize("layout", ["C", "F", "csr32"])
-def test_exact_sweep_survives_cancellation(rng, layout):
+def test_compensated_gradient_survives_cancellation(rng, layout):
     X = 1e8 + rng.standard_normal((45, 11))
     theta, weight = rng.standard_normal(11), rng.random(45)
     y = X @ theta  # so that every residual is pure rounding
     exact = np.vectorize(Fraction, otypes=[object])
     right = (exact(weight) * (exact(X) @ exact(theta) - exact(y))) @ exact(X)
     data = wrap(arrange(X, layout), y, weight, None)
-    sums = data.sweep(theta[None], np.zeros((2, 1)), True, True).sum(axis=0)
-    assert_allclose(sums[0, :11], right.astype(float), rtol=1e-12)
+    sums = data.gradient(theta[None], DoubleDouble.zeros(1), compensated=True)
+    assert_allclose(sums.gradient[0], right.astype(float), rtol=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -173,8 +179,8 @@ def test_damaged_csr_is_refused(layout, array, place, value):
         lambda: loss_gradient(np.ones(3), X, y),
         lambda: solve(X, y),
         lambda: data.predict(np.ones((1, 3)), np.zeros(1), ()),
-        lambda: data.sweep(np.ones((1, 3)), np.zeros((2, 1)), True, True),
-        data.scan,
+        lambda: data.gradient(np.ones((1, 3)), DoubleDouble.zeros(1), compensated=True),
+        data.magnitudes,
     ):
         with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
             use()

@@ -113,7 +113,7 @@ def with_four_blas_threads(code):
     import scipy.linalg
     from threadpoolctl import ThreadpoolController
     import fastgd
-    from fastgd._blas import blas_threads
+    from fastgd._linalg import blas_threads
     from helpers import make_data
 
     fastgd._kernels.threads._core_count = lambda: 8

@@ -23,7 +23,7 @@ from fastgd._solve import solve_data
 from fastgd._solvers.problem import Problem
 from fastgd._stream import absorb, solve_stream
 from fastgd._summary import Summary, summarise
-from fastgd._types import Array, ArrayLike
+from fastgd._types import Array, ArrayLike, DoubleDouble
 
 
 class _Locks:
@@ -299,8 +299,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         with np.errstate(all="ignore"):
             problem = Problem(data, data.moments(gram=False), 0.0, True)
             intercept, coef = problem.from_callers(theta)
-            sums = problem.data.sweep(coef, np.array([intercept, 0 * intercept]), True, False)
-            residual, total = sums[0, :, -1], problem.moments.squares[data.n_columns :]
+            sums = problem.data.gradient(coef, DoubleDouble.of(intercept))
+            residual, total = sums.squares, problem.moments.squares[data.n_columns :]
             scores = np.where(total > 0, 1 - residual / total, residual == 0)
         if problem.moments.n_rows < 2:
             warnings.warn("R² needs two samples or more.", UndefinedMetricWarning, stacklevel=2)

@@ -27,14 +27,14 @@ def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tu
             raise ValueError(f"out must have theta's shape {coef.shape}, but has {target.shape}")
 
         sums = data.gradient_on_device(device.xp.ascontiguousarray(coef.reshape(d, -1).T, float))
-        gradient = device.xp.ascontiguousarray(sums[:, :d].T).reshape(coef.shape)
+        gradient = device.xp.ascontiguousarray(sums.gradient.T).reshape(coef.shape)
         if target is not None:
             target[...] = gradient
         if rate is not None:
             with np.errstate(all="ignore"):
                 coef -= rate * gradient
         # Fetching the loss waits for all of the above, so any stream may then use the results.
-        loss = float(device.to_host(sums[:, -1]).sum() / 2)
+        loss = float(device.to_host(sums.squares).sum() / 2)
         return loss, device.to_callers_library(gradient) if out is None else out
 
 

@@ -106,7 +106,7 @@ def solve_data(
 ) -> Solution:
     start = _start(data, settings, coef_init, intercept_init)
     tol = settings.tolerance(data.rounding)
-    costs = Costs(data.load, data.n_columns, data.n_targets)
+    costs = Costs(data.costs, data.n_columns, data.n_targets)
     trace = Trace(settings, start, data.target_shape, callback)
     converged = out_of_steps = False
     # Overflow and NaN are looked for where they matter, and reported with their cause.
@@ -115,7 +115,7 @@ def solve_data(
             if settings.textbook:
                 converged = textbook.descend(data, costs, settings, tol, trace)
             else:
-                moments = data.moments(costs.starts_with_gram(max(tol, EPS)))
+                moments = data.moments(gram=costs.starts_with_gram(max(tol, EPS)))
                 problem = Problem(data, moments, settings.alpha, settings.fit_intercept)
                 converged = auto.descend(problem, costs, tol, trace)
         except OutOfSteps:

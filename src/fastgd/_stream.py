@@ -6,31 +6,33 @@ from typing import Any
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._data.summaries import Moments, Triangle
+from fastgd._data.summaries import Magnitudes, RFactor
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
 from fastgd._solvers.cost import require_factorable
 from fastgd._solvers.factor import from_triangle
 from fastgd._solvers.standardised import Standardised, exponents_for
 from fastgd._trace import Trace
-from fastgd._types import Array
+from fastgd._types import Array, DoubleDouble
 
-# Users pickle this, so it holds only arrays and numbers: the fields of Triangle, `largest`
-# from Data.scan, each column's `rounding`, and `target_shape`. It does not depend on any setting.
+# Users pickle this, so it holds only arrays and numbers: an RFactor, the Magnitudes in a row, each
+# column's rounding, and the shape of a row of y. It does not depend on any setting.
 Stream = dict[str, Any]
 
 
-def _triangle(stream: Stream) -> Triangle:
-    return Triangle(*(stream[field.name] for field in dataclasses.fields(Triangle)))
+def _summaries(stream: Stream) -> tuple[RFactor, Magnitudes]:
+    d, largest, mean = len(stream["rounding"]), stream["largest"], DoubleDouble(*stream["mean"])
+    r_factor = RFactor(stream["n_rows"], stream["weight"], mean, stream["factor"], stream["merges"])
+    return r_factor, Magnitudes(largest[:d], largest[d:-1], largest[-1])
 
 
 @np.errstate(all="ignore")
-def _pooled_rounding(*parts: tuple[Triangle, Array]) -> Array:
+def _pooled_rounding(*parts: tuple[RFactor, Array]) -> Array:
     """Each part's rounding counts by its share of the column's length."""
     roundings = np.array([rounding for _, rounding in parts])
     if (roundings == roundings[0]).all():
         return parts[0][1]
-    roots = (np.vstack([t.factor, np.sqrt(t.weight) * t.mean[0]]) for t, _ in parts)
+    roots = (np.vstack([t.upper, np.sqrt(t.weight) * t.mean[0]]) for t, _ in parts)
     lengths = np.array(
         [np.hypot.reduce(root[:, : roundings.shape[1]], initial=0) for root in roots]
     )
@@ -46,37 +48,34 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
             f"each row of y has shape {data.target_shape}, but in earlier chunks it had shape "
             f"{tuple(stream['target_shape'])}"
         )
-    largest, triangle, rounding = data.scan(), data.triangle(), data.rounding
+    largest, r_factor, rounding = data.magnitudes(), data.r_factor(), data.rounding
     if stream is not None:
-        earlier = _triangle(stream)
-        largest = np.maximum(stream["largest"], largest)
-        rounding = _pooled_rounding((earlier, stream["rounding"]), (triangle, rounding))
-        triangle = earlier.merge(triangle, data.n_threads)
-    if not (np.isfinite(triangle.factor).all() and np.isfinite(triangle.weight)):
+        earlier, earlier_largest = _summaries(stream)
+        rounding = _pooled_rounding((earlier, stream["rounding"]), (r_factor, rounding))
+        largest, r_factor = earlier_largest.merge(largest), earlier.merge(r_factor, data.n_threads)
+    if not (np.isfinite(r_factor.upper).all() and np.isfinite(r_factor.weight)):
         raise ValueError("the weighted sums over X or y overflow float64; change their units")
-    n_rows, n_columns = triangle.factor.shape
-    square = np.pad(triangle.factor, ((0, n_columns - n_rows), (0, 0)))
-    beside = {"largest": largest, "rounding": rounding, "target_shape": data.target_shape}
-    return {**vars(triangle), "factor": square, **beside}
+    n_rows, n_columns = r_factor.upper.shape
+    return {
+        "n_rows": r_factor.n_rows,
+        "weight": r_factor.weight,
+        "mean": np.array(r_factor.mean),
+        "factor": np.pad(r_factor.upper, ((0, n_columns - n_rows), (0, 0))),
+        "merges": r_factor.merges,
+        "largest": np.hstack(largest),
+        "rounding": rounding,
+        "target_shape": data.target_shape,
+    }
 
 
 @np.errstate(all="ignore")
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero in one step."""
-    triangle, d = _triangle(stream), len(stream["rounding"])
-    exponents = exponents_for(stream["largest"], d, settings.alpha)
-    columns = np.append(exponents.x, exponents.y)
-    triangle = dataclasses.replace(
-        triangle,
-        weight=1.0,
-        mean=np.ldexp(triangle.mean, -columns),
-        factor=np.ldexp(triangle.factor / np.sqrt(triangle.weight), -columns),
-    )
-    weight, squares = np.ldexp(stream["weight"], -exponents.weight), (triangle.factor**2).sum(0)
-    unused = np.empty(0)
-    moments = Moments(
-        triangle.n_rows, weight, triangle.mean, weight * squares, unused, None, unused, 0.0
-    )
+    (triangle, largest), d = _summaries(stream), len(stream["rounding"])
+    exponents = exponents_for(largest, settings.alpha)
+    triangle = triangle.rescaled(exponents)
+    moments = triangle.moments(d)
+    squares = moments.squares / moments.weight
     problem = Standardised(
         moments, exponents, settings.alpha, settings.fit_intercept, stream["rounding"]
     )
@@ -90,6 +89,6 @@ def solve_stream(stream: Stream, settings: Settings) -> Solution:
 
     quiet = dataclasses.replace(settings, verbose=False)
     trace = Trace(quiet, np.zeros((len(u), 1 + d)), tuple(stream["target_shape"]))
-    trace.add(trace.theta, problem.callers_loss(squares[d:] + triangle.mean[0, d:] ** 2))
-    trace.add(problem.to_callers(problem.offsets(coef)[0], coef), problem.callers_loss(loss))
+    trace.add(trace.theta, problem.callers_loss(squares[d:] + triangle.mean.high[d:] ** 2))
+    trace.add(problem.to_callers(problem.offsets(coef).high, coef), problem.callers_loss(loss))
     return trace.solution(converged=True)

@@ -135,7 +135,7 @@ def _optimum(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> t
         point = problem.evaluate(coef, exact=True)
         whitened = factor.whiten(point.gradient)
         distance, move = norms(whitened)[0], -factor.colour(whitened)
-        gap = max(abs(intercept - point.intercept[0] - point.intercept[1])[0] - rounding, 0)
+        gap = max(abs(intercept - point.intercept.high - point.intercept.low)[0] - rounding, 0)
         loss = float(max(point.loss[0] - distance**2, 0))
         # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
         # default tol comes.
@@ -157,7 +157,7 @@ def _optimum(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> t
 def _unit_errors(problem: Problem, factor: Factor) -> Array:
     """The standard errors of [intercept, coef] when σ² equals the total weight."""
     errors = np.full(1 + problem.n_columns, np.nan)
-    dependence, mean = factor.dependence, problem.x_mean[0]
+    dependence, mean = factor.dependence, problem.x_mean.high
     identified = dependence.identified() if dependence else True
     errors[1 + problem.live] = np.where(identified, factor.row_norms / problem.scale, np.nan)
     scaled_mean = mean[problem.live] / problem.scale
@@ -170,7 +170,9 @@ def _unit_errors(problem: Problem, factor: Factor) -> Array:
 
 def _fits_constant(problem: Problem, factor: Factor) -> bool:
     """Whether there is an intercept, or the columns add up to one."""
-    explained = norms(factor.whiten(problem.moments.mean[:1, problem.live] / problem.scale))[0]
+    explained = norms(factor.whiten(problem.moments.mean.high[None, problem.live] / problem.scale))[
+        0
+    ]
     return problem.fit_intercept or bool(abs(1 - explained) < 64 * EPS * factor.norm)
 
 
@@ -183,7 +185,7 @@ def summarise(
     if len(theta) > 1:
         raise ValueError("summary takes one target; fit a model to each column of y")
     require_factorable(data.n_columns, "summary", "Select fewer columns, or bootstrap with fit.")
-    problem = Problem(data, data.moments(gram=data.load.n_rows > data.n_columns), 0, fit_intercept)
+    problem = Problem(data, data.moments(gram=data.costs.n_rows > data.n_columns), 0, fit_intercept)
     factor = Factor(np.empty((0, 0)))
     if len(problem.live):
         factor = strong_factor(problem, _COVARIANCE_ERROR)

@@ -1,6 +1,6 @@
 """Names shared by every layer."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -9,3 +9,18 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 ArrayLike: TypeAlias = Any
 
 EPS = 2.0**-52
+
+
+class DoubleDouble(NamedTuple):
+    """Unevaluated sums, high + low, good to about 32 digits."""
+
+    high: Array
+    low: Array
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(values, np.zeros(len(values)))
+
+    @classmethod
+    def zeros(cls, size: int) -> Self:
+        return cls.of(np.zeros(size))

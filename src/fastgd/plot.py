@@ -12,7 +12,7 @@ from fastgd._data import Data, wrap_labelled
 from fastgd._inputs.dataset import host_array
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
-from fastgd._types import Array, ArrayLike
+from fastgd._types import Array, ArrayLike, DoubleDouble
 
 try:
     from matplotlib import pyplot
@@ -96,8 +96,10 @@ def _hessian(data: Data, solution: Solution, chosen: list[int]) -> Array:
     places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
     unit = np.zeros((len(places), 1 + data.n_columns))
     unit[np.arange(len(places)), places] = 1
-    sums = data.sweep(unit[:, 1:], np.array([unit[:, 0], 0 * unit[:, 0]]), False, False)[0]
-    return np.column_stack([sums[:, -2], sums[:, :-2] + solution.alpha * unit[:, 1:]])[:, places]
+    sums = data.normal_product(unit[:, 1:], DoubleDouble.of(unit[:, 0]))
+    return np.column_stack([sums.residuals, sums.gradient + solution.alpha * unit[:, 1:]])[
+        :, places
+    ]
 
 
 def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
@@ -196,8 +198,8 @@ def directional_derivative(
     if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
         raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
     has_intercept = len(theta) > d
-    offset = np.array([[theta[0] if has_intercept else 0.0], [0.0]])
-    gradient = data.sweep(theta[None, -d:], offset, True, False)[0, 0, : d + has_intercept]
+    sums = data.gradient(theta[None, -d:], DoubleDouble.of(theta[:1] * has_intercept))
+    gradient = np.append(sums.gradient, sums.residuals * has_intercept)
     steepness = float(np.hypot.reduce(gradient, initial=0))
     if not np.isfinite(steepness):
         raise ValueError("the gradient is not finite; look for NaN or infinity in theta, X and y")

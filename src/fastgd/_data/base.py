@@ -1,30 +1,37 @@
 """The questions that every kind of data answers. The solvers know nothing else about it."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastgd._data.summaries import Exponents, Moments, Triangle
+from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import update
-from fastgd._types import Array
+from fastgd._kernels.fastgd_driver import Table
+from fastgd._types import Array, DoubleDouble
 
 
-class Load(NamedTuple):
-    """How much work the data makes, for the cost model."""
+class Costs(NamedTuple):
+    """What a kind of data declares to the planner. What costs infinity is never asked of it.
 
-    place: str  # a key of _cost.MACHINES
-    n_rows: float
+    Times are nominal seconds on two cores. Only their ratios matter, and they are constants rather
+    than measurements so that a fit repeats itself bit for bit.
+    """
+
+    n_rows: float  # perhaps a guess
     n_bytes: float
-    entries_per_row: float
+    bytes_per_second: float
+    gram: float  # beyond the pass that it takes, as are the next two
+    single_precision_gram: float = math.inf
+    sparse_gram: float = math.inf
+    latency: float = 2e-4  # of a pass
+    fits_densely: bool = False  # in memory, as a float64 array
+    can_recombine: bool = False  # its columns, by `select` and `times`
 
 
 class Data(ABC):
     """X, with y and weights if there are any, wherever they live.
 
-    Arguments and answers are small NumPy arrays. `theta` is (k, d), and `offset` is (2, k): the
-    high and low parts of a constant added to X @ theta.T.
+    Arguments and answers are small NumPy arrays. `coef` is (k, d), and an intercept is (k,).
     """
 
     def __init__(self, dataset: Dataset) -> None:
@@ -37,31 +44,38 @@ class Data(ABC):
 
     @property
     @abstractmethod
-    def load(self) -> Load: ...
+    def costs(self) -> Costs: ...
 
     @abstractmethod
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
-        """[Σ w r x, Σ w r, Σ w r²] as (2, k, d + 2) high and low parts, in one pass.
+    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
+        """The pass behind the next two. Its modes are `less_y` and `compensated`."""
 
-        r is the prediction, less y if `targets`. `exact` asks for compensated arithmetic.
-        """
+    def gradient(
+        self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
+    ) -> ResidualSums:
+        """Of r = intercept + X·coef − y. Only compensated arithmetic reads a low part."""
+        return self._sweep(coef, intercept, less_y=True, compensated=compensated)
 
-    def gradient_on_device(self, coef: Any) -> Any:
-        return self.sweep(coef, np.zeros((2, len(coef))), True, False)[0]
+    def normal_product(
+        self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
+    ) -> ResidualSums:
+        """Of r = intercept + X·coef, for any number of rows of coef."""
+        return self._sweep(coef, intercept, less_y=False, compensated=compensated)
+
+    def gradient_on_device(self, coef: Any) -> ResidualSums:
+        """With no intercept. coef and the sums are held where X is."""
+        return self.gradient(coef, DoubleDouble.zeros(len(coef)))
 
     @abstractmethod
-    def moments(self, gram: bool) -> Moments:
+    def moments(self, *, gram: bool) -> Moments:
         """One pass. NaN and infinity, even in rows of weight 0, come out as NaN or infinity."""
 
     @abstractmethod
-    def triangle(self) -> Triangle: ...
+    def r_factor(self) -> RFactor: ...
 
     @abstractmethod
-    def scan(self) -> Array:
-        """A slow pass, for data under suspicion. Raises if a value is not finite.
-
-        Returns the largest magnitude in each column of [X, y, weight], in rows of positive weight.
-        """
+    def magnitudes(self) -> Magnitudes:
+        """A slow pass, for data under suspicion. Raises if a value is not finite."""
 
     @abstractmethod
     def sum_of_log_weights(self) -> float:
@@ -71,46 +85,29 @@ class Data(ABC):
     def rescaled(self, exponents: Exponents) -> "Data": ...
 
     @abstractmethod
-    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         """Predictions of shape (n, *target_shape), held wherever X is."""
 
     @abstractmethod
-    def residuals(self, theta: Array, intercept: Array) -> Array:
+    def residuals(self, coef: Array, intercept: Array) -> Array:
         """y less the predictions, on the host, in no particular order of rows."""
 
-    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Any:
-        """ZᵀZ with Z = √(w / weight) · (X − mean) · scale, if it has a cheap, inexact form.
-
-        That is a dense lower triangle; or a sparse matrix with a last row and column for a
-        constant, whose elimination finishes the centring.
-        """
+    def compiled_table(self) -> Table | None:
+        """The rows, if a compiled loop can pass over them without calling Python."""
         return None
 
-    def regress(self, targets: Array, columns: Array) -> "Data":
-        """These columns as X, with the `targets` columns put before y. Only for sparse X."""
+    def single_precision_gram(self, mean: Array, scale: Array) -> Array:
+        """The lower triangle of ZᵀZ, with Z = √w · (X − mean) · scale."""
         raise NotImplementedError
 
-    def transformed(self, basis: Array) -> "Data":
-        """X @ basis as a dense X. Only for sparse X."""
+    def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
+        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, 1]. Only full columns are shifted."""
         raise NotImplementedError
 
-    def descend(
-        self,
-        path: Array,
-        gradients: Array,
-        losses: Array,
-        rate: float,
-        alpha: float,
-        fit_intercept: bool,
-        loss_limit: float,
-    ) -> int:
-        """Take one or more textbook steps, as `Table.descend` describes."""
-        coef = np.ascontiguousarray(path[0, :, 1:])
-        offset = np.array([path[0, :, 0], np.zeros(len(coef))])
-        sums = self.sweep(coef, offset, True, False)[0]
-        gradients[0, :, 0] = sums[:, -2] * fit_intercept
-        gradients[0, :, 1:] = sums[:, :-2] + alpha * coef
-        losses[0] = (sums[:, -1].sum() + (alpha * coef * coef).sum()) / 2
-        path[1] = path[0]
-        update(path[1].ravel(), gradients[0].ravel(), rate)
-        return 1
+    def select(self, columns: Array, *, as_targets: Array) -> "Data":
+        """These columns as X, with others of X put before y."""
+        raise NotImplementedError
+
+    def times(self, basis: Array) -> "Data":
+        """X @ basis as X."""
+        raise NotImplementedError

@@ -14,9 +14,10 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data.base import Data, Load
+from fastgd._data.base import Costs, Data
+from fastgd._data.dense import GRAM_FLOPS
 from fastgd._data.local import wrap_local
-from fastgd._data.partitioned import Partitioned, Result
+from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays, partitions, row_labels, shuffles
 from fastgd._inputs.columns import Columns, Header, Headers
@@ -97,17 +98,17 @@ class _Reader:
 
 
 @dataclass(frozen=True)
-class _Answer(Generic[Result]):
+class _Answer(Generic[T]):
     """What was asked of some blocks, and what else reading them showed."""
 
-    result: Result
+    result: T
     rounding: Array
     mismatches: row_labels.Mismatches
 
 
 def _ask_block(
-    question: tuple[_Reader, Callable[[Data], Result]], is_first: bool, X: Any, y: Any, weight: Any
-) -> _Answer[Result] | None:
+    question: tuple[_Reader, Callable[[Data], T]], is_first: bool, X: Any, y: Any, weight: Any
+) -> _Answer[T] | None:
     beside = (part for part in (y, weight) if part is not None and part.ndim)
     if any(_length(part) != _length(X) for part in beside):
         raise _Misaligned
@@ -119,10 +120,8 @@ def _ask_block(
     return _Answer(result, data.rounding, mismatches)
 
 
-def _merge_all(
-    merge: Callable[[Result, Result], Result], *answers: _Answer[Result] | None
-) -> _Answer[Result] | None:
-    def merged(a: _Answer[Result], b: _Answer[Result]) -> _Answer[Result]:
+def _merge_all(merge: Callable[[T, T], T], *answers: _Answer[T] | None) -> _Answer[T] | None:
+    def merged(a: _Answer[T], b: _Answer[T]) -> _Answer[T]:
         return _Answer(
             merge(a.result, b.result),
             np.maximum(a.rounding, b.rounding),
@@ -181,20 +180,19 @@ class Distributed(Partitioned):
             self.blocks[name] = _Blocks(parts, cuts)
 
     @property
-    def load(self) -> Load:
+    def costs(self) -> Costs:
         blocks, row_bytes = self.blocks["X"], 8 * self.n_columns
         guess = len(blocks.parts) * _GUESSED_BLOCK_BYTES / row_bytes
         n_rows = sum(blocks.lengths) if blocks.known else guess
-        return Load("cluster", n_rows, n_rows * row_bytes, self.n_columns)
+        gram = n_rows * self.n_columns**2 / GRAM_FLOPS
+        return Costs(n_rows, n_rows * row_bytes, 1e9, gram, latency=5e-2)  # perhaps from disk
 
     def _shared(self, question: object) -> Any:
-        """One node for all the blocks, so that theta is sent once to each worker."""
+        """One node for all the blocks, so that coef is sent once to each worker."""
         name = f"fastgd-question-{uuid.uuid4().hex}"
         return dask.delayed((self.reader, question), name=name, traverse=False)
 
-    def _reduce(
-        self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         question, task = self._shared(ask), dask.delayed(_ask_block)
         n_blocks = len(self.blocks["X"].parts)
         parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
@@ -205,7 +203,7 @@ class Distributed(Partitioned):
         while len(level) > 1:
             level = [merge_all(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         try:
-            answer: _Answer[Result] | None = level[0].compute()
+            answer: _Answer[T] | None = level[0].compute()
         except _Misaligned:
             if self._lengths_known:
                 raise ValueError("the blocks of X and y do not have the lengths stated") from None
@@ -222,8 +220,8 @@ class Distributed(Partitioned):
         rescaled.reader = dataclasses.replace(self.reader, exponents=exponents)
         return rescaled
 
-    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        model = self._shared((theta, intercept, target_shape))
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        model = self._shared((coef, intercept, target_shape))
         predict = dask.delayed(_predict_block)
         return da.concatenate(
             [

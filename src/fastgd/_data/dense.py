@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Data, Load
+from fastgd._data.base import Costs, Data
 from fastgd._data.native import Native, has_native_values
-from fastgd._data.partitioned import Partitioned, Result
-from fastgd._data.summaries import Exponents, Moments, merge_sums
+from fastgd._data.partitioned import Partitioned, T
+from fastgd._data.summaries import Exponents, Moments, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import WIDE_COLUMNS, Table
-from fastgd._types import EPS, Array
+from fastgd._types import EPS, Array, DoubleDouble
 
+GRAM_FLOPS = 1e11
 _CONVERTED_ELEMENTS = 2**21  # at a time
 _TINY_ELEMENTS = 2**12
 _SLAB_ROWS = 2**14  # whose residuals stay in cache
@@ -24,10 +25,19 @@ def _is_native_matrix(X: Array) -> bool:
     return has_native_values(X) and (X.itemsize in X.strides or 1 in X.shape)
 
 
-def _place_of(X: Any, unless_mapped: str) -> str:
+def _is_mapped(X: Any) -> bool:
     while isinstance(X, np.ndarray):
         X = X.base
-    return "mapped" if isinstance(X, mmap.mmap) else unless_mapped
+    return isinstance(X, mmap.mmap)
+
+
+def _costs(X: Array, n_bytes: int, *, converted: bool) -> Costs:
+    gram = X.size * X.shape[1] / GRAM_FLOPS
+    if _is_mapped(X):  # Every pass may come from disk.
+        return Costs(len(X), n_bytes, 1e9, gram)
+    if converted:
+        return Costs(len(X), n_bytes, 4e9, gram, fits_densely=True)
+    return Costs(len(X), n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
 
 
 def _copied_columns(dataset: Dataset) -> int:
@@ -48,47 +58,48 @@ class Dense(Native):
         self.table = Table(self.X, self.y, self.weight, self.n_threads)
 
     @property
-    def load(self) -> Load:
-        return Load(_place_of(self.X, "memory"), self.n_rows, self.X.nbytes, self.n_columns)
+    def costs(self) -> Costs:
+        return _costs(self.X, self.X.nbytes, converted=False)
 
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
+    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
         row_step, column_step = self.X.strides
-        if exact or self.n_columns < WIDE_COLUMNS or not row_step == self.X.itemsize != column_step:
-            return super().sweep(theta, offset, targets, exact)
+        is_wide = self.n_columns >= WIDE_COLUMNS and row_step == self.X.itemsize != column_step
+        if mode["compensated"] or not is_wide:
+            return super()._sweep(coef, intercept, **mode)
         slabs = (slice(start, start + _SLAB_ROWS) for start in range(0, self.n_rows, _SLAB_ROWS))
-        parts = (self._sweep_twice(rows, theta, offset[0], targets) for rows in slabs)
-        return functools.reduce(merge_sums, parts)
+        parts = (self._sweep_twice(s, coef, intercept.high, less_y=mode["less_y"]) for s in slabs)
+        return functools.reduce(ResidualSums.merge, parts)
 
     @np.errstate(all="ignore")
-    def _sweep_twice(self, rows: slice, theta: Array, offset: Array, targets: bool) -> Array:
+    def _sweep_twice(self, rows: slice, coef: Array, offset: Array, less_y: bool) -> ResidualSums:
         """Wide column-major X must be read twice anyway, so the threads share out its columns."""
-        columns = Table(self.X[rows].T, theta.T, None, self.n_threads)
-        y = self.y[rows].T if targets else 0.0
+        columns = Table(self.X[rows].T, np.ascontiguousarray(coef).T, None, self.n_threads)
+        y = self.y[rows].T if less_y else 0.0
         residual = weighed = columns.transposed_product() + (offset[:, None] - y)
         if self.weight is not None:
             residual = np.where(self.weight[rows] == 0, 0 * y, residual)
             weighed = residual * self.weight[rows]
-        gradient = np.empty(theta.shape[::-1])
-        columns.predict(np.ascontiguousarray(weighed), np.zeros((2, len(theta))), gradient)
-        sums = np.column_stack([gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)])
-        return np.array([sums, np.zeros_like(sums)])
+        gradient = np.empty(coef.shape[::-1])
+        columns.predict(weighed, None, gradient)
+        sums = [gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)]
+        return ResidualSums(np.column_stack(sums))
 
-    def descend(self, *arguments: Any) -> int:
+    def compiled_table(self) -> Table:
         if self.X.size <= _TINY_ELEMENTS and self.n_columns < 8:
             # Rows this short leave most of a vector empty; columns fill it.
-            return Table(np.asfortranarray(self.X), self.y, self.weight, 1).descend(*arguments)
-        return super().descend(*arguments)
+            return Table(np.asfortranarray(self.X), self.y, self.weight, 1)
+        return self.table
 
-    def _products(self, shift: Array, gram: bool) -> tuple[Moments, bool]:
-        squares, _, rows = self.table.products(shift, 1.0, gram, False)
-        # Chains of additions are short: a tile, then a block's tiles, then the blocks.
-        accuracy = EPS * (64 + self.n_rows / 2**18)
-        return Moments.about(shift, self._n_weighted_rows(), squares, rows, accuracy), True
+    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
+        squares, _, rows = self.table.products(shift, gram=gram)
+        # A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds
+        # of additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ.
+        error = EPS * (64 + self.n_rows / 2**18)
+        return Moments.about(shift, self._n_weighted_rows(), squares, rows, error), True
 
-    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Array:
+    def single_precision_gram(self, mean: Array, scale: Array) -> Array:
         table = Table(self.X, None, self.weight, self.n_threads)
-        rows = table.products(mean, scale / np.sqrt(weight), True, True)[2]
-        return rows[: self.n_columns, : self.n_columns]
+        return table.products(mean, scale, gram=True, single=True)[2][:-1, :-1]
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)
@@ -102,8 +113,8 @@ class Converted(Partitioned):
         self.exponents = exponents
 
     @property
-    def load(self) -> Load:
-        return Load(_place_of(self.X, "converted"), len(self.X), 8 * self.X.size, self.n_columns)
+    def costs(self) -> Costs:
+        return _costs(self.X, 8 * self.X.size, converted=True)
 
     def _blocks(self) -> Iterator[tuple[slice, Dense]]:
         copied = self.n_columns if self.exponents else _copied_columns(self.dataset)
@@ -114,16 +125,14 @@ class Converted(Partitioned):
             block = Dense(self.dataset._replace(X=X, y=y, weight=weight))
             yield rows, block.rescaled_copy(self.exponents) if self.exponents else block
 
-    def _reduce(
-        self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)
 
-    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
         predictions = np.empty((len(self.X), *target_shape))
         for rows, block in self._blocks():
-            predictions[rows] = block.predict(theta, intercept, target_shape)
+            predictions[rows] = block.predict(coef, intercept, target_shape)
         return predictions

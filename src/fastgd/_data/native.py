@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastgd._data.rows import Rows
+from fastgd._data.summaries import ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
-from fastgd._types import Array
+from fastgd._types import Array, DoubleDouble
 
 
 def has_native_values(values: Array | None) -> bool:
@@ -28,13 +29,13 @@ class Native(Rows):
         y, weight = with_native_values(dataset.y), with_native_values(dataset.weight)
         super().__init__(dataset._replace(X=X, y=y, weight=weight))
 
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
-        return self.table.sweep(np.ascontiguousarray(theta), offset, targets, exact)
+    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
+        return ResidualSums(*self.table.sweep(coef, intercept, **mode))
 
-    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        predictions = np.empty((self.n_rows, len(theta)))
-        self.table.predict(theta, np.array([intercept, 0 * intercept]), predictions)
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        predictions = np.empty((self.n_rows, len(coef)))
+        self.table.predict(coef, DoubleDouble.of(intercept), predictions)
         return self._checked(predictions, target_shape)
 
-    def descend(self, *arguments: Any) -> int:
-        return self.table.descend(*arguments)
+    def compiled_table(self) -> Table:
+        return self.table

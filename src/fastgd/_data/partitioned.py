@@ -1,44 +1,38 @@
 """Data in blocks of rows: each question goes to every block, and the answers are merged."""
 
-import operator
 from abc import abstractmethod
 from collections.abc import Callable
+from operator import add, methodcaller
 from typing import TypeVar
 
 import numpy as np
 
 from fastgd._data.base import Data
-from fastgd._data.summaries import Moments, Triangle, merge_sums
-from fastgd._types import Array
+from fastgd._data.summaries import Magnitudes, Moments, ResidualSums, RFactor
+from fastgd._types import Array, DoubleDouble
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class Partitioned(Data):
     @abstractmethod
-    def _reduce(
-        self, ask: Callable[[Data], Result], merge: Callable[[Result, Result], Result]
-    ) -> Result:
+    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         """Merge in an order that depends on the blocks alone."""
 
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
-        ask = operator.methodcaller("sweep", theta, offset, targets, exact)
-        return self._reduce(ask, merge_sums)
+    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
+        return self._reduce(methodcaller("_sweep", coef, intercept, **mode), ResidualSums.merge)
 
-    def moments(self, gram: bool) -> Moments:
-        return self._reduce(operator.methodcaller("moments", gram), Moments.merge)
+    def moments(self, *, gram: bool) -> Moments:
+        return self._reduce(methodcaller("moments", gram=gram), Moments.merge)
 
-    def triangle(self) -> Triangle:
-        return self._reduce(operator.methodcaller("triangle"), Triangle.merge)
+    def r_factor(self) -> RFactor:
+        return self._reduce(methodcaller("r_factor"), RFactor.merge)
 
-    def scan(self) -> Array:
-        return np.asarray(self._reduce(operator.methodcaller("scan"), np.maximum))
+    def magnitudes(self) -> Magnitudes:
+        return self._reduce(methodcaller("magnitudes"), Magnitudes.merge)
 
-    def residuals(self, theta: Array, intercept: Array) -> Array:
-        def in_list(block: Data) -> list[Array]:
-            return [block.residuals(theta, intercept)]
-
-        return np.concatenate(self._reduce(in_list, operator.add))
+    def residuals(self, coef: Array, intercept: Array) -> Array:
+        return np.concatenate(self._reduce(lambda block: [block.residuals(coef, intercept)], add))
 
     def sum_of_log_weights(self) -> float:
-        return float(self._reduce(operator.methodcaller("sum_of_log_weights"), operator.add))
+        return float(self._reduce(methodcaller("sum_of_log_weights"), add))

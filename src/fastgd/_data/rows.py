@@ -7,14 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastgd._blas import blas_threads, upper_triangle
 from fastgd._data.base import Data
-from fastgd._data.summaries import Exponents, Moments, Triangle, two_sum
+from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_sum
 from fastgd._inputs.columns import Header
 from fastgd._inputs.dataset import Dataset, host_array
-from fastgd._types import Array
+from fastgd._linalg import blas_threads, upper_triangle
+from fastgd._types import Array, DoubleDouble
 
 _PILOT_ROWS = 64
+_MAX_CANCELLATION = 100  # in centring a sum of squares, before the pass is repeated
 
 
 def require_finite(xp: Any, values: Any, header: Header, columns: Array | None = None) -> None:
@@ -39,7 +40,7 @@ class Rows(Data):
         self.xp, self._to_host = self.device.xp, self.device.to_host
 
     @abstractmethod
-    def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array | bool]:
+    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
         """Moments summed about `shift`, and which columns of [X, y] may be shifted."""
 
     def _dense_rows(self, rows: slice) -> Any:
@@ -83,52 +84,54 @@ class Rows(Data):
         return np.where(np.isfinite(shift), shift, 0)
 
     @np.errstate(all="ignore")
-    def moments(self, gram: bool) -> Moments:
+    def moments(self, *, gram: bool) -> Moments:
         # Sums about a point far from the mean cancel. A few rows usually find a near one; when
         # they mislead (odd weights, odd order), the pass itself gives a better one.
         shift = self._first_shift()
         for _ in range(3):
-            moments, movable = self._products(shift, gram)
-            far = (moments.summed > 100 * moments.squares) & movable & (moments.mean[0] != shift)
+            moments, movable = self._products(shift, gram=gram)
+            cancels = moments.summed > _MAX_CANCELLATION * moments.squares
+            far = cancels & movable & (moments.mean.high != shift)
             if not far.any():
                 break
-            shift = np.where(far, moments.mean[0], shift)
+            shift = np.where(far, moments.mean.high, shift)
         return moments
 
     @np.errstate(all="ignore")
-    def _triangle_of(self, rows: slice) -> Triangle:
+    def _r_factor_of(self, rows: slice) -> RFactor:
         block, weight = self._block(rows)
         if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
         if not len(weight):
-            return Triangle(0, 0.0, np.zeros((2, block.shape[1])), self._to_host(block), 0)
+            return RFactor(0, 0.0, DoubleDouble.zeros(block.shape[1]), self._to_host(block), 0)
         anchor, gap = self._centre(block, weight)
         block -= gap
         if self.weight is not None:
             block *= self.xp.sqrt(weight)[:, None]
         mean = two_sum(self._to_host(anchor), self._to_host(gap))
-        return Triangle(len(weight), float(weight.sum()), mean, self._factor(block), 1)
+        return RFactor(len(weight), float(weight.sum()), mean, self._factor(block), 1)
 
-    def triangle(self) -> Triangle:
-        parts = map(self._triangle_of, self._slices(least_rows=4 * self.n_columns))
+    def r_factor(self) -> RFactor:
+        parts = map(self._r_factor_of, self._slices(least_rows=4 * self.n_columns))
         return functools.reduce(lambda a, b: a.merge(b, self.n_threads), parts)
 
-    def _scan_of(self, rows: slice) -> Array:
+    def _magnitudes_of(self, rows: slice) -> Magnitudes:
         block, weight = self._block(rows)
         d = self.n_columns
         for header, values in zip(self.headers, (block[:, :d], block[:, d:], weight), strict=True):
             require_finite(self.xp, values, header)
         block[weight == 0] = 0
-        return np.append(self._to_host(abs(block).max(axis=0)), float(weight.max()))
+        largest = self._to_host(abs(block).max(axis=0))
+        return Magnitudes(largest[:d], largest[d:], float(weight.max()))
 
-    def scan(self) -> Array:
-        return np.asarray(functools.reduce(np.maximum, map(self._scan_of, self._slices())))
+    def magnitudes(self) -> Magnitudes:
+        return functools.reduce(Magnitudes.merge, map(self._magnitudes_of, self._slices()))
 
-    def residuals(self, theta: Array, intercept: Array) -> Array:
-        predictions = host_array(self.predict(theta, intercept, self.target_shape), "X")
+    def residuals(self, coef: Array, intercept: Array) -> Array:
+        predictions = host_array(self.predict(coef, intercept, self.target_shape), "X")
         residuals: Array = host_array(self.y, "y") - predictions
         if not np.isfinite(residuals).all():
-            self.scan()
+            self.magnitudes()
         return residuals
 
     def sum_of_log_weights(self) -> float:
@@ -158,5 +161,5 @@ class Rows(Data):
 
     def _checked(self, predictions: Any, target_shape: tuple[int, ...]) -> Any:
         if not self.xp.isfinite(predictions).all():
-            self.scan()
+            self.magnitudes()
         return predictions.reshape(self.n_rows, *target_shape)

@@ -1,21 +1,21 @@
 """SciPy's sparse arrays and matrices, read as CSR."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastgd._data.base import Data, Load
+from fastgd._data.base import Costs, Data
 from fastgd._data.dense import Dense
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Moments
+from fastgd._data.summaries import Magnitudes, Moments
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices
+from fastgd._linalg import sparse_product
 from fastgd._types import EPS, Array
 
-_PAIRS_AT_A_TIME = 5e6
+_MAX_GRAM_ENTRIES = 5e7
 
 
 def _check_range(indices: Array, end: int) -> None:
@@ -38,14 +38,6 @@ def _check_structure(X: Any) -> None:
         _check_range(X.indices[: X.indptr[-1]], minor)
         if len(X.indptr) != major + 1 or X.indptr[0] or (np.diff(X.indptr) < 0).any():
             raise ValueError(DAMAGED_SPARSE)
-
-
-def product(left: Any, right: Any) -> Any:
-    """left @ right for CSR matrices, in pieces between which Ctrl-C is noticed."""
-    work = left.indptr * (right.nnz / right.shape[0])
-    starts = np.unique(np.searchsorted(work, np.arange(0, work[-1] + 1, _PAIRS_AT_A_TIME)))
-    edges = itertools.pairwise([*starts, left.shape[0]])
-    return sparse.vstack([left[start:stop] @ right for start, stop in edges], format="csr")
 
 
 class Sparse(Native):
@@ -78,9 +70,18 @@ class Sparse(Native):
         return X
 
     @property
-    def load(self) -> Load:
+    def costs(self) -> Costs:
         n_stored = len(self.arrays[0])
-        return Load("sparse", self.n_rows, 12 * n_stored, n_stored / self.n_rows)
+        pairs = n_stored**2 / self.n_rows
+        sparse_gram = pairs / 1e8 if min(pairs, self.n_columns**2) <= _MAX_GRAM_ENTRIES else np.inf
+        return Costs(
+            self.n_rows,
+            12 * n_stored,
+            6e9,
+            pairs / 3e9,
+            sparse_gram=sparse_gram,
+            can_recombine=True,
+        )
 
     def _dense_rows(self, rows: slice) -> Any:
         return self._summed(rows).toarray()
@@ -88,20 +89,22 @@ class Sparse(Native):
     def _first_shift(self) -> Array:
         return np.zeros(self.n_columns + self.n_targets)
 
-    def _products(self, shift: Array, gram: bool) -> tuple[Moments, Array]:
+    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
         try:
-            squares, counts, rows = self.table.products(shift, 1.0, gram, False)
+            squares, counts, rows = self.table.products(shift, gram=gram)
         except UnsortedIndices:  # Squares need repeated entries added up first.
             _check_structure(self.X)
             self._use(self._summed(slice(0, self.n_rows)))
-            return self._products(shift, gram)
+            return self._products(shift, gram=gram)
         n_rows = self._n_weighted_rows()
         # Shifting a column with gaps would fill them. Its mean cannot dwarf its spread anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
-        accuracy = EPS * (64 + self.n_rows / 64)
-        return Moments.about(shift, n_rows, squares, rows, accuracy), movable
+        # A heuristic. Rows are added one by one, for eps / 2 each at worst, in two blocks or more.
+        # Equal terms, as from dummies, round alike, so the error is taken to grow as n does.
+        error = EPS * (64 + self.n_rows / 64)
+        return Moments.about(shift, n_rows, squares, rows, error), movable
 
-    def rough_gram(self, mean: Array, scale: Array, weight: float) -> Any:
+    def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
         Z = self._summed(slice(0, self.n_rows))
         weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
         shift = mean * (np.bincount(Z.indices, minlength=self.n_columns) == self.n_rows)
@@ -109,14 +112,14 @@ class Sparse(Native):
         Z.data *= np.repeat(np.sqrt(weights / weight), np.diff(Z.indptr))
         Z.data *= scale[Z.indices]
         sums = sparse.csr_array(((mean - shift) * scale)[None])
-        blocks = [[product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
+        blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
         return sparse.block_array(blocks, format="csr")
 
-    def scan(self) -> Array:
+    def magnitudes(self) -> Magnitudes:
         _check_structure(self.X)
         d = self.n_columns
         largest = np.zeros(d + self.n_targets + 1)
-        step = max(int(self.block_elements / (self.load.entries_per_row + 1)), 1)
+        step = max(int(self.block_elements / (len(self.arrays[0]) / self.n_rows + 1)), 1)
         for start in range(0, self.n_rows, step):
             rows = slice(start, start + step)
             X = self._summed(rows)
@@ -130,7 +133,7 @@ class Sparse(Native):
             np.maximum.at(largest, X.indices, sizes)
             beside = abs(np.column_stack([y, weight])[weight > 0]).max(axis=0, initial=0)
             largest[d:] = np.maximum(largest[d:], beside)
-        return largest
+        return Magnitudes(largest[:d], largest[d:-1], largest[-1])
 
     def _counted(self) -> Any:
         """A float64 copy of X. Rows of weight 0 might overflow, so they are cleared."""
@@ -139,13 +142,13 @@ class Sparse(Native):
             X.data *= np.repeat(self.weight > 0, np.diff(X.indptr))
         return X
 
-    def regress(self, targets: Array, columns: Array) -> Data:
+    def select(self, columns: Array, *, as_targets: Array) -> Data:
         X = self._counted()
-        y = np.column_stack([X[:, targets].toarray(), self.y])
+        y = np.column_stack([X[:, as_targets].toarray(), self.y])
         rounding = self.rounding[columns]
         return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))
 
-    def transformed(self, basis: Array) -> Data:
+    def times(self, basis: Array) -> Data:
         rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
         return Dense(
             Dataset(self._counted() @ basis, self.y, self.weight, rounding, self.n_threads)

@@ -1,42 +1,78 @@
 """What a pass learns about a set of rows, and how two sets' findings merge.
 
-Columns are those of [X, y] unless a field says otherwise. A mean is a (2, columns) array of high
-and low parts: rounded to one float, a timestamp's mean would blur its deviations.
+No summary depends on a penalty or on any other setting. Columns are those of [X, y] unless a field
+says otherwise. Means are double-doubles: rounded to one float, a timestamp's would blur its
+deviations. Scatter is pooled by Chan, Golub and LeVeque's formula.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._blas import blas_threads, upper_triangle
-from fastgd._types import EPS, Array
+from fastgd._linalg import blas_threads, upper_triangle
+from fastgd._types import EPS, Array, DoubleDouble
 
 
-def two_sum(a: Array, b: Array) -> Array:
-    """[a + b rounded, its rounding error]."""
+def two_sum(a: Array, b: Array) -> DoubleDouble:
+    """Knuth's: a + b rounded, and its rounding error."""
     rounded = a + b
     taken = rounded - a
-    return np.array([rounded, (a - (rounded - taken)) + (b - taken)])
+    return DoubleDouble(rounded, (a - (rounded - taken)) + (b - taken))
 
 
-@np.errstate(all="ignore")
-def merge_sums(a: Array, b: Array) -> Array:
-    """Add two sweeps' high and low parts."""
-    total = two_sum(a[0], b[0])
-    total[1] += a[1] + b[1]
-    return total
+class ResidualSums:
+    """Weighted sums over the residuals r, with a row or an entry for each set of coefficients."""
+
+    def __init__(self, high: Any, low: Any = None) -> None:
+        """From the kernels' rows of [Σ w r x, Σ w r, Σ w r²], and their low parts if any."""
+        self._high, self._low = high, low
+        whole = high if low is None else high + np.where(np.isfinite(low), low, 0)
+        self.gradient, self.residuals, self.squares = whole[:, :-2], whole[:, -2], whole[:, -1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._high, self._low)
+
+    @np.errstate(all="ignore")
+    def merge(self, other: "ResidualSums") -> "ResidualSums":
+        high, low = two_sum(self._high, other._high)
+        return ResidualSums(high, low + sum(s._low for s in (self, other) if s._low is not None))
 
 
-def _pool(a: "Moments | Triangle", b: "Moments | Triangle") -> tuple[Array, Array]:
+class Exponents(NamedTuple):
+    """Powers of two to divide by: a change of units that changes no digit."""
+
+    x: Array
+    y: Array
+    weight: int  # even, so that its root is a power of two as well
+
+
+class Magnitudes(NamedTuple):
+    """The largest absolute value in each column, over the rows of positive weight."""
+
+    x: Array
+    y: Array
+    weight: float
+
+    def merge(self, other: "Magnitudes") -> "Magnitudes":
+        x, y = np.maximum(self.x, other.x), np.maximum(self.y, other.y)
+        return Magnitudes(x, y, max(self.weight, other.weight))
+
+    def exponents(self) -> Exponents:
+        """Units in which each is near 1."""
+        x, y, weight = (np.frexp(largest)[1] for largest in self)
+        return Exponents(x, y, int(weight) // 2 * 2)
+
+
+def _pool(a: "Moments | RFactor", b: "Moments | RFactor") -> tuple[DoubleDouble, Array]:
     """The joint mean, and the row whose outer product is the scatter between the two means."""
     if a.weight < b.weight:
         a, b = b, a
     if not b.weight > 0:
-        return a.mean, np.zeros(a.mean.shape[1])
-    gap = (b.mean[0] - a.mean[0]) + (b.mean[1] - a.mean[1])
+        return a.mean, np.zeros_like(a.mean.high)
+    gap = (b.mean.high - a.mean.high) + (b.mean.low - a.mean.low)
     share = b.weight / (a.weight + b.weight)
-    return two_sum(a.mean[0], a.mean[1] + share * gap), gap * np.sqrt(a.weight * share)
+    return two_sum(a.mean.high, a.mean.low + share * gap), gap * np.sqrt(a.weight * share)
 
 
 @dataclass(frozen=True)
@@ -45,34 +81,25 @@ class Moments:
 
     n_rows: int  # of positive weight
     weight: float
-    mean: Array
+    mean: DoubleDouble
     squares: Array
     cross: Array  # (k, d): y with X
     gram: Array | None  # (d, d), lower triangle
-    # The rounding in a sum over columns i and j is under accuracy · √(summedᵢ · summedⱼ).
-    summed: Array
-    accuracy: float
+    # The rounding in a sum over columns i and j is under relative_error · √(summedᵢ · summedⱼ).
+    summed: Array  # the squares as they were added up, before centring
+    relative_error: float
 
     @classmethod
-    def about(
-        cls, shift: Array, n_rows: int, x_squares: Array, rows: Array, accuracy: float
-    ) -> Self:
+    def about(cls, shift: Array, n_rows: int, x_squares: Array, rows: Array, error: float) -> Self:
         """From the last k + 1 rows, or all rows, of ZᵀZ, with Z = √w · [[X, y] − shift, 1]."""
         d, n_columns = len(x_squares), len(shift)
         y_rows, sums, weight = rows[d - n_columns - 1 : -1], rows[-1, :-1], float(rows[-1, -1])
         gap = sums / weight if weight else sums
         summed = np.concatenate([x_squares, y_rows[:, d:].diagonal()])
+        squares = np.maximum(summed - gap * sums, error * summed)
+        cross = y_rows[:, :d] - gap[d:, None] * sums[:d]
         gram = rows[:d, :d] - np.outer(gap[:d], sums[:d]) if len(rows) > n_columns else None
-        return cls(
-            n_rows,
-            weight,
-            two_sum(shift, gap),
-            np.maximum(summed - gap * sums, accuracy * summed),
-            y_rows[:, :d] - gap[d:, None] * sums[:d],
-            gram,
-            summed,
-            accuracy,
-        )
+        return cls(n_rows, weight, two_sum(shift, gap), squares, cross, gram, summed, error)
 
     @np.errstate(all="ignore")
     def merge(self, other: "Moments") -> "Moments":
@@ -89,40 +116,46 @@ class Moments:
             self.cross + other.cross + np.outer(between[d:], between[:d]),
             gram,
             self.summed + other.summed + between**2,
-            max(self.accuracy, other.accuracy) + EPS / 4,
+            max(self.relative_error, other.relative_error) + EPS / 4,  # an addition's mean error
         )
 
 
 @dataclass(frozen=True)
-class Triangle:
-    """The R of a QR factorisation of √w · ([X, y] − mean)."""
+class RFactor:
+    """The R of a QR factorisation of √w · ([X, y] − mean). Merging them is tall-skinny QR."""
 
     n_rows: int  # of positive weight
     weight: float
-    mean: Array
-    factor: Array  # at most as many rows as columns
-    merges: int
+    mean: DoubleDouble
+    upper: Array  # at most as many rows as columns
+    merges: int  # the longest chain of factorisations behind it
+
+    @property
+    def relative_error(self) -> float:
+        """In a column. A heuristic: 16 eps for Householder's QR, and one for each merge."""
+        return EPS * (16 + self.merges)
 
     @np.errstate(all="ignore")
-    def merge(self, other: "Triangle", n_threads: int | None = 1) -> "Triangle":
+    def merge(self, other: "RFactor", n_threads: int | None = 1) -> "RFactor":
         if not (self.n_rows and other.n_rows):
             return self if self.n_rows else other
         mean, between = _pool(self, other)
-        stacked = np.vstack([self.factor, other.factor, between])
+        stacked = np.vstack([self.upper, other.upper, between])
         with blas_threads(stacked.size * min(stacked.shape), n_threads):
-            factor = upper_triangle(stacked)
-        return Triangle(
-            self.n_rows + other.n_rows,
-            self.weight + other.weight,
-            mean,
-            factor,
-            max(self.merges, other.merges) + 1,
-        )
+            upper = upper_triangle(stacked)
+        merges = max(self.merges, other.merges) + 1
+        return RFactor(self.n_rows + other.n_rows, self.weight + other.weight, mean, upper, merges)
 
+    def rescaled(self, exponents: Exponents) -> "RFactor":
+        columns = np.append(exponents.x, exponents.y)
+        mean = DoubleDouble(*np.ldexp(self.mean, -columns))
+        upper = np.ldexp(self.upper, -columns - exponents.weight // 2)
+        weight = float(np.ldexp(self.weight, -exponents.weight))
+        return RFactor(self.n_rows, weight, mean, upper, self.merges)
 
-class Exponents(NamedTuple):
-    """Powers of two to divide by: a change of units that changes no digit."""
-
-    x: Array
-    y: Array
-    weight: int
+    def moments(self, d: int) -> Moments:
+        """RᵀR's diagonal and its rows for y, where X has the first d columns."""
+        squares = np.einsum("ij,ij->j", self.upper, self.upper)
+        cross = np.einsum("ik,ij->kj", self.upper[:d, d:], self.upper[:d, :d])
+        error = self.relative_error
+        return Moments(self.n_rows, self.weight, self.mean, squares, cross, None, squares, error)

@@ -10,20 +10,22 @@ cdef inline void two_sum(double* high, double* low, double term, double term_low
     high[0] = rounded
 
 
-def exact_offsets(theta, x, y):
-    """y − theta @ x to about 32 digits. x, y and the result hold high parts, then low parts."""
-    cdef Py_ssize_t k = len(theta), d = theta.shape[1], t, j
-    cdef View coefs = readable_doubles(theta, "theta", (k, d))
-    cdef View xs = readable_doubles(x, "x", (2, d)), ys = readable_doubles(y, "y", (2, k))
+def compensated_intercepts(coef, x, y):
+    """y − coef @ x. Each of x, y and the result is a pair of high and low parts."""
+    cdef Py_ssize_t k = len(coef), d = coef.shape[1], t, j
+    cdef View coefs = readable_doubles(coef, "coef", (k, d))
+    cdef View x_high = readable_doubles(x[0], "x", (d,)), x_low = readable_doubles(x[1], "x", (d,))
+    cdef View y_high = readable_doubles(y[0], "y", (k,)), y_low = readable_doubles(y[1], "y", (k,))
     result = empty((2, k))
     cdef double* out = view(result).doubles()
-    cdef double high, low, coef, x_high, x_low, product
+    cdef double high, low, factor, product, error
     for t in range(k):
-        high, low = ys.doubles()[t], ys.doubles()[k + t]
+        high, low = y_high.doubles()[t], y_low.doubles()[t]
         for j in range(d):
-            coef, x_high, x_low = coefs.doubles()[t * d + j], xs.doubles()[j], xs.doubles()[d + j]
-            product = coef * x_high
-            two_sum(&high, &low, -product, -fma(coef, x_high, -product) - coef * x_low)
+            factor = coefs.doubles()[t * d + j]
+            product = factor * x_high.doubles()[j]
+            error = fma(factor, x_high.doubles()[j], -product) + factor * x_low.doubles()[j]
+            two_sum(&high, &low, -product, -error)
         out[t], out[k + t] = high, 0
         two_sum(out + t, out + k + t, low, 0)
-    return result
+    return result[0], result[1]

@@ -1,4 +1,6 @@
-from fastgd._types import Array
+from collections.abc import Callable
+
+from fastgd._types import Array, DoubleDouble
 
 DAMAGED_SPARSE: str
 ISA: str
@@ -7,28 +9,16 @@ SUPPORTED_ISAS: tuple[str, ...]
 
 class Table:
     def __init__(
-        self,
-        X: Array | tuple[Array, Array, Array, int],
-        y: Array | None,
-        weight: Array | None,
-        n_threads: int | None,
+        self, X: object, y: Array | None, weight: Array | None, n_threads: int | None
     ) -> None: ...
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array: ...
+    def sweep(
+        self, coef: Array, intercept: DoubleDouble, *, less_y: bool, compensated: bool
+    ) -> Array: ...
     def transposed_product(self) -> Array: ...
-    def predict(self, theta: Array, offset: Array, out: Array) -> None: ...
+    def predict(self, coef: Array, intercept: DoubleDouble | None, out: Array) -> None: ...
     def products(
-        self, shift: Array, scale: Array | float, gram: bool, single: bool
+        self, shift: Array, scale: Array | float = 1.0, *, gram: bool, single: bool = False
     ) -> tuple[Array, Array, Array]: ...
-    def descend(
-        self,
-        path: Array,
-        gradients: Array,
-        losses: Array,
-        rate: float,
-        alpha: float,
-        fit_intercept: bool,
-        loss_limit: float,
-    ) -> int: ...
     def read(self) -> float: ...
 
 class UnsortedIndices(Exception): ...
@@ -36,5 +26,13 @@ class UnsortedIndices(Exception): ...
 def plain_loss_gradient(
     theta: object, X: object, y: object, out: object, n_threads: int | None, rate: float = 0
 ) -> tuple[float, Array] | None: ...
-def update(theta: Array, gradient: Array, rate: float) -> None: ...
-def exact_offsets(theta: Array, x: Array, y: Array) -> Array: ...
+def textbook_steps(
+    source: Table | Callable[[Array], tuple[float, Array]],
+    path: Array,
+    gradients: Array,
+    losses: Array,
+    **settings: float,
+) -> int: ...
+def compensated_intercepts(
+    coef: Array, x: DoubleDouble, y: DoubleDouble
+) -> tuple[Array, Array]: ...

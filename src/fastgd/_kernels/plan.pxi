@@ -182,10 +182,6 @@ cdef void execute_alone(Plan* plan) noexcept nogil:
     add_blocks(plan)
 
 
-cdef inline void clear_sums(Plan* plan) noexcept nogil:
-    memset(plan.sums, 0, plan.n_blocks * plan.n_sums * sizeof(double))
-
-
 cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexcept nogil:
     memcpy(out, values, count * sizeof(double))
 

@@ -37,32 +37,37 @@ cdef class Table:
         self.views.append(values)
         return values
 
-    cdef int start_sweep(self, Plan* plan, Kernel kernel, theta, offset) except -1:
-        cdef Py_ssize_t t, k = len(theta), d = self.job.d
+    cdef int start_sweep(self, Plan* plan, Kernel kernel, coef, intercept) except -1:
+        """The intercept is a pair of high and low parts, or None for zero."""
+        cdef Py_ssize_t t, k = len(coef), d = self.job.d
         if not k:
-            raise TypeError("theta must have a row")
-        cdef View coef = readable_doubles(theta, "theta", (k, d))
-        cdef View constants = readable_doubles(offset, "offset", (2, k))
+            raise TypeError("coef must have a row")
+        cdef View rows = readable_doubles(coef, "coef", (k, d)), high = None, low = None
+        if intercept is not None:
+            high = readable_doubles(intercept[0], "intercept", (k,))
+            low = readable_doubles(intercept[1], "intercept", (k,))
         plan.job = self.job
         plan_sweep(plan, kernel, k, kernel == kernels.compensated_sweep)
         prepare(plan, self.n_threads, (k + 1) // 2 * (1 + plan.has_low_parts))
         for t in range(k):
-            copy(plan.theta + t * plan.job.width, coef.doubles() + t * d, d)
-        copy(plan.theta + k * plan.job.width, constants.doubles(), 2 * k)
+            copy(plan.theta + t * plan.job.width, rows.doubles() + t * d, d)
+        if intercept is not None:
+            copy(plan.theta + k * plan.job.width, high.doubles(), k)
+            copy(plan.theta + k * plan.job.width + k, low.doubles(), k)
         return 0
 
-    def sweep(self, theta, offset, bint targets, bint exact):
-        """[Σ w r x, Σ w r, Σ w r²] for each row of theta, in high and low parts: (2, k, d + 2)."""
+    def sweep(self, coef, intercept, *, bint less_y, bint compensated):
+        """[Σ w r x, Σ w r, Σ w r²] for each row of coef, as (1 + compensated, k, d + 2)."""
         cdef Plan plan
-        cdef Py_ssize_t k = len(theta), d = self.job.d, row
-        result = np.zeros((2, k, d + 2))
+        cdef Py_ssize_t k = len(coef), d = self.job.d, row
+        result = empty((1 + compensated, k, d + 2))
         cdef double* out = view(result).doubles()
-        cdef Kernel kernel = kernels.compensated_sweep if exact else kernels.sweep
-        self.start_sweep(&plan, kernel, theta, offset)
-        plan.job.n_targets *= targets
+        cdef Kernel kernel = kernels.compensated_sweep if compensated else kernels.sweep
+        self.start_sweep(&plan, kernel, coef, intercept)
+        plan.job.n_targets *= less_y
         try:
             run(&plan)
-            for row in range(2 * k if exact else k):
+            for row in range((1 + compensated) * k):
                 copy(out + row * (d + 2), plan.sums + row * plan.job.width, d)
                 copy(out + row * (d + 2) + d, plan.sums + (row + 1) * plan.job.width - 2, 2)
         finally:
@@ -75,7 +80,7 @@ cdef class Table:
         cdef Py_ssize_t k = self.job.n_targets, d = self.job.d, t, j
         result = empty((k, d))
         cdef double* out = view(result).doubles()
-        self.start_sweep(&plan, kernels.sweep, np.zeros_like(result), np.zeros((2, k)))
+        self.start_sweep(&plan, kernels.sweep, np.zeros_like(result), None)
         plan.job.sums_only = True
         try:
             run(&plan)
@@ -86,18 +91,18 @@ cdef class Table:
             release(&plan)
         return result
 
-    def predict(self, theta, offset, out):
-        """Write X @ theta.T + offset[0] to out."""
+    def predict(self, coef, intercept, out):
+        """Write X @ coef.T + intercept to out."""
         cdef Plan plan
-        cdef View predictions = writable_doubles(out, "out", (self.job.n, len(theta)))
-        self.start_sweep(&plan, kernels.predict, theta, offset)
+        cdef View predictions = writable_doubles(out, "out", (self.job.n, len(coef)))
+        self.start_sweep(&plan, kernels.predict, coef, intercept)
         plan.job.predictions = predictions.doubles()
         try:
             run(&plan)
         finally:
             release(&plan)
 
-    def products(self, shift, scale, bint gram, bint single):
+    def products(self, shift, scale=1.0, *, bint gram, bint single=False):
         """Sums over Z = sqrt(w) · ([X, y, 1] − shift) · scale.
 
         Returns the diagonal of ZᵀZ for X's columns; each CSR column's count of entries; and the
@@ -128,48 +133,12 @@ cdef class Table:
             out[j] = out[(2 + j - first) * width + j]
         return result[0, :d], result[1, :d], result[2:, :columns]
 
-    def descend(
-        self, path, gradients, losses, double rate, double alpha, bint fit_intercept,
-        double loss_limit,
-    ):
-        """Take textbook steps from path[0], whose rows are [intercept, coef].
-
-        Fills gradients[i] and losses[i] at path[i], and path[i + 1], until losses is full or one
-        passes the limit. Returns how many it filled.
-        """
-        cdef Plan plan
-        cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, d = self.job.d
-        cdef Py_ssize_t size = k * (d + 1), step = 0
-        cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, d + 1))
-        cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, d + 1))
-        cdef View values = writable_doubles(losses, "losses", (n_steps,))
-        cdef double* theta = thetas.doubles()
-        cdef double* gradient = slopes.doubles()
-        cdef double* loss = values.doubles()
-        cdef int fault = 0
-        self.start_sweep(&plan, kernels.sweep, np.zeros((k, d)), np.zeros((2, k)))
-        try:
-            with nogil:
-                while step < n_steps and not fault:
-                    fault = evaluate(&plan, theta, alpha, fit_intercept, gradient, loss + step)
-                    copy(theta + size, theta, size)
-                    theta += size
-                    kernels.update(theta, gradient, rate, size)
-                    gradient += size
-                    step += 1
-                    if not loss[step - 1] <= loss_limit:
-                        break
-        finally:
-            release(&plan)
-        raise_for(fault)
-        return step
-
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""
         cdef Plan plan
         if self.job.layout != ROW_MAJOR or self.job.single or self.job.stride != self.job.d:
             raise TypeError("X must be contiguous, row-major and float64")
-        self.start_sweep(&plan, kernels.read, np.zeros((1, self.job.d)), np.zeros((2, 1)))
+        self.start_sweep(&plan, kernels.read, np.zeros((1, self.job.d)), None)
         try:
             run(&plan)
             return plan.sums[0]

@@ -1,34 +1,69 @@
-# The loop of the textbook solver.
+# The loop of the textbook solver, for every kind of data.
 
 
-cdef int evaluate(
-    Plan* plan, const double* theta, double alpha, bint fit_intercept, double* gradient,
-    double* loss,
+cdef int table_gradient(
+    Plan* plan, const double* theta, double* gradient, double* loss
 ) except -1 nogil:
-    """J and its gradient at theta, whose k rows are [intercept, coef]. Returns as `execute`."""
-    cdef Py_ssize_t k = plan.job.k, d = plan.job.d, width = plan.job.width, t, j
+    """The squared loss and its gradient. Returns as `execute`."""
+    cdef Py_ssize_t k = plan.job.k, d = plan.job.d, width = plan.job.width, t
     for t in range(k):
         plan.theta[k * width + t] = theta[t * (d + 1)]
         copy(plan.theta + t * width, theta + t * (d + 1) + 1, d)
-    clear_sums(plan)
+    memset(plan.sums, 0, plan.n_blocks * plan.n_sums * sizeof(double))
     cdef int fault = execute(plan)
-    cdef const double* sums = plan.sums
-    cdef double squares = 0
-    for _ in range(k):
-        squares += sums[width - 1]
-        gradient[0] = sums[width - 2] if fit_intercept else 0
-        for j in range(1, d + 1):
-            gradient[j] = sums[j - 1] + alpha * theta[j]
-            squares += alpha * theta[j] * theta[j]
-        sums, theta, gradient = sums + width, theta + d + 1, gradient + d + 1
-    loss[0] = squares / 2
+    loss[0] = 0
+    for t in range(k):
+        loss[0] += plan.sums[(t + 1) * width - 1] / 2
+        gradient[t * (d + 1)] = plan.sums[(t + 1) * width - 2]
+        copy(gradient + t * (d + 1) + 1, plan.sums + t * width, d)
     return fault
 
 
-def update(theta, gradient, double rate):
-    """theta -= rate · gradient."""
-    cdef Py_ssize_t d = len(theta)
-    cdef View coef = writable_doubles(theta, "theta", (d,))
-    cdef View slope = readable_doubles(gradient, "gradient", (d,))
-    with nogil:
-        kernels.update(coef.doubles(), slope.doubles(), rate, d)
+def textbook_steps(
+    source, path, gradients, losses, *, double rate, double alpha, bint fit_intercept,
+    double loss_limit,
+):
+    """Step from path[0], whose rows are [intercept, coef], and return the number of steps.
+
+    Fills gradients[i] and losses[i] at path[i], and path[i + 1], until losses is full or one passes
+    the limit. `source` is a Table, or a function from θ to the squared loss and its gradient.
+    """
+    cdef Plan plan
+    cdef Table table = source if isinstance(source, Table) else None
+    cdef bint is_compiled = table is not None
+    cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, step = 0, t, j
+    cdef Py_ssize_t d = table.job.d if is_compiled else path.shape[2] - 1, size = k * (d + 1)
+    cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, d + 1))
+    cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, d + 1))
+    cdef View values = writable_doubles(losses, "losses", (n_steps,))
+    cdef double* theta = thetas.doubles()
+    cdef double* gradient = slopes.doubles()
+    cdef double* loss = values.doubles()
+    cdef double penalty
+    cdef int fault = 0
+    plan.allocation = NULL
+    if is_compiled:
+        table.start_sweep(&plan, kernels.sweep, np.zeros((k, d)), None)
+    try:
+        with nogil:
+            while step < n_steps and not fault and (not step or loss[step - 1] <= loss_limit):
+                if is_compiled:
+                    fault = table_gradient(&plan, theta, gradient, loss + step)
+                else:
+                    with gil:
+                        losses[step], gradients[step] = source(path[step])
+                penalty = 0
+                for t in range(k):
+                    if not fit_intercept:
+                        gradient[t * (d + 1)] = 0
+                    for j in range(t * (d + 1) + 1, (t + 1) * (d + 1)):
+                        gradient[j] += alpha * theta[j]
+                        penalty += alpha * theta[j] * theta[j]
+                loss[step] += penalty / 2
+                copy(theta + size, theta, size)
+                kernels.update(theta + size, gradient, rate, size)
+                theta, gradient, step = theta + size, gradient + size, step + 1
+    finally:
+        release(&plan)
+    raise_for(fault)
+    return step

@@ -40,7 +40,7 @@ def descend(
     point = origin
     if coef.any():
         point = problem.evaluate(problem.coef_of(problem.u_of(coef)), exact=False)
-    gap = intercept - problem.offsets(coef)[0]
+    gap = intercept - problem.offsets(coef).high
     trace.add(trace.theta, problem.callers_loss(point.loss + gap**2))
     useful = point is not origin and (nearest or (point.loss <= origin.loss).all())
     start = point if useful else None
@@ -52,7 +52,7 @@ def descend(
     if converged or min(costs.gram, costs.qr) == math.inf:
         if trace.n_iter == 0:  # Already there. The one step puts the intercept right.
             point = start or origin
-            theta = problem.to_callers(point.intercept[0], point.coef)
+            theta = problem.to_callers(point.intercept.high, point.coef)
             trace.add(theta, problem.callers_loss(point.loss))
         return converged
 

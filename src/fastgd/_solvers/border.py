@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastgd._blas import blas_threads
 from fastgd._data import Data
+from fastgd._linalg import blas_threads
 from fastgd._solvers import iterative
 from fastgd._solvers.conjugate import Status
 from fastgd._solvers.cost import Costs
@@ -52,7 +52,7 @@ def heavy_columns(problem: Problem) -> Array:
 def odd_columns(problem: Problem) -> Iterator[Array]:
     """Ever wider guesses at the border: the columns least like the rest, in units and offset."""
     moments, live = problem.moments, problem.live
-    mean = moments.mean[0, live]
+    mean = moments.mean.high[live]
     # Ordinary dummies are dependent exactly or not at all, which descent can tell for itself.
     is_dummy = np.isclose(moments.squares[live] / moments.weight, mean * (1 - mean), 1e-9, 0)
     oddness = abs(_units(problem)) + np.log(np.maximum(problem.magnitude, 1))
@@ -101,7 +101,9 @@ def _set_up(
 ) -> tuple[Problem, Trace]:
     """For a part of the fit that `trace` records."""
     settings = trace.settings
-    problem = Problem(data, data.moments(False), settings.alpha, settings.fit_intercept, accuracy)
+    problem = Problem(
+        data, data.moments(gram=False), settings.alpha, settings.fit_intercept, accuracy
+    )
     aside = trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), max_iter)
     aside.add(aside.theta, problem.callers_loss(problem.y_spread**2))
     return problem, aside
@@ -112,8 +114,10 @@ def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
     if not len(border):
         return False
     data, rest = problem.unscaled_data, np.setdiff1d(problem.live, border)
-    inner, regression = _set_up(data.regress(border, rest), trace, trace.settings.max_iter)
-    costs = Costs(inner.data.load, len(rest), inner.data.n_targets)
+    inner, regression = _set_up(
+        data.select(rest, as_targets=border), trace, trace.settings.max_iter
+    )
+    costs = Costs(inner.data.costs, len(rest), inner.data.n_targets)
     try:
         status = iterative.descend(inner, costs, None, _INNER_TOL, regression, nearest=False)
     except OutOfSteps:
@@ -129,9 +133,9 @@ def descend(problem: Problem, border: Array, tol: float, trace: Trace) -> bool:
     basis = np.zeros((data.n_columns, len(border) + span.Q.shape[1]))
     basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, span.Q
     accuracies = np.append(np.full(len(border), accuracy), span.accuracy)
-    small, last = _set_up(data.transformed(basis), trace, 100, accuracies)
+    small, last = _set_up(data.times(basis), trace, 100, accuracies)
     # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
-    factor = from_triangle(small, small.data.triangle(), data.n_threads)
+    factor = from_triangle(small, small.data.r_factor(), data.n_threads)
     if not Refinement(small, factor, tol, last).run(None, tol):
         return False
     coef = np.einsum("ij,kj->ik", last.theta[:, 1:], basis)

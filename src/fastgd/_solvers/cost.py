@@ -5,33 +5,14 @@ than measurements so that a fit repeats itself bit for bit.
 """
 
 import math
-from typing import NamedTuple
 
-from fastgd._data.base import Load
+from fastgd._data.base import Costs as Declared
 
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 _MAX_WIDE_ELEMENTS = 1e8  # unless X is dense and in memory: a wide factor is as large as that
 _SMALL_ELEMENTS = 2**18
 _LAPACK_FLOPS = 5e10
-_SPARSE_PAIRS_PER_SECOND = 1e8
-_MAX_SPARSE_GRAM_ENTRIES = 5e7
 _ROUGH_STEPS = 6
-
-
-class Machine(NamedTuple):
-    bytes_per_second: float
-    gram_flops: float
-    seconds_per_pass: float  # overhead
-
-
-MACHINES = {
-    "memory": Machine(2.4e10, 1e11, 2e-4),
-    "converted": Machine(4e9, 1e11, 2e-4),
-    "mapped": Machine(1e9, 1e11, 2e-4),  # perhaps from disk on every pass
-    "sparse": Machine(6e9, 3e9, 2e-4),
-    "cluster": Machine(1e9, 1e11, 5e-2),  # blocks may come from disk on every pass
-    "gpu": Machine(2e12, 2e13, 5e-4),
-}
 
 
 def require_factorable(n_columns: int, what: str, alternative: str) -> None:
@@ -45,30 +26,26 @@ def require_factorable(n_columns: int, what: str, alternative: str) -> None:
 class Costs:
     """What each preconditioner costs, in passes over X; infinity where it cannot be built."""
 
-    def __init__(self, load: Load, n_columns: int, n_targets: int) -> None:
-        machine, n, d = MACHINES[load.place], load.n_rows, n_columns
-        read = load.n_bytes / machine.bytes_per_second + machine.seconds_per_pass
+    def __init__(self, load: Declared, n_columns: int, n_targets: int) -> None:
+        n, d = load.n_rows, n_columns
+        read = load.n_bytes / load.bytes_per_second + load.latency
         # A conjugate step carries the probe beside the targets; four share one reading of X.
         seconds = read * max(1, (n_targets + 1) / 4)
-        pairs = n * load.entries_per_row**2
-        products = pairs / machine.gram_flops
         # Besides d³ operations, a factor is copied and scanned about ten times.
         factor = 2 / 3 * d**3 / _LAPACK_FLOPS + 1e-8 * d**2
         fits = d <= MAX_FACTORED_COLUMNS
         self.n_rows, self.n_columns = n, d
-        self.can_split = load.place == "sparse"
+        self.can_split = load.can_recombine
         self.is_small = n * d <= _SMALL_ELEMENTS
-        self.gram = (products + factor + read) / seconds if fits and n > d else math.inf
+        self.gram = (load.gram + factor + read) / seconds if fits and n > d else math.inf
         self.rough_gram = math.inf
-        if load.place == "memory" and self.gram < math.inf:
-            self.rough_gram = (products / 2 + factor + read) / seconds + _ROUGH_STEPS
-        elif load.place == "sparse" and n > d and min(pairs, d**2) <= _MAX_SPARSE_GRAM_ENTRIES:
+        if load.single_precision_gram < math.inf and self.gram < math.inf:
+            self.rough_gram = (load.single_precision_gram + factor + read) / seconds + _ROUGH_STEPS
+        elif n > d:
             # Reckon on eliminating half the columns.
-            self.rough_gram = (
-                pairs / _SPARSE_PAIRS_PER_SECOND + factor / 8
-            ) / seconds + _ROUGH_STEPS
+            self.rough_gram = (load.sparse_gram + factor / 8) / seconds + _ROUGH_STEPS
         self.qr = math.inf
-        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS or load.place in ("memory", "converted"):
+        if fits if n > d else n * d <= _MAX_WIDE_ELEMENTS or load.fits_densely:
             # Any column might be dependent, which takes an SVD to settle.
             flops = 2 * max(n, d) * min(n, d) ** 2 + 20 * d * min(n, d) ** 2
             self.qr = flops / _LAPACK_FLOPS / seconds

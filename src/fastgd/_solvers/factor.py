@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastgd._blas import blas_threads, upper_triangle
-from fastgd._data.summaries import Triangle
+from fastgd._data.summaries import RFactor
+from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._solvers.problem import Problem, norms
 from fastgd._solvers.rank import Dependence, back_substitute, find_dependence
 from fastgd._solvers.standardised import Standardised
@@ -96,7 +96,7 @@ def _from_root(problem: Standardised, root: Array, merges: int, omitted: float =
     return factor
 
 
-def from_triangle(problem: Standardised, triangle: Triangle, n_threads: int | None) -> Factor:
+def from_triangle(problem: Standardised, triangle: RFactor, n_threads: int | None) -> Factor:
     root = problem.scaled_root(triangle)
     with blas_threads(root.size * min(root.shape), n_threads):
         factor = _from_root(problem, root, triangle.merges)
@@ -160,7 +160,9 @@ def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Arr
 def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
     """None if squaring X has cost too many digits."""
     d = len(problem.live)
-    moments = problem.moments if problem.moments.gram is not None else problem.data.moments(True)
+    moments = (
+        problem.moments if problem.moments.gram is not None else problem.data.moments(gram=True)
+    )
     gram, error = problem.scaled_gram(moments), problem.summing_error(moments) * np.sqrt(d)
     with blas_threads(d**3 / 3, problem.data.n_threads):
         factor = cholesky(gram, problem.ridge)
@@ -181,4 +183,4 @@ def strong_factor(problem: Problem, max_contraction: float, try_gram: bool = Tru
         factor = from_gram(problem, max_contraction)
         if factor:
             return factor
-    return from_triangle(problem, problem.data.triangle(), problem.data.n_threads)
+    return from_triangle(problem, problem.data.r_factor(), problem.data.n_threads)

@@ -74,7 +74,7 @@ class _Descent:
             for _ in range(_MAX_ALTERNATIONS):
                 u = null_space.shorten(problem.u_of(coef), self.tol)
                 point = problem.evaluate(problem.coef_of(u), exact=False)
-                theta = problem.to_callers(point.intercept.sum(axis=0), point.coef)
+                theta = problem.to_callers(point.intercept.high + point.intercept.low, point.coef)
                 trace.add(theta, problem.callers_loss(point.loss))
                 # Null vectors are not exact, so the fit is put right, which may lengthen it again.
                 status, coef, _ = conjugate.descend(probe, point, self.tol, trace, self.rival)

@@ -9,7 +9,7 @@ null space has dimensions, and at once if the preconditioner keeps to the caller
 import numpy as np
 from scipy import linalg
 
-from fastgd._blas import blas_threads
+from fastgd._linalg import blas_threads
 from fastgd._solvers.conjugate import Directions, Probe
 from fastgd._solvers.problem import norms
 from fastgd._types import EPS, Array

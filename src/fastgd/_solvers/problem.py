@@ -6,9 +6,9 @@ import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.summaries import Exponents, Moments
-from fastgd._kernels.fastgd_driver import exact_offsets
+from fastgd._kernels.fastgd_driver import compensated_intercepts
 from fastgd._solvers.standardised import FACTOR_NOISE, Standardised, exponents_for
-from fastgd._types import EPS, Array
+from fastgd._types import EPS, Array, DoubleDouble
 
 _SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
 _SUMMING_ERROR = 32 * EPS  # of a plain pass, relative to the size of its terms
@@ -22,7 +22,7 @@ class Point(NamedTuple):
     """A place in the descent. Each field has a row, or an entry, for each target."""
 
     coef: Array
-    intercept: Array  # high and low parts
+    intercept: DoubleDouble
     gradient: Array  # in u, of half the loss
     loss: Array
     noise: Array  # a bound on the rounding in any entry of the gradient
@@ -33,7 +33,7 @@ def _is_safe(moments: Moments) -> bool:
     """Whether all values are finite, and far from overflow and underflow."""
     if not 1 / _SAFE_MAGNITUDE < moments.weight < _SAFE_MAGNITUDE:
         return False
-    size = abs(moments.mean[0]) + np.sqrt(moments.squares / moments.weight)
+    size = abs(moments.mean.high) + np.sqrt(moments.squares / moments.weight)
     # A column whose squares all underflowed still shows in its products with y.
     size[: moments.cross.shape[1]] += moments.cross.any(axis=0) * 1e-300
     return bool(size.max() < _SAFE_MAGNITUDE and not size[size < 1 / _SAFE_MAGNITUDE].any())
@@ -51,12 +51,12 @@ class Problem(Standardised):
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
         self.unscaled_data = data
         if not _is_safe(moments) or alpha > _SAFE_MAGNITUDE**3:
-            largest = data.scan()
+            largest = data.magnitudes()
             if not moments.n_rows:
                 raise ValueError("sample_weight is zero for every row, so there is nothing to fit")
-            exponents = exponents_for(largest, data.n_columns, alpha)
+            exponents = exponents_for(largest, alpha)
             data = data.rescaled(exponents)
-            moments = data.moments(moments.gram is not None)
+            moments = data.moments(gram=moments.gram is not None)
         super().__init__(moments, exponents, alpha, fit_intercept, data.rounding, accuracy)
         self.data = data
         self._largest_magnitude = float(self.magnitude.max(initial=1))
@@ -73,19 +73,24 @@ class Problem(Standardised):
         terms = norms(u * self.magnitude) + (self.y_spread if targets else 0)
         return np.asarray(summing + 4 * EPS * terms)
 
-    def _sweep(self, coef: Array, offset: Array, targets: bool, exact: bool) -> tuple[Array, ...]:
+    def _sweep(
+        self, coef: Array, offset: DoubleDouble, targets: bool, exact: bool
+    ) -> tuple[Array, ...]:
         """The gradient and loss without the penalty, and the mean residual."""
-        sums = self.data.sweep(coef, offset, targets, exact).sum(axis=0) / self.moments.weight
+        sweep = self.data.gradient if targets else self.data.normal_product
+        sums, weight = sweep(coef, offset, compensated=exact), self.moments.weight
         # The kernels do not centre X. Σ r (x − mean) = Σ r x − mean Σ r, and the offset has
         # already made Σ r as small as rounding.
-        residual = sums[:, -2] * self.fit_intercept
-        gradient = (sums[:, :-2] - residual[:, None] * self.x_mean[0])[:, self._kept] / self.scale
-        return gradient, np.maximum(sums[:, -1] - residual**2, 0), residual
+        residual = sums.residuals / weight * self.fit_intercept
+        gradient = (sums.gradient / weight - residual[:, None] * self.x_mean.high)[
+            :, self._kept
+        ] / self.scale
+        return gradient, np.maximum(sums.squares / weight - residual**2, 0), residual
 
     def evaluate(self, coef: Array, exact: bool) -> Point:
         offset, u = self.offsets(coef), self.u_of(coef)
         gradient, loss, residual = self._sweep(coef, offset, True, exact)
-        offset[1] -= residual  # what rounding left in the means
+        offset.low[:] -= residual  # what rounding left in the means
         gradient += self.ridge * u
         noise = self.plain_noise(u, loss + residual**2)
         if exact:
@@ -108,7 +113,9 @@ class Problem(Standardised):
     ) -> tuple[Array, Array]:
         """A·u and uᵀA·u for each row of u, in one pass. Only the `penalised` rows get the ridge."""
         coef = self.coef_of(u)
-        offset = exact_offsets(coef, self.x_mean, np.zeros((2, len(u))))
+        offset = DoubleDouble(
+            *compensated_intercepts(coef, self.x_mean, DoubleDouble.zeros(len(u)))
+        )
         exact = exact or self._products_need_exactness
         product, curvature, _ = self._sweep(coef, offset, False, exact)
         if self.alpha:
@@ -120,10 +127,10 @@ class Problem(Standardised):
     def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
         """(intercept, coef) after a move in u, each rounded once."""
         change = self.coef_of(move)
-        low = point.intercept[1] - np.einsum("ij,j->i", change, self.x_mean[0])
+        low = point.intercept.low - np.einsum("ij,j->i", change, self.x_mean.high)
         coef = point.coef + change
         # A move within rounding of coef refines digits that coef cannot hold, but that a large
         # mean carries into the intercept. Any other move gets the intercept that fits its coef.
         within_rounding = abs(move).max(axis=1, initial=0) <= 1e-8 * self.size(self.u_of(coef))
-        intercept = np.where(within_rounding, point.intercept[0] + low, self.offsets(coef)[0])
+        intercept = np.where(within_rounding, point.intercept.high + low, self.offsets(coef).high)
         return intercept, coef

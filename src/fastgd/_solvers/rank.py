@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastgd._blas import upper_triangle
+from fastgd._linalg import upper_triangle
 from fastgd._solvers.standardised import Noise
 from fastgd._types import EPS, Array
 

@@ -43,7 +43,7 @@ class Refinement:
         problem, factor, u = self.problem, self.factor, self.factor.optimum
         coef, first_loss = problem.coef_of(u), problem.y_spread**2
         loss = np.maximum(first_loss - np.einsum("ij,ij->i", u, problem.cross), 0)
-        self._step_to(problem.offsets(coef)[0], coef, loss)
+        self._step_to(problem.offsets(coef).high, coef, loss)
         if factor.is_from_gram and not factor.dependence:
             # A·u − cross is the gradient too. Where its rounding cannot matter, one pass is enough.
             error = factor.contraction / np.sqrt(len(problem.live)) * (norms(u) + problem.y_spread)

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fastgd._blas import blas_threads
-from fastgd._data.sparse import product
+from fastgd._linalg import blas_threads, sparse_product
 from fastgd._solvers.conjugate import Preconditioner
 from fastgd._solvers.cost import MAX_FACTORED_COLUMNS
 from fastgd._solvers.factor import cholesky
@@ -70,7 +69,7 @@ def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
         return None
     diagonal, coupling = gram.diagonal()[disjoint, None], gram[disjoint][:, ~disjoint]
     schur = gram[~disjoint][:, ~disjoint].toarray()
-    schur -= product(coupling.T.tocsr(), (coupling / diagonal).tocsr()).toarray()
+    schur -= sparse_product(coupling.T.tocsr(), (coupling / diagonal).tocsr()).toarray()
     with blas_threads(len(schur) ** 3 / 3, problem.data.n_threads):
         upper, failed = lapack.dpotrf(schur.T, overwrite_a=True, clean=False)
     return None if failed else _Elimination(disjoint, diagonal, coupling, upper, diagonal_shift)
@@ -78,11 +77,12 @@ def _eliminated(problem: Problem, gram: Any) -> _Elimination | None:
 
 def rough_preconditioner(problem: Problem) -> Preconditioner | None:
     scale = problem.coef_of(np.ones((1, len(problem.live))))[0]
-    gram = problem.data.rough_gram(problem.x_mean[0], scale, problem.moments.weight)
-    if gram is None:
+    data, mean, weight = problem.data, problem.x_mean.high, problem.moments.weight
+    if data.costs.sparse_gram < np.inf:
+        return _eliminated(problem, data.sparse_gram(mean, scale, weight))
+    if data.costs.single_precision_gram == np.inf:
         return None
-    if sparse.issparse(gram):
-        return _eliminated(problem, gram)
+    gram = data.single_precision_gram(mean, scale / np.sqrt(weight))
     if len(problem.live) < problem.n_columns:
         gram = gram[np.ix_(problem.live, problem.live)]
     with blas_threads(len(gram) ** 3 / 3, problem.data.n_threads):

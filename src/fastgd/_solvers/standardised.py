@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents, Moments, Triangle
-from fastgd._kernels.fastgd_driver import exact_offsets
-from fastgd._types import EPS, Array
+from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor
+from fastgd._kernels.fastgd_driver import compensated_intercepts
+from fastgd._types import EPS, Array, DoubleDouble
 
 FACTOR_NOISE = 1e-13  # what a factorisation may lose, relative to a column's spread
 _FAINT_PENALTY = 1e-7  # beside A's unit diagonal
@@ -29,14 +29,10 @@ class Noise(NamedTuple):
         return np.asarray(self.stored + self.factored)
 
 
-def exponents_for(largest: Array, n_columns: int, alpha: float) -> Exponents:
+def exponents_for(largest: Magnitudes, alpha: float) -> Exponents:
     """Units in which the largest of each of [X, y, weight] is near 1, and the penalty less."""
-    exponent = np.frexp(largest)[1]
-    weight = 0 if largest[-1] == 1 else int(exponent[-1])
-    x = exponent[:n_columns]
-    if alpha:
-        x = np.maximum(x, (np.frexp(alpha)[1] - weight) // 2)
-    return Exponents(x, exponent[n_columns:-1], weight)
+    x, y, weight = largest.exponents()
+    return Exponents(np.maximum(x, (np.frexp(alpha)[1] - weight) // 2) if alpha else x, y, weight)
 
 
 class Standardised:
@@ -58,10 +54,11 @@ class Standardised:
         self.alpha = alpha
         self.n_columns = d = len(rounding)
         variance = moments.squares / moments.weight
-        rms = np.sqrt(variance + moments.mean[0] ** 2)
+        rms = np.sqrt(variance + moments.mean.high**2)
         spread = np.sqrt(variance) if fit_intercept else rms
-        mean = moments.mean if fit_intercept else np.zeros_like(moments.mean)
-        self.x_mean, self.y_mean, self.y_spread = mean[:, :d], mean[:, d:], spread[d:]
+        mean = moments.mean if fit_intercept else DoubleDouble.zeros(len(rms))
+        self.x_mean = DoubleDouble(mean.high[:d], mean.low[:d])
+        self.y_mean, self.y_spread = DoubleDouble(mean.high[d:], mean.low[d:]), spread[d:]
 
         penalty = np.ldexp(float(alpha), -2 * exponents.x - exponents.weight) / moments.weight
         scale = np.sqrt(spread[:d] ** 2 + penalty)
@@ -113,9 +110,9 @@ class Standardised:
         """For each target, what errors are relative to."""
         return np.asarray(np.maximum(abs(u * self.spread).max(axis=1, initial=0), self.y_spread))
 
-    def offsets(self, coef: Array) -> Array:
+    def offsets(self, coef: Array) -> DoubleDouble:
         """The intercepts that go with `coef`, in high and low parts."""
-        return exact_offsets(coef, self.x_mean, self.y_mean)
+        return DoubleDouble(*compensated_intercepts(coef, self.x_mean, self.y_mean))
 
     def from_callers(self, theta: Array) -> tuple[Array, Array]:
         """(intercept, coef) from the caller's θ."""
@@ -141,7 +138,7 @@ class Standardised:
         moments, d = self.moments, self.n_columns
         cross = moments.cross / moments.weight
         if not self.fit_intercept:
-            cross += np.outer(moments.mean[0, d:], moments.mean[0, :d])
+            cross += np.outer(moments.mean.high[d:], moments.mean.high[:d])
         return np.asarray(cross[:, self._kept] / self.scale)
 
     def scaled_gram(self, moments: Moments) -> Array:
@@ -151,7 +148,7 @@ class Standardised:
         gram = (moments.gram if whole else moments.gram[np.ix_(self.live, self.live)]) / self.scale
         gram /= moments.weight * self.scale[:, None]
         if not self.fit_intercept:
-            mean = moments.mean[0, self.live] / self.scale
+            mean = moments.mean.high[self.live] / self.scale
             gram += np.outer(mean, mean)
         return np.asarray(gram)
 
@@ -160,11 +157,11 @@ class Standardised:
         summed = moments.summed / moments.weight
         x = (summed[self.live] / self.scale**2).max(initial=1)
         y = (summed[self.n_columns :] / np.where(self.y_spread, self.y_spread, 1) ** 2).max()
-        return float(moments.accuracy * np.sqrt(x * max(x, y)))
+        return float(moments.relative_error * np.sqrt(x * max(x, y)))
 
-    def scaled_root(self, triangle: Triangle) -> Array:
+    def scaled_root(self, triangle: RFactor) -> Array:
         """[R | c], with RᵀR = A without the penalty, and Rᵀc = cross."""
-        root = triangle.factor[triangle.factor.any(axis=1)] / np.sqrt(triangle.weight)
+        root = triangle.upper[triangle.upper.any(axis=1)] / np.sqrt(triangle.weight)
         if not self.fit_intercept:
-            root = np.vstack([triangle.mean[0], root])
+            root = np.vstack([triangle.mean.high, root])
         return np.hstack([root[:, self.live] / self.scale, root[:, self.n_columns :]])

@@ -1,22 +1,24 @@
 """θ ← θ − learning_rate · ∇J(θ), to the letter, on the columns as given."""
 
 import contextlib
+import functools
 import math
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from fastgd._blas import blas_threads
 from fastgd._data import Data
 from fastgd._data.summaries import Moments
 from fastgd._inputs.settings import Settings
+from fastgd._kernels.fastgd_driver import textbook_steps
+from fastgd._linalg import blas_threads
 from fastgd._solution import DivergenceError
 from fastgd._solvers import auto
 from fastgd._solvers.cost import Costs
 from fastgd._solvers.problem import Problem
 from fastgd._trace import OutOfSteps, Stopped, Trace
-from fastgd._types import EPS, Array
+from fastgd._types import EPS, Array, DoubleDouble
 
 _DIVERGED = 1e4  # times the first loss
 _LANCZOS_PASSES = 60
@@ -28,7 +30,7 @@ def _largest_eigenvalue(data: Data, moments: Moments, settings: Settings) -> flo
     """Of J's Hessian, [1, X]ᵀ W [1, X] plus the penalty."""
     d, first = data.n_columns, 0 if settings.fit_intercept else 1
     if moments.gram is not None:
-        mean = np.append(1, moments.mean[0, :d])
+        mean = np.append(1, moments.mean.high[:d])
         hessian = np.outer(moments.weight * mean, mean)
         hessian[1:, 1:] += moments.gram
         hessian.flat[d + 2 :: d + 2] += settings.alpha
@@ -37,8 +39,8 @@ def _largest_eigenvalue(data: Data, moments: Moments, settings: Settings) -> flo
 
     def multiply(vector: Array) -> Array:
         theta = np.append(np.zeros(first), vector)
-        sums = data.sweep(theta[None, 1:], np.array([[theta[0]], [0]]), False, False)[0, 0]
-        return np.append(sums[-2], sums[:-2] + settings.alpha * theta[1:])[first:]
+        sums = data.normal_product(theta[None, 1:], DoubleDouble.of(theta[:1]))
+        return np.append(sums.residuals, sums.gradient + settings.alpha * theta[1:])[first:]
 
     size = d + 1 - first
     start = np.random.default_rng(0).standard_normal(size)
@@ -50,10 +52,10 @@ def _largest_eigenvalue(data: Data, moments: Moments, settings: Settings) -> flo
 def _stable_limit(data: Data, moments: Moments, settings: Settings, rate: float | None) -> float:
     """2 / λmax; or, where the trace alone shows that `rate` is stable, 2 / trace."""
     d = data.n_columns
-    squares = moments.squares + moments.weight * moments.mean[0] ** 2
+    squares = moments.squares + moments.weight * moments.mean.high**2
     trace = squares[:d].sum() + moments.weight * settings.fit_intercept + d * settings.alpha
     if not math.isfinite(trace + squares.sum()):
-        data.scan()
+        data.magnitudes()
         raise ValueError(
             "the squares of X or y overflow float64, so the textbook update cannot be taken; "
             "change their units, or use solver='auto'"
@@ -87,13 +89,13 @@ class _Judge:
             return math.inf
         (intercept, coef), best = problem.from_callers(theta), problem.from_callers(trace.theta)[1]
         miss = abs(problem.u_of(coef - best) * problem.spread).max(axis=1, initial=0)
-        miss = np.maximum(miss, abs(intercept - problem.offsets(coef)[0]))
+        miss = np.maximum(miss, abs(intercept - problem.offsets(coef).high))
         return float((miss / self._size(coef)).max())
 
     def _size(self, coef: Array) -> Array:
         """As Standardised.size, for any stack of coefs. A constant y is judged by its value."""
         problem = self.problem
-        y_size = np.where(problem.y_spread, problem.y_spread, abs(problem.y_mean[0]))
+        y_size = np.where(problem.y_spread, problem.y_spread, abs(problem.y_mean.high))
         x_size = abs(coef[..., problem.live] * (problem.scale * problem.spread))
         return np.asarray(np.maximum(np.maximum(x_size.max(axis=-1, initial=0), y_size), 1e-300))
 
@@ -101,7 +103,7 @@ class _Judge:
         problem = self.problem
         x, y, weight = problem.exponents
         gradients = np.ldexp(gradients, -np.pad(x, (1, 0)) - y[:, None] - weight)
-        centred = gradients[..., 1:] - gradients[..., :1] * problem.x_mean[0]
+        centred = gradients[..., 1:] - gradients[..., :1] * problem.x_mean.high
         # A column that varies only by its rounding may be left out, and so keep a slope.
         varies = problem.noise().stored < problem.spread
         slope = abs(centred[..., problem.live] / problem.scale * varies).max(axis=-1, initial=0)
@@ -120,16 +122,24 @@ class _Judge:
 def _take_steps(
     data: Data, settings: Settings, rate: float, judge: _Judge | None, diverges: bool, trace: Trace
 ) -> bool:
+    def by_a_pass(theta: Array) -> tuple[float, Array]:
+        sums = data.gradient(theta[:, 1:], DoubleDouble.of(theta[:, 0]))
+        return sums.squares.sum() / 2, np.column_stack([sums.residuals, sums.gradient])
+
+    steps = functools.partial(
+        textbook_steps,
+        data.compiled_table() or by_a_pass,
+        alpha=settings.alpha,
+        fit_intercept=settings.fit_intercept,
+    )
     theta, loss_limit, burst = trace.theta, math.inf, 32 if judge else settings.max_iter + 1
-    longest = max(int(min(_BURST_BYTES / (data.load.n_bytes + 1), _BURST_VALUES / theta.size)), 1)
+    longest = max(int(min(_BURST_BYTES / (data.costs.n_bytes + 1), _BURST_VALUES / theta.size)), 1)
     while trace.n_iter < settings.max_iter:
         one_by_one = trace.callback is not None or (diverges and trace.n_iter < 0)
         count = 1 if one_by_one else min(burst, longest, settings.max_iter - trace.n_iter)
         path, gradients = np.empty((2, count + 1, *theta.shape))
         path[0], losses = theta, np.empty(count)
-        count = data.descend(
-            path, gradients, losses, rate, settings.alpha, settings.fit_intercept, loss_limit
-        )
+        count = steps(path, gradients, losses, rate=rate, loss_limit=loss_limit)
         theta, burst = path[count], 2 * burst
         if not math.isfinite(losses[count - 1]):
             if trace.n_iter < 0 or not diverges:

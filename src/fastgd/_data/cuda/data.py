@@ -7,13 +7,13 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastgd._data.base import Load
+from fastgd._data.base import Costs
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Moments
+from fastgd._data.summaries import Moments, ResidualSums
 from fastgd._inputs.dataset import Dataset
-from fastgd._types import EPS, Array
+from fastgd._types import EPS, Array, DoubleDouble
 
 
 def _on_device(method: Callable[..., Any]) -> Any:
@@ -39,26 +39,26 @@ class Cuda(Rows):
 
     rescaled = _on_device(Rows.rescaled)
     moments = _on_device(Rows.moments)
-    triangle = _on_device(Rows.triangle)
-    scan = _on_device(Rows.scan)
+    r_factor = _on_device(Rows.r_factor)
+    magnitudes = _on_device(Rows.magnitudes)
     sum_of_log_weights = _on_device(Rows.sum_of_log_weights)
 
     @property
-    def load(self) -> Load:
-        return Load("gpu", self.n_rows, self.X.nbytes, self.n_columns)
+    def costs(self) -> Costs:
+        gram = self.X.size * self.n_columns / 2e13
+        return Costs(self.n_rows, self.X.nbytes, 2e12, gram, latency=5e-4)
 
     def _factor(self, block: Any) -> Array:
         return self._to_host(cupy.linalg.qr(block, mode="r"))
 
     @_on_device
-    def sweep(self, theta: Array, offset: Array, targets: bool, exact: bool) -> Array:
-        sums = np.zeros((2, len(theta), self.n_columns + 2))
-        on_device = self.launcher.sweep(cupy.asarray(theta, order="C"), offset, targets, exact)
-        sums[: 1 + exact] = on_device.get()
-        return sums
+    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
+        rows, offset = cupy.asarray(coef, order="C"), np.array(intercept)
+        sums = self.launcher.sweep(rows, offset, targets=mode["less_y"], exact=mode["compensated"])
+        return ResidualSums(*sums.get())
 
-    def gradient_on_device(self, coef: Any) -> Any:
-        return self.launcher.sweep(coef, None, True, False)[0]
+    def gradient_on_device(self, coef: Any) -> ResidualSums:
+        return ResidualSums(self.launcher.sweep(coef, None, targets=True, exact=False)[0])
 
     def _gram(self, shift: Array) -> Array:
         # Batches keep cuBLAS busy on a narrow X, and keep its chains of additions short.
@@ -71,19 +71,19 @@ class Cuda(Rows):
         total = cupy.ones(n_batches) @ products.reshape(n_batches, -1)
         return self._to_host(total).reshape(width, width)
 
-    def _products(self, shift: Array, gram: bool) -> tuple[Moments, bool]:
+    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
         if gram:
             rows = self._gram(shift)
             squares = rows.diagonal()[: self.n_columns]
         else:
             squares, rows = self.launcher.border(shift)
-        # Rounding grows with the longest chain of additions: a batch's rows, or a thread's.
-        accuracy = EPS * (128 + (self.n_columns / 8 if gram else np.sqrt(self.n_rows) / 8))
-        return Moments.about(shift, self._n_weighted_rows(), squares, rows, accuracy), True
+        # A heuristic, which follows the longest chain of additions: a batch's rows, or a thread's.
+        error = EPS * (128 + (self.n_columns / 8 if gram else np.sqrt(self.n_rows) / 8))
+        return Moments.about(shift, self._n_weighted_rows(), squares, rows, error), True
 
     @_on_device
-    def predict(self, theta: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        rows = cupy.asarray(theta, order="C")
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        rows = cupy.asarray(coef, order="C")
         columns = [self.launcher.predict(row[None])[0, 0] for row in rows]
         predictions = cupy.stack(columns, axis=1) + cupy.asarray(intercept)
         return self.device.to_callers_library(self._checked(predictions, target_shape))

@@ -1,7 +1,8 @@
-"""Calls to LAPACK, on no more threads than the caller allows and the work repays."""
+"""Calls to LAPACK and SciPy, on no more threads than the caller allows and the work repays."""
 
 import contextlib
 import functools
+import itertools
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from fastgd._types import Array
 _NEVER_THREADED_FLOPS = 1e5
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
+_PAIRS_AT_A_TIME = 5e6
 
 _held: list[Any] = []  # the limits in force, innermost last
 
@@ -72,3 +74,13 @@ def upper_triangle(matrix: Array) -> Array:
     rows = min(matrix.shape)
     # Unlike dgeqrf, dgeqrt uses matrix products even on narrow blocks.
     return np.triu(dgeqrt(min(rows, 32), matrix, overwrite_a=True)[0][:rows]) if rows else matrix
+
+
+def sparse_product(left: Any, right: Any) -> Any:
+    """left @ right for CSR matrices, in pieces between which Ctrl-C is noticed."""
+    from scipy import sparse
+
+    work = left.indptr * (right.nnz / right.shape[0])
+    starts = np.unique(np.searchsorted(work, np.arange(0, work[-1] + 1, _PAIRS_AT_A_TIME)))
+    edges = itertools.pairwise([*starts, left.shape[0]])
+    return sparse.vstack([left[start:stop] @ right for start, stop in edges], format="csr")
