@@ -156,7 +156,7 @@ CALLS = {
     ),
     "textbook_steps": (
         lambda *arrays: textbook_steps(
-            table(), *arrays, rate=0.1, alpha=0, fit_intercept=True, loss_limit=9
+            table(), *arrays, rate=0.1, alpha=0, fit_intercept=True, limit=9
         ),
         {"path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
     ),

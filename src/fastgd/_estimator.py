@@ -18,9 +18,9 @@ from fastgd._data import Data, wrap, wrap_labelled
 from fastgd._inputs.column_names import are_positions, check_labels, check_names
 from fastgd._inputs.columns import Header
 from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
+from fastgd._model.loss import DataLoss
 from fastgd._solution import Solution
-from fastgd._solve import solve_data
-from fastgd._solvers.problem import Problem
+from fastgd._solve import first_theta, solve_data
 from fastgd._stream import absorb, solve_stream
 from fastgd._summary import Summary, summarise
 from fastgd._types import Array, ArrayLike, DoubleDouble
@@ -81,8 +81,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge.
     max_iter : int, default=10_000
     tol : float or "auto", default="auto"
-        Bounds max |Δcoef · spread| over the larger of max |coef · spread| and y's spread, where
-        a spread is a standard deviation. "auto" is 1e-12, or 1e-6 for float32 X or for "gd".
+        Bounds max |Δcoef · std| over the larger of max |coef · std| and y's std, where std is a
+        column's standard deviation. "auto" is 1e-12, or 1e-6 for float32 X or for "gd".
         With "gd", 0 takes exactly `max_iter` steps.
     warm_start : bool, default=False
         Start `fit` from the last fit's coefficients.
@@ -91,12 +91,14 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     n_threads : int, optional
         By default, every core that the process may use.
     verbose : bool, default=False
-        Show a progress bar.
+        Say which method is chosen and why, and show a progress bar.
 
     Attributes
     ----------
     coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
     intercept_ : numpy.float64 or ndarray of shape (k,)
+    solver_ : {"cholesky", "qr", "cg", "gd"}
+        The method that gave the answer.
     n_iter_ : int
     converged_ : bool
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
@@ -110,6 +112,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     coef_: Array
     intercept_: Any
+    solver_: str | None
     n_iter_: int
     converged_: bool
     loss_curve_: Array
@@ -149,6 +152,10 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1 did not record the method.
+        super().__setstate__({"solver_": None} | state if "coef_" in state else state)
 
     if not TYPE_CHECKING:
 
@@ -211,7 +218,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         if solution is not None:
             draft.coef_, draft.intercept_ = solution.coef, solution.intercept
             draft.n_iter_, draft.converged_ = solution.n_iter, solution.converged
-            draft.loss_curve_ = solution.loss_curve.copy()
+            draft.loss_curve_, draft.solver_ = solution.loss_curve.copy(), solution.solver
             draft.__dict__.pop("path_", None)
             if solution.path is not None:
                 draft.path_ = solution.path.copy()
@@ -235,6 +242,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             self._fitted_alpha,
             self._fitted_intercept,
             self._fitted_rate,
+            self.solver_,
         )
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -253,8 +261,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             )
         draft = self._draft(data, reset=not warm)
         draft.__dict__.pop("_stream", None)
-        start = (self.coef_, self.intercept_ if self.fit_intercept else None) if warm else ()
-        return self._adopt(draft, solve_data(data, settings, *start))
+        start = (self.coef_, self.intercept_ * self.fit_intercept) if warm else (None, None)
+        return self._adopt(draft, solve_data(data, settings, first_theta(data, settings, *start)))
 
     @available_if(_can_stream)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -297,12 +305,12 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         """R², averaged over targets, as `sklearn.metrics.r2_score` defines it."""
         data, theta = self._fitted_data(X, y, sample_weight)
         with np.errstate(all="ignore"):
-            problem = Problem(data, data.moments(gram=False), 0.0, True)
-            intercept, coef = problem.from_callers(theta)
-            sums = problem.data.gradient(coef, DoubleDouble.of(intercept))
-            residual, total = sums.squares, problem.moments.squares[data.n_columns :]
+            loss = DataLoss(data, fit_intercept=True, gram=False)
+            intercept, coef = loss.from_callers(theta)
+            residual = loss.data.gradient(coef, DoubleDouble.of(intercept)).squares
+            total = loss.moments.squares[data.n_columns :]
             scores = np.where(total > 0, 1 - residual / total, residual == 0)
-        if problem.moments.n_rows < 2:
+        if loss.moments.n_rows < 2:
             warnings.warn("R² needs two samples or more.", UndefinedMetricWarning, stacklevel=2)
             return float("nan")
         return float(scores.mean())

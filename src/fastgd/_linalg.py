@@ -15,6 +15,7 @@ import threadpoolctl
 from fastgd._kernels.threads import on_main_thread, thread_count
 from fastgd._types import Array
 
+MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 _NEVER_THREADED_FLOPS = 1e5
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
@@ -84,3 +85,12 @@ def sparse_product(left: Any, right: Any) -> Any:
     starts = np.unique(np.searchsorted(work, np.arange(0, work[-1] + 1, _PAIRS_AT_A_TIME)))
     edges = itertools.pairwise([*starts, left.shape[0]])
     return sparse.vstack([left[start:stop] @ right for start, stop in edges], format="csr")
+
+
+def dots(a: Array, b: Array) -> Array:
+    """Row by row."""
+    return np.asarray(np.einsum("ij,ij->i", a, b))
+
+
+def norms(rows: Array) -> Array:
+    return np.sqrt(dots(rows, rows))

@@ -16,9 +16,7 @@ def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tu
     with device.active():
         coef, shape = device.array(theta, "theta"), (d, *data.target_shape)
         if coef.shape not in ([(d,), (d, 1)] if data.n_targets == 1 else [shape]):
-            raise ValueError(
-                f"theta must have shape {shape} to match X and y, but has {coef.shape}"
-            )
+            raise ValueError(f"theta must have shape {shape} to match X and y, not {coef.shape}")
         for name, value in (("out", out), ("theta", None if rate is None else theta)):
             if value is not None and not device.can_write_float64(value, name):
                 raise ValueError(f"{name} is written in place: pass a writable float64 array")
@@ -92,8 +90,5 @@ def step(
     check_learning_rate(learning_rate)
     check_n_threads(n_threads)
     rate = float(learning_rate)
-    if sample_weight is None and (
-        result := plain_loss_gradient(theta, X, y, None, n_threads, rate)
-    ):
-        return result[0]
-    return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, None, rate)[0]
+    plain = sample_weight is None and plain_loss_gradient(theta, X, y, None, n_threads, rate)
+    return (plain or _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, None, rate))[0]

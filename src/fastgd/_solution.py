@@ -29,6 +29,8 @@ class Solution:
         The settings that define J.
     learning_rate : float or None
         The textbook solver's rate, also when it was "auto"; None for the default solver.
+    solver : {"cholesky", "qr", "cg", "gd"}
+        The method that gave the answer. None in a pickle from version 0.1.
     """
 
     coef: Array
@@ -41,6 +43,7 @@ class Solution:
     alpha: float = field(repr=False)
     fit_intercept: bool = field(repr=False)
     learning_rate: float | None = field(repr=False)
+    solver: str | None = None
 
 
 class DivergenceError(ValueError):

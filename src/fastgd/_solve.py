@@ -1,6 +1,5 @@
-"""`solve`: check the input once, and pick the method."""
+"""`solve`, and what it shares with the estimator: the start, and the warning."""
 
-import contextlib
 import warnings
 from typing import Literal
 
@@ -10,11 +9,10 @@ from fastgd._data import Data, wrap_labelled
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
-from fastgd._solvers import auto, textbook
-from fastgd._solvers.cost import Costs
-from fastgd._solvers.problem import Problem
-from fastgd._trace import Callback, OutOfSteps, Stopped, Trace
-from fastgd._types import EPS, Array, ArrayLike
+from fastgd._solvers import plan
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.trace import Callback, Trace
+from fastgd._types import Array, ArrayLike
 
 
 def solve(
@@ -24,7 +22,7 @@ def solve(
     sample_weight: ArrayLike | None = None,
     coef_init: ArrayLike | None = None,
     intercept_init: ArrayLike | None = None,
-    callback: Callback | None = None,
+    callback: Callback = None,
     alpha: float = 0.0,
     fit_intercept: bool = True,
     solver: Literal["auto", "gd"] = "auto",
@@ -58,12 +56,13 @@ def solve(
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable or None; got {callback!r}")
     data = wrap_labelled(X, y, sample_weight, n_threads)
-    return solve_data(data, settings, coef_init, intercept_init, callback)
+    return solve_data(
+        data, settings, first_theta(data, settings, coef_init, intercept_init), callback
+    )
 
 
-def _start(
-    data: Data, settings: Settings, coef: ArrayLike | None, intercept: ArrayLike | None
-) -> Array:
+def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: ArrayLike) -> Array:
+    """Either part may be None, for zero."""
     theta = np.zeros((data.n_targets, 1 + data.n_columns))
     for name, given, place, shapes in (
         ("coef_init", coef, theta[:, 1:], [(*data.target_shape, data.n_columns)]),
@@ -81,47 +80,26 @@ def _start(
     return theta
 
 
-def _warn_unconverged(settings: Settings, tol: float, n_iter: int, out_of_steps: bool) -> None:
+def _warn_unconverged(result: Result, tol: float, n_iter: int) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
-    if settings.textbook:
+    if result.solver == "gd":
         remedy = "Use solver='auto' with learning_rate='auto', scale the columns, or raise max_iter"
-    elif out_of_steps:
+    elif result.status is Status.OUT_OF_STEPS:
         remedy = "Raise max_iter"
     else:
-        remedy = "Some columns are nearly dependent: drop them, or raise alpha"
-    warnings.warn(
-        f"fastgd stopped after {n_iter} steps without reaching tol={tol:g}. {remedy}.",
-        ConvergenceWarning,
-        stacklevel=4,
-    )
+        remedy = "Drop columns that others nearly repeat, or raise alpha"
+    stop = f"fastgd stopped after {n_iter} steps without reaching tol={tol:g}"
+    message = f"{stop} by {result.solver}: {result.status.value}. {remedy}."
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def solve_data(
-    data: Data,
-    settings: Settings,
-    coef_init: ArrayLike | None = None,
-    intercept_init: ArrayLike | None = None,
-    callback: Callback | None = None,
-) -> Solution:
-    start = _start(data, settings, coef_init, intercept_init)
+def solve_data(data: Data, settings: Settings, start: Array, callback: Callback = None) -> Solution:
     tol = settings.tolerance(data.rounding)
-    costs = Costs(data.costs, data.n_columns, data.n_targets)
     trace = Trace(settings, start, data.target_shape, callback)
-    converged = out_of_steps = False
     # Overflow and NaN are looked for where they matter, and reported with their cause.
-    with contextlib.closing(trace), np.errstate(all="ignore"):
-        try:
-            if settings.textbook:
-                converged = textbook.descend(data, costs, settings, tol, trace)
-            else:
-                moments = data.moments(gram=costs.starts_with_gram(max(tol, EPS)))
-                problem = Problem(data, moments, settings.alpha, settings.fit_intercept)
-                converged = auto.descend(problem, costs, tol, trace)
-        except OutOfSteps:
-            out_of_steps = True
-        except Stopped:
-            return trace.solution(converged=False)
-    if not converged and (tol or not settings.textbook):
-        _warn_unconverged(settings, tol, trace.n_iter, out_of_steps)
-    return trace.solution(converged)
+    with trace.progress_bar(), np.errstate(all="ignore"):
+        result = plan.fit(data, settings, trace, tol)
+    if result.status not in (Status.CONVERGED, Status.STOPPED) and (tol or not settings.textbook):
+        _warn_unconverged(result, tol, trace.n_iter)
+    return trace.solution(result)

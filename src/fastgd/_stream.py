@@ -1,6 +1,5 @@
-"""partial_fit: all the rows seen so far, kept as a triangular factor."""
+"""partial_fit: all the rows seen so far, kept as their R factor."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import Magnitudes, RFactor
 from fastgd._inputs.settings import Settings
+from fastgd._model.loss import FactoredLoss
+from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
-from fastgd._solvers.cost import require_factorable
-from fastgd._solvers.factor import from_triangle
-from fastgd._solvers.standardised import Standardised, exponents_for
-from fastgd._trace import Trace
+from fastgd._solvers.plan import fit_factored, require_factorable
+from fastgd._solvers.trace import Trace
 from fastgd._types import Array, DoubleDouble
 
 # Users pickle this, so it holds only arrays and numbers: an RFactor, the Magnitudes in a row, each
@@ -32,10 +31,8 @@ def _pooled_rounding(*parts: tuple[RFactor, Array]) -> Array:
     roundings = np.array([rounding for _, rounding in parts])
     if (roundings == roundings[0]).all():
         return parts[0][1]
-    roots = (np.vstack([t.upper, np.sqrt(t.weight) * t.mean[0]]) for t, _ in parts)
-    lengths = np.array(
-        [np.hypot.reduce(root[:, : roundings.shape[1]], initial=0) for root in roots]
-    )
+    roots = (np.vstack([r.upper, np.sqrt(r.weight) * r.mean.high]) for r, _ in parts)
+    lengths = np.array([np.hypot.reduce(root, initial=0) for root in roots])[:, : len(parts[0][1])]
     pooled = np.hypot.reduce(roundings * (lengths / np.hypot.reduce(lengths)))
     return np.asarray(np.where(np.isfinite(pooled), pooled, roundings.min(axis=0)))
 
@@ -71,24 +68,8 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
 @np.errstate(all="ignore")
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero in one step."""
-    (triangle, largest), d = _summaries(stream), len(stream["rounding"])
-    exponents = exponents_for(largest, settings.alpha)
-    triangle = triangle.rescaled(exponents)
-    moments = triangle.moments(d)
-    squares = moments.squares / moments.weight
-    problem = Standardised(
-        moments, exponents, settings.alpha, settings.fit_intercept, stream["rounding"]
-    )
-
-    u: Array = np.zeros((len(exponents.y), 0))
-    if len(problem.live):
-        u = from_triangle(problem, triangle, settings.n_threads).optimum
-    residual = problem.scaled_root(triangle) @ np.vstack([u.T, -np.eye(len(u))])
-    loss = (residual**2).sum(axis=0) + (problem.ridge * u**2).sum(axis=1)
-    coef = problem.coef_of(u)
-
-    quiet = dataclasses.replace(settings, verbose=False)
-    trace = Trace(quiet, np.zeros((len(u), 1 + d)), tuple(stream["target_shape"]))
-    trace.add(trace.theta, problem.callers_loss(squares[d:] + triangle.mean.high[d:] ** 2))
-    trace.add(problem.to_callers(problem.offsets(coef).high, coef), problem.callers_loss(loss))
-    return trace.solution(converged=True)
+    (r_factor, largest), rounding = _summaries(stream), stream["rounding"]
+    loss = FactoredLoss(r_factor, largest.exponents(), rounding, settings.fit_intercept)
+    start = np.zeros((len(largest.y), 1 + len(rounding)))
+    trace = Trace(settings, start, tuple(stream["target_shape"]))
+    return trace.solution(fit_factored(loss, Penalty(settings.alpha), trace))

@@ -8,14 +8,15 @@ import numpy as np
 from scipy import linalg, special
 
 from fastgd._data import Data
-from fastgd._solvers.cost import require_factorable
-from fastgd._solvers.factor import Factor, strong_factor
-from fastgd._solvers.problem import Problem, norms
+from fastgd._linalg import norms
+from fastgd._model.problem import Problem
+from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.plan import factorise, require_factorable
 from fastgd._types import EPS, Array
 
 _COVARIANCE_ERROR = 1e-8  # a pessimistic bound; past it, QR takes over from Cholesky
 _REFINEMENTS = 3  # Each gains at least that much, or the digits that QR has.
-_EXACT = 1e-8  # of y's spread: larger residuals are noise, even if rounding made them
+_EXACT = 1e-8  # of y's deviation: larger residuals are noise, even if rounding made them
 _HEADINGS = ("", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]")
 
 
@@ -119,61 +120,62 @@ class Summary:
 
 
 def _rounding(problem: Problem, intercept: Array, coef: Array) -> float:
-    """A bound on the rounding in a fitted value."""
-    terms = abs(problem.u_of(coef)[0]) @ problem.magnitude + abs(intercept[0])
+    """A bound on the rounding in a fitted value. The 4 is a heuristic."""
+    terms = abs(problem.u_of(coef)[0]) @ problem.rms + abs(intercept[0])
     return float(4 * EPS * terms)
 
 
-def _optimum(problem: Problem, factor: Factor, theta: Array, df_resid: int) -> tuple[Array, float]:
+def _optimum(
+    problem: Problem, factor: Factorisation, theta: Array, df_resid: int
+) -> tuple[Array, float]:
     """θ, and the mean squared residual at the optimum. Raises unless θ is that optimum.
 
     Where there is so little noise that the fit's own error would show in the tests, θ is refined.
     """
-    intercept, coef = problem.from_callers(theta)
+    intercept, coef = problem.loss.from_callers(theta)
     rounding = _rounding(problem, intercept, coef)
     for turn in range(_REFINEMENTS):
-        point = problem.evaluate(coef, exact=True)
-        whitened = factor.whiten(point.gradient)
-        distance, move = norms(whitened)[0], -factor.colour(whitened)
+        point = problem.evaluate(coef, compensated=True)
+        whitened = factor.inverse.whiten(point.gradient)
+        distance, move = norms(whitened)[0], -factor.inverse.colour(whitened)
         gap = max(abs(intercept - point.intercept.high - point.intercept.low)[0] - rounding, 0)
-        loss = float(max(point.loss[0] - distance**2, 0))
+        loss = float(max(point.value[0] - distance**2, 0))
         # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
         # default tol comes.
         if math.hypot(distance, gap) <= math.sqrt(loss / df_resid) / 100:
             break
-        if not (
-            turn or max(abs(move).max(initial=0), gap) <= 2e-6 * problem.size(problem.u_of(coef))[0]
-        ):
+        error = max(abs(move).max(initial=0), gap)
+        if not (turn or error <= 2e-6 * problem.size(problem.u_of(coef))[0]):
             raise ValueError(
                 "the model is not the least-squares optimum of this data, so its statistics would "
                 "mislead. Pass the X, y and sample_weight that it was fitted on, and fit to "
                 "convergence"
             )
         intercept, coef = problem.moved(point, move)
-        theta = problem.to_callers(intercept, coef)
+        theta = problem.loss.to_callers(intercept, coef)
     return theta, loss
 
 
-def _unit_errors(problem: Problem, factor: Factor) -> Array:
+def _unit_errors(problem: Problem, factor: Factorisation) -> Array:
     """The standard errors of [intercept, coef] when σ² equals the total weight."""
-    errors = np.full(1 + problem.n_columns, np.nan)
-    dependence, mean = factor.dependence, problem.x_mean.high
+    errors = np.full(1 + problem.loss.n_columns, np.nan)
+    inverse, dependence, mean = factor.inverse, factor.dependence, problem.loss.x_mean.high
     identified = dependence.identified() if dependence else True
-    errors[1 + problem.live] = np.where(identified, factor.row_norms / problem.scale, np.nan)
-    scaled_mean = mean[problem.live] / problem.scale
+    errors[1 + problem.varying] = np.where(identified, inverse.row_norms, np.nan) / problem.scale
+    scaled_mean = mean[problem.varying] / problem.scale
     # A constant column, or a full set of dummies, can stand in for the intercept.
-    has_constant = np.delete(mean, problem.live).any()
+    has_constant = np.delete(mean, problem.varying).any()
     if not has_constant and (not dependence or dependence.determines(scaled_mean)):
-        errors[0] = math.hypot(1, norms(factor.whiten(scaled_mean[None]))[0])
+        errors[0] = math.hypot(1, norms(inverse.whiten(scaled_mean[None]))[0])
     return errors
 
 
-def _fits_constant(problem: Problem, factor: Factor) -> bool:
+def _fits_constant(problem: Problem, factor: Factorisation) -> bool:
     """Whether there is an intercept, or the columns add up to one."""
-    explained = norms(factor.whiten(problem.moments.mean.high[None, problem.live] / problem.scale))[
-        0
-    ]
-    return problem.fit_intercept or bool(abs(1 - explained) < 64 * EPS * factor.norm)
+    mean = problem.loss.moments.mean.high[None, problem.varying] / problem.scale
+    # What the columns leave unexplained of a constant, against a heuristic bound on its rounding.
+    unexplained = abs(1 - norms(factor.inverse.whiten(mean))[0])
+    return problem.loss.fit_intercept or bool(unexplained < 64 * EPS * factor.inverse.norm)
 
 
 @np.errstate(all="ignore")
@@ -185,45 +187,35 @@ def summarise(
     if len(theta) > 1:
         raise ValueError("summary takes one target; fit a model to each column of y")
     require_factorable(data.n_columns, "summary", "Select fewer columns, or bootstrap with fit.")
-    problem = Problem(data, data.moments(gram=data.costs.n_rows > data.n_columns), 0, fit_intercept)
-    factor = Factor(np.empty((0, 0)))
-    if len(problem.live):
-        factor = strong_factor(problem, _COVARIANCE_ERROR)
-    n, rank = problem.moments.n_rows, factor.inverse.shape[1] + int(fit_intercept)
+    problem, factor = factorise(data, fit_intercept, _COVARIANCE_ERROR)
+    moments, L = problem.loss.moments, factor.inverse.L
+    n, rank = moments.n_rows, L.shape[1] + int(fit_intercept)
     if n <= rank:
         raise ValueError(
             f"summary needs more rows than parameters: {n} rows are fitted exactly by rank {rank}, "
             "which leaves nothing to estimate the noise from"
         )
     theta, loss = _optimum(problem, factor, theta, n - rank)
-    rounding = _rounding(problem, *problem.from_callers(theta))
-    is_exact = math.sqrt(loss) <= min(rounding, _EXACT * problem.y_spread[0])
+    rounding = _rounding(problem, *problem.loss.from_callers(theta))
+    is_exact = math.sqrt(loss) <= min(rounding, _EXACT * problem.y_std[0])
     about_mean = _fits_constant(problem, factor)
-    total = (
-        problem.moments.squares[-1] / problem.moments.weight
-        if about_mean
-        else problem.y_spread[0] ** 2
-    )
+    total = moments.squares[-1] / moments.weight if about_mean else problem.y_std[0] ** 2
 
-    x, y, weight_exponent = problem.exponents
+    x, y, weight_exponent = problem.loss.exponents
     first, unit_errors = 0 if fit_intercept else 1, _unit_errors(problem, factor)
     # Rounding need not average out over the rows, as noise does.
-    params, (stderr, resolution) = (
-        theta[0, first:],
-        (
-            np.ldexp(unit_errors * size, y - np.pad(x, (1, 0)))[first:]
-            for size in (math.sqrt(loss / (n - rank)), rounding)
-        ),
-    )
+    sizes = np.array([[math.sqrt(loss / (n - rank))], [rounding]])
+    stderr, resolution = np.ldexp(unit_errors * sizes, y - np.pad(x, (1, 0)))[:, first:]
+    params = theta[0, first:]
     t_values = np.where(is_exact & (abs(params) <= resolution), np.nan, params / stderr)
-    log_rss = np.log(loss * problem.moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
-    root_rss = np.ldexp(math.sqrt(loss * problem.moments.weight) * 2 ** (weight_exponent / 2), y[0])
+    log_rss = np.log(loss * moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
+    root_rss = np.ldexp(math.sqrt(loss * moments.weight), y[0] + weight_exponent // 2)
     log_likelihood = float(
         data.sum_of_log_weights() / 2 - n / 2 * (log_rss + math.log(2 * math.pi / n) + 1)
     )
     condition_number = math.inf
-    if factor.inverse.shape[1] == data.n_columns:
-        singular = linalg.svdvals(factor.inverse)
+    if L.shape[1] == data.n_columns:
+        singular = linalg.svdvals(L)
         condition_number = float(singular[0] / singular[-1])
     return Summary(
         names=["intercept", *map(str, names)][first:],

@@ -10,9 +10,11 @@ import numpy as np
 
 from fastgd._data import Data, wrap_labelled
 from fastgd._inputs.dataset import host_array
+from fastgd._model import raw
+from fastgd._model.penalty import Penalty
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
-from fastgd._types import Array, ArrayLike, DoubleDouble
+from fastgd._types import Array, ArrayLike
 
 try:
     from matplotlib import pyplot
@@ -94,12 +96,8 @@ def _chosen(params: Sequence[int | str] | None, names: list[str]) -> list[int]:
 
 def _hessian(data: Data, solution: Solution, chosen: list[int]) -> Array:
     places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
-    unit = np.zeros((len(places), 1 + data.n_columns))
-    unit[np.arange(len(places)), places] = 1
-    sums = data.normal_product(unit[:, 1:], DoubleDouble.of(unit[:, 0]))
-    return np.column_stack([sums.residuals, sums.gradient + solution.alpha * unit[:, 1:]])[
-        :, places
-    ]
+    units = np.arange(1 + data.n_columns) == places[:, None]
+    return raw.hessian_product(data, Penalty(solution.alpha), units.astype(float))[:, places]
 
 
 def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
@@ -197,9 +195,8 @@ def directional_derivative(
     theta, d = host_array(theta, "theta").astype(float), data.n_columns
     if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
         raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
-    has_intercept = len(theta) > d
-    sums = data.gradient(theta[None, -d:], DoubleDouble.of(theta[:1] * has_intercept))
-    gradient = np.append(sums.gradient, sums.residuals * has_intercept)
+    missing = d + 1 - len(theta)  # the intercept
+    gradient = raw.loss_and_gradient(data, np.pad(theta, (missing, 0))[None])[1][0, missing:]
     steepness = float(np.hypot.reduce(gradient, initial=0))
     if not np.isfinite(steepness):
         raise ValueError("the gradient is not finite; look for NaN or infinity in theta, X and y")

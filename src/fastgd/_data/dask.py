@@ -221,14 +221,10 @@ class Distributed(Partitioned):
         return rescaled
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        model = self._shared((coef, intercept, target_shape))
+        model, blocks = self._shared((coef, intercept, target_shape)), self.blocks["X"]
         predict = dask.delayed(_predict_block)
-        return da.concatenate(
-            [
-                da.from_delayed(predict(model, part), (length, *target_shape), np.float64)
-                for part, length in zip(*self.blocks["X"], strict=True)
-            ]
-        )
+        parts = ((predict(model, X), (n, *target_shape)) for X, n in zip(*blocks, strict=True))
+        return da.concatenate([da.from_delayed(part, shape, np.float64) for part, shape in parts])
 
 
 def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:

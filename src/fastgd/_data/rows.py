@@ -152,9 +152,8 @@ class Rows(Data):
         if weight is not None:
             y[weight == 0] = 0
             weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
-        return type(self)(
-            self.dataset._replace(X=self._rescaled_X(exponents.x), y=y, weight=weight)
-        )
+        X = self._rescaled_X(exponents.x)
+        return type(self)(self.dataset._replace(X=X, y=y, weight=weight))
 
     def rescaled(self, exponents: Exponents) -> Data:
         return self.rescaled_copy(exponents)

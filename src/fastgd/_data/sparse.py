@@ -73,15 +73,9 @@ class Sparse(Native):
     def costs(self) -> Costs:
         n_stored = len(self.arrays[0])
         pairs = n_stored**2 / self.n_rows
-        sparse_gram = pairs / 1e8 if min(pairs, self.n_columns**2) <= _MAX_GRAM_ENTRIES else np.inf
-        return Costs(
-            self.n_rows,
-            12 * n_stored,
-            6e9,
-            pairs / 3e9,
-            sparse_gram=sparse_gram,
-            can_recombine=True,
-        )
+        gram = pairs / 1e8 if min(pairs, self.n_columns**2) <= _MAX_GRAM_ENTRIES else np.inf
+        n, n_bytes = self.n_rows, 12 * n_stored
+        return Costs(n, n_bytes, 6e9, gram=pairs / 3e9, sparse_gram=gram, can_recombine=True)
 
     def _dense_rows(self, rows: slice) -> Any:
         return self._summed(rows).toarray()
@@ -150,9 +144,8 @@ class Sparse(Native):
 
     def times(self, basis: Array) -> Data:
         rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
-        return Dense(
-            Dataset(self._counted() @ basis, self.y, self.weight, rounding, self.n_threads)
-        )
+        X = self._counted() @ basis
+        return Dense(Dataset(X, self.y, self.weight, rounding, self.n_threads))
 
     def _rescaled_X(self, exponents: Array) -> Any:
         X = self._counted()

@@ -73,7 +73,7 @@ def as_array(value: ArrayLike, name: str) -> Array:
         if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries; fill them, or drop their rows")
         if is_cuda(value):
-            raise ValueError(f"{name} is on a GPU but X is on the host; move them to one device")
+            raise ValueError(f"{name} is on a GPU but X is on the host; move them together")
         if is_sparse(value):
             value = value.toarray()
     try:

@@ -75,11 +75,9 @@ class Gpu(Device):
         if argument == "sample_weight" and isinstance(value, numbers.Real):
             return Columns(cupy.asarray(float(value)), EPS, header)
         if not arrays.is_cuda(value):
-            raise ValueError(
-                f"{argument} is on the host but X is on a GPU; move them to one device"
-            )
+            raise ValueError(f"{argument} is on the host but X is on a GPU; move them together")
         if value.__dlpack_device__()[1] != self._id:
-            raise ValueError(f"{argument} and X are on different GPUs; move them to one device")
+            raise ValueError(f"{argument} and X are on different GPUs; move them together")
         if _is_tensor(value):
             value = value.detach()
             if value.dtype == sys.modules["torch"].bfloat16:  # CuPy imports it only with ml_dtypes.

@@ -44,7 +44,7 @@ def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
             kernels.update(coef.doubles(), plan.sums, rate, d)
         return plan.sums[plan.job.width - 1] / 2, result
     finally:
-        release(&plan)
+        free(plan.allocation)
 
 
 cdef double serial_loss_gradient(
@@ -63,10 +63,10 @@ cdef double serial_loss_gradient(
         allocate(&plan)
     if plan.allocation:
         copy(plan.theta, theta, d)
-        execute_alone(&plan)
+        execute(&plan)
         copy(gradient, plan.sums, d)
         loss = plan.sums[plan.job.width - 1] / 2
-        release(&plan)
+        free(plan.allocation)
     else:
         for j in range(d):
             gradient[j] = NAN

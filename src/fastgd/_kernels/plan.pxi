@@ -162,7 +162,7 @@ cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
 
 
 cdef int execute(Plan* plan) except -1 nogil:
-    """Run the pass. Returns 0 or the kernel's fault."""
+    """Returns 0 or the kernel's fault. Only `on_main_thread` makes it touch the interpreter."""
     if is_one_slice(plan):
         return run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
     cdef int fault = run_team(plan.n_members, plan.on_main_thread, plan.cuts, run_slice, plan)
@@ -170,24 +170,8 @@ cdef int execute(Plan* plan) except -1 nogil:
     return fault
 
 
-cdef void execute_alone(Plan* plan) noexcept nogil:
-    """The same sums as `execute`, without ever touching the interpreter."""
-    cdef Py_ssize_t block, start, end
-    for block in range(plan.n_blocks):
-        start = block * plan.cuts.block_rows
-        end = min(plan.cuts.n_rows, start + plan.cuts.block_rows)
-        while start < end:
-            run_slice(plan, 0, block, start, min(end, start + plan.cuts.slice_rows))
-            start += plan.cuts.slice_rows
-    add_blocks(plan)
-
-
 cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexcept nogil:
     memcpy(out, values, count * sizeof(double))
-
-
-cdef inline void release(Plan* plan) noexcept nogil:
-    free(plan.allocation)
 
 
 DAMAGED_SPARSE = "X is a damaged sparse matrix: its indices or indptr are out of range"
@@ -223,3 +207,14 @@ cdef int raise_for(int fault) except -1:
     if fault == UNSORTED_INDICES:
         raise UnsortedIndices
     return 0
+
+
+@cython.final
+@cython.internal
+cdef class Pass:
+    """A plan, whose memory is freed with this."""
+
+    cdef Plan plan
+
+    def __dealloc__(self):
+        free(self.plan.allocation)

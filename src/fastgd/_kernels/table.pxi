@@ -1,6 +1,18 @@
 # The passes over X, as Python calls them.
 
 
+cdef sums_of(Plan* plan):
+    """Run a sweep, and return its sums without their padding."""
+    cdef Py_ssize_t k = plan.job.k, d = plan.job.d, row
+    result = empty((1 + plan.has_low_parts, k, d + 2))
+    cdef double* out = view(result).doubles()
+    run(plan)
+    for row in range((1 + plan.has_low_parts) * k):
+        copy(out + row * (d + 2), plan.sums + row * plan.job.width, d)
+        copy(out + row * (d + 2) + d, plan.sums + (row + 1) * plan.job.width - 2, 2)
+    return result
+
+
 @cython.final
 cdef class Table:
     """X, y and weights in this process's memory, as float32 or float64.
@@ -37,70 +49,44 @@ cdef class Table:
         self.views.append(values)
         return values
 
-    cdef int start_sweep(self, Plan* plan, Kernel kernel, coef, intercept) except -1:
+    cdef Pass start_sweep(self, Kernel kernel, coef, intercept):
         """The intercept is a pair of high and low parts, or None for zero."""
         cdef Py_ssize_t t, k = len(coef), d = self.job.d
         if not k:
             raise TypeError("coef must have a row")
-        cdef View rows = readable_doubles(coef, "coef", (k, d)), high = None, low = None
-        if intercept is not None:
-            high = readable_doubles(intercept[0], "intercept", (k,))
-            low = readable_doubles(intercept[1], "intercept", (k,))
+        cdef View rows = readable_doubles(coef, "coef", (k, d)), part
+        cdef Pass sweep = Pass.__new__(Pass)
+        cdef Plan* plan = &sweep.plan
         plan.job = self.job
         plan_sweep(plan, kernel, k, kernel == kernels.compensated_sweep)
         prepare(plan, self.n_threads, (k + 1) // 2 * (1 + plan.has_low_parts))
         for t in range(k):
             copy(plan.theta + t * plan.job.width, rows.doubles() + t * d, d)
-        if intercept is not None:
-            copy(plan.theta + k * plan.job.width, high.doubles(), k)
-            copy(plan.theta + k * plan.job.width + k, low.doubles(), k)
-        return 0
+        for t in range(0 if intercept is None else 2):
+            part = readable_doubles(intercept[t], "intercept", (k,))
+            copy(plan.theta + k * (plan.job.width + t), part.doubles(), k)
+        return sweep
 
     def sweep(self, coef, intercept, *, bint less_y, bint compensated):
         """[Σ w r x, Σ w r, Σ w r²] for each row of coef, as (1 + compensated, k, d + 2)."""
-        cdef Plan plan
-        cdef Py_ssize_t k = len(coef), d = self.job.d, row
-        result = empty((1 + compensated, k, d + 2))
-        cdef double* out = view(result).doubles()
         cdef Kernel kernel = kernels.compensated_sweep if compensated else kernels.sweep
-        self.start_sweep(&plan, kernel, coef, intercept)
-        plan.job.n_targets *= less_y
-        try:
-            run(&plan)
-            for row in range((1 + compensated) * k):
-                copy(out + row * (d + 2), plan.sums + row * plan.job.width, d)
-                copy(out + row * (d + 2) + d, plan.sums + (row + 1) * plan.job.width - 2, 2)
-        finally:
-            release(&plan)
-        return result
+        cdef Pass sweep = self.start_sweep(kernel, coef, intercept)
+        sweep.plan.job.n_targets *= less_y
+        return sums_of(&sweep.plan)
 
     def transposed_product(self):
         """(X.T @ y).T."""
-        cdef Plan plan
-        cdef Py_ssize_t k = self.job.n_targets, d = self.job.d, t, j
-        result = empty((k, d))
-        cdef double* out = view(result).doubles()
-        self.start_sweep(&plan, kernels.sweep, np.zeros_like(result), None)
-        plan.job.sums_only = True
-        try:
-            run(&plan)
-            for t in range(k):
-                for j in range(d):
-                    out[t * d + j] = -plan.sums[t * plan.job.width + j]
-        finally:
-            release(&plan)
-        return result
+        zeros = np.zeros((self.job.n_targets, self.job.d))
+        cdef Pass sweep = self.start_sweep(kernels.sweep, zeros, None)
+        sweep.plan.job.sums_only = True
+        return -sums_of(&sweep.plan)[0, :, :self.job.d]
 
     def predict(self, coef, intercept, out):
         """Write X @ coef.T + intercept to out."""
-        cdef Plan plan
         cdef View predictions = writable_doubles(out, "out", (self.job.n, len(coef)))
-        self.start_sweep(&plan, kernels.predict, coef, intercept)
-        plan.job.predictions = predictions.doubles()
-        try:
-            run(&plan)
-        finally:
-            release(&plan)
+        cdef Pass sweep = self.start_sweep(kernels.predict, coef, intercept)
+        sweep.plan.job.predictions = predictions.doubles()
+        run(&sweep.plan)
 
     def products(self, shift, scale=1.0, *, bint gram, bint single=False):
         """Sums over Z = sqrt(w) · ([X, y, 1] − shift) · scale.
@@ -108,14 +94,15 @@ cdef class Table:
         Returns the diagonal of ZᵀZ for X's columns; each CSR column's count of entries; and the
         rows of ZᵀZ's lower triangle, all of them or those after X's.
         """
-        cdef Plan plan
+        cdef Pass products = Pass.__new__(Pass)
+        cdef Plan* plan = &products.plan
         cdef Py_ssize_t d = self.job.d, columns = d + self.job.n_targets + 1, j
         if np.shape(shift) != (columns - 1,) or np.shape(scale) not in ((), (columns - 1,)):
             raise TypeError("shift needs a value for each column of [X, y]; scale those, or one")
         plan.job = self.job
         # The textbook solver's bits may not depend on the threads, but it never needs these two.
         threads = thread_count(self.n_threads) if gram and (single or d >= WIDE_COLUMNS) else 1
-        plan_products(&plan, kernels.single_products if single else kernels.products, gram, threads)
+        plan_products(plan, kernels.single_products if single else kernels.products, gram, threads)
         cdef Py_ssize_t first = plan.job.first_row, width = plan.job.width
         padded = np.zeros((2, width))
         padded[0, :columns - 1], padded[1, :columns - 1], padded[1, columns - 1] = shift, scale, 1
@@ -123,24 +110,17 @@ cdef class Table:
         cdef double* out = view(result).doubles()
         plan.job.shift = view(padded).doubles()
         plan.job.scale = plan.job.shift + width
-        prepare(&plan, self.n_threads, 1 + d // 32 * gram)
-        try:
-            run(&plan)
-            copy(out, plan.sums, len(result) * width)
-        finally:
-            release(&plan)
+        prepare(plan, self.n_threads, 1 + d // 32 * gram)
+        run(plan)
+        copy(out, plan.sums, len(result) * width)
         for j in range(first, d):
             out[j] = out[(2 + j - first) * width + j]
         return result[0, :d], result[1, :d], result[2:, :columns]
 
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""
-        cdef Plan plan
         if self.job.layout != ROW_MAJOR or self.job.single or self.job.stride != self.job.d:
             raise TypeError("X must be contiguous, row-major and float64")
-        self.start_sweep(&plan, kernels.read, np.zeros((1, self.job.d)), None)
-        try:
-            run(&plan)
-            return plan.sums[0]
-        finally:
-            release(&plan)
+        cdef Pass sweep = self.start_sweep(kernels.read, np.zeros((1, self.job.d)), None)
+        run(&sweep.plan)
+        return sweep.plan.sums[0]

@@ -20,50 +20,43 @@ cdef int table_gradient(
 
 
 def textbook_steps(
-    source, path, gradients, losses, *, double rate, double alpha, bint fit_intercept,
-    double loss_limit,
+    source, path, gradients, losses, *, double rate, double alpha, bint fit_intercept, double limit
 ):
     """Step from path[0], whose rows are [intercept, coef], and return the number of steps.
 
     Fills gradients[i] and losses[i] at path[i], and path[i + 1], until losses is full or one passes
     the limit. `source` is a Table, or a function from θ to the squared loss and its gradient.
     """
-    cdef Plan plan
     cdef Table table = source if isinstance(source, Table) else None
-    cdef bint is_compiled = table is not None
     cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, step = 0, t, j
-    cdef Py_ssize_t d = table.job.d if is_compiled else path.shape[2] - 1, size = k * (d + 1)
+    cdef Py_ssize_t d = table.job.d if table is not None else path.shape[2] - 1
     cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, d + 1))
     cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, d + 1))
     cdef View values = writable_doubles(losses, "losses", (n_steps,))
     cdef double* theta = thetas.doubles()
     cdef double* gradient = slopes.doubles()
     cdef double* loss = values.doubles()
+    cdef Pass sweep = table and table.start_sweep(kernels.sweep, np.zeros((k, d)), None)
+    cdef Py_ssize_t size = k * (d + 1)
     cdef double penalty
     cdef int fault = 0
-    plan.allocation = NULL
-    if is_compiled:
-        table.start_sweep(&plan, kernels.sweep, np.zeros((k, d)), None)
-    try:
-        with nogil:
-            while step < n_steps and not fault and (not step or loss[step - 1] <= loss_limit):
-                if is_compiled:
-                    fault = table_gradient(&plan, theta, gradient, loss + step)
-                else:
-                    with gil:
-                        losses[step], gradients[step] = source(path[step])
-                penalty = 0
-                for t in range(k):
-                    if not fit_intercept:
-                        gradient[t * (d + 1)] = 0
-                    for j in range(t * (d + 1) + 1, (t + 1) * (d + 1)):
-                        gradient[j] += alpha * theta[j]
-                        penalty += alpha * theta[j] * theta[j]
-                loss[step] += penalty / 2
-                copy(theta + size, theta, size)
-                kernels.update(theta + size, gradient, rate, size)
-                theta, gradient, step = theta + size, gradient + size, step + 1
-    finally:
-        release(&plan)
+    with nogil:
+        while step < n_steps and not fault and (not step or loss[step - 1] <= limit):
+            if sweep is not None:
+                fault = table_gradient(&sweep.plan, theta, gradient, loss + step)
+            else:
+                with gil:
+                    losses[step], gradients[step] = source(path[step])
+            penalty = 0
+            for t in range(k):
+                if not fit_intercept:
+                    gradient[t * (d + 1)] = 0
+                for j in range(t * (d + 1) + 1, (t + 1) * (d + 1)):
+                    gradient[j] += alpha * theta[j]
+                    penalty += alpha * theta[j] * theta[j]
+            loss[step] += penalty / 2
+            copy(theta + size, theta, size)
+            kernels.update(theta + size, gradient, rate, size)
+            theta, gradient, step = theta + size, gradient + size, step + 1
     raise_for(fault)
     return step

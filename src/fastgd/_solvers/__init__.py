@@ -1,1 +1,1 @@
-"""The iterations, written once for every kind of data."""
+"""The methods, written once for every kind of data. Only `plan.py` chooses among them."""

@@ -1,108 +1,109 @@
-"""Preconditioners from a triangular factor of all the rows: Cholesky where it will do, else QR."""
+"""Triangular factors of A, by Cholesky or by QR, with dependent columns left out by `rank.py`."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastgd._data.summaries import RFactor
-from fastgd._linalg import blas_threads, upper_triangle
-from fastgd._solvers.problem import Problem, norms
+from fastgd._linalg import blas_threads, norms, upper_triangle
+from fastgd._model.problem import Problem
+from fastgd._model.standardised import Standardised
 from fastgd._solvers.rank import Dependence, back_substitute, find_dependence
-from fastgd._solvers.standardised import Standardised
-from fastgd._types import EPS, Array
+from fastgd._types import Array
 
-_LARGE_OFFSET = 30  # in standard deviations
+# Heuristics.
+_LARGE_MEAN = 30  # in standard deviations: past it, null vectors are measured in compensated passes
+_LEAST_PIVOT = 100  # times the Gram matrix's error
 
 
-class Factor:
-    """L, with LᵀA·L ≈ I on the directions that are present. The preconditioner is L·Lᵀ."""
+class InverseFactor:
+    """L, with LᵀA·L ≈ I outside X's null space. As a preconditioner it is L·Lᵀ."""
 
-    null_metric = None
+    null_metric: Array | None = None
 
-    def __init__(self, inverse: Array, dependence: Dependence | None = None) -> None:
-        self.inverse, self.dependence = inverse, dependence
-        self.row_norms = norms(inverse)
-        size = abs(inverse)
+    def __init__(self, L: Array) -> None:
+        self.L, self.row_norms, size = L, norms(L), abs(L)
         mixed = size.sum(axis=0).max(initial=0) * size.sum(axis=1).max(initial=0)
-        self.norm = float(np.sqrt(min(mixed, (self.row_norms**2).sum())))  # at least ‖L‖₂
-        self.reach = float(self.row_norms.max(initial=0))
-        # Noise of size ν in each entry of a gradient moves no entry of the step by more than ν
-        # times this.
-        self.amplification = self.reach * self.norm
-        self.contraction = np.inf  # a bound on ‖LᵀA·L − I‖
-        self.optimum = np.empty(0)  # u, as the factorisation itself gives it
-        self.is_from_gram = False
+        # ‖L‖₂² is at most ‖L‖₁·‖L‖∞, and at most the sum of its squares.
+        self.norm = float(np.sqrt(min(mixed, (self.row_norms**2).sum())))
+        self.max_row_norm = float(self.row_norms.max(initial=0))
+        self.amplification = self.max_row_norm * self.norm  # for errors of random sign
 
     def whiten(self, gradient: Array) -> Array:
-        with blas_threads(self.inverse.size, 1):
-            return np.asarray(gradient @ self.inverse)
+        with blas_threads(self.L.size, 1):
+            return np.asarray(gradient @ self.L)
 
     def colour(self, whitened: Array) -> Array:
-        with blas_threads(self.inverse.size, 1):
-            return np.asarray(whitened @ self.inverse.T)
+        with blas_threads(self.L.size, 1):
+            return np.asarray(whitened @ self.L.T)
 
     def apply(self, gradient: Array) -> Array:
         return self.colour(self.whiten(gradient))
 
-    def sensitivity(self, noise: Array) -> float:
-        """Under 1, it proves that no direction is as small as the columns' noise."""
-        return float(np.sqrt(((noise * self.row_norms) ** 2).sum()))
+    def sensitivity(self, column_errors: Array) -> float:
+        """Under 1, it proves that no direction is as small as the columns' errors."""
+        return float(np.sqrt(((column_errors * self.row_norms) ** 2).sum()))
 
 
-def _inverted(upper: Array) -> Factor | None:
-    inverse, singular = lapack.dtrtri(upper, overwrite_c=True)
-    return None if singular else Factor(inverse)
+class Factorisation(NamedTuple):
+    contraction: float  # a bound on ‖LᵀA·L − I‖
+    inverse: InverseFactor
+    optimum: Array  # u, as the factorisation itself gives it
+    dependence: Dependence | None
+    optimum_error: float = np.inf  # a bound on each entry's, relative to ‖u‖ + y's deviation
 
 
-def cholesky(gram: Array, ridge: Array) -> Factor | None:
-    """From the lower triangle of A without its penalty."""
+def _inverted(upper: Array) -> InverseFactor | None:
+    L, singular = lapack.dtrtri(upper, overwrite_c=True) if len(upper) else (upper, False)
+    return None if singular else InverseFactor(L)
+
+
+def inverse_cholesky(gram: Array, ridge: Array) -> InverseFactor | None:
+    """From the lower triangle of A without its ridge."""
     penalised = gram.copy()
     penalised.flat[:: len(gram) + 1] += ridge
     upper, failed = lapack.dpotrf(penalised.T, overwrite_a=True)
     return None if failed else _inverted(upper)
 
 
-def _solved(root: Array, rank: int) -> Factor | None:
-    """Invert the first `rank` columns of [R | c], which need not be triangular yet."""
+def _solved(root: Array, rank: int) -> tuple[InverseFactor, Array] | None:
+    """R⁻¹ and R⁻¹·c, where R is the first `rank` columns of a root that is not yet triangular."""
     upper = upper_triangle(np.array(root, order="F"))[:rank]
-    factor = _inverted(upper[:, :rank].copy("F")) if rank else Factor(np.empty((0, 0)))
-    if factor:
-        factor.optimum = back_substitute(upper, rank).T
-    return factor
+    inverse = _inverted(upper[:, :rank].copy("F"))
+    return (inverse, back_substitute(upper, rank).T) if inverse else None
 
 
-def _from_root(problem: Standardised, root: Array, merges: int, omitted: float = 0.0) -> Factor:
+def _from_root(
+    problem: Standardised, root: Array, merges: int, omitted: float = 0.0
+) -> tuple[InverseFactor, Array, Dependence | None]:
     """From [R | c] of any shape, by the rank rule.
 
-    The rule comes before the penalty, since a ridge optimum has no part in absent directions.
+    The rule comes before the penalty, since a ridge optimum has no part in the null space.
     """
-    d, noise = len(problem.live), problem.noise(merges)
-    factor = _solved(root, d) if d <= min(len(root), problem.max_rank) else None
-    dependence = None
-    if not (factor and factor.sensitivity(noise.total) < 1):
-        dependence = find_dependence(root, noise, problem.log_units, problem.max_rank, omitted)
+    d, k, errors = len(problem.varying), len(problem.y_std), problem.column_errors(merges)
+    solved, dependence = _solved(root, d) if problem.is_tall and d <= len(root) else None, None
+    if not (solved and solved[0].sensitivity(errors.total) < 1):
+        dependence = find_dependence(problem, root, errors, omitted)
     basis = dependence.least_norm_basis(problem.log_units) if dependence else None
     if basis is not None:
         root = np.hstack([root[:, :d] @ basis, root[:, d:]])
     if problem.ridge.any():
         penalty = np.sqrt(problem.ridge)[:, None] * (np.eye(d) if basis is None else basis)
-        root = np.vstack([root, np.pad(penalty, ((0, 0), (0, len(problem.y_spread))))])
+        root = np.vstack([root, np.pad(penalty, ((0, 0), (0, k)))])
     if dependence or problem.ridge.any():
-        factor = _solved(root, root.shape[1] - len(problem.y_spread))
-    assert factor is not None  # What the rule keeps is far from singular.
-    if basis is not None:
-        optimum = factor.optimum @ basis.T
-        factor = Factor(basis @ factor.inverse, dependence)
-        factor.optimum = optimum
-    return factor
+        solved = _solved(root, root.shape[1] - k)
+    assert solved is not None  # What the rule keeps is far from singular.
+    if basis is None:
+        return *solved, None
+    return InverseFactor(basis @ solved[0].L), solved[1] @ basis.T, dependence
 
 
-def from_triangle(problem: Standardised, triangle: RFactor, n_threads: int | None) -> Factor:
-    root = problem.scaled_root(triangle)
+def qr_factorisation(problem: Standardised, n_threads: int | None) -> Factorisation:
+    root, r_factor = problem.square_root(), problem.loss.r_factor()
     with blas_threads(root.size * min(root.shape), n_threads):
-        factor = _from_root(problem, root, triangle.merges)
-    error = EPS * (16 + triangle.merges) * np.sqrt(len(problem.live))
-    factor.contraction = min(error * factor.norm, 0.5)
-    return factor
+        inverse, optimum, dependence = _from_root(problem, root, r_factor.merges)
+    error = r_factor.relative_error * np.sqrt(len(problem.varying))  # over all the columns
+    return Factorisation(min(error * inverse.norm, 0.5), inverse, optimum, dependence)
 
 
 def _pivoted_root(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
@@ -118,13 +119,13 @@ def _pivoted_root(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, 
 
 
 def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
-    """[R | c] from a nearly singular Gram matrix, and the most that it omits, in units of noise.
+    """[R | c] from a nearly singular Gram matrix, and the most that it omits, in column errors.
 
     Squaring X loses what is left of each free column once the basic ones are taken out. One pass
     over X measures that. One-hot and repeated columns are common, and QR would cost them many.
     """
-    d, noise, omitted = len(gram), problem.noise(), 0.0
-    root, basic, free = _pivoted_root(gram, problem.cross, 100 * error)
+    d, errors, omitted = len(gram), problem.column_errors(), 0.0
+    root, basic, free = _pivoted_root(gram, problem.cross, _LEAST_PIVOT * error)
     if not len(basic):
         return None
     square, targets = root[:, basic], root[:, d:]
@@ -132,55 +133,47 @@ def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Arr
         null = np.zeros((len(free), d))
         null[:, basic] = -solve_triangular(square, root[:, free]).T
         null[np.arange(len(free)), free] = 1
-        # A plain pass rounds in proportion to the columns' offsets.
-        exact = (norms(null * problem.magnitude) > _LARGE_OFFSET * norms(null)).any()
-        product, curvature = problem.multiply(null, penalised=slice(0), exact=bool(exact))
+        # A plain pass rounds in proportion to the columns' means.
+        cancels = (norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any()
+        product, curvature = problem.hessp(null, penalised=slice(0), compensated=bool(cancels))
         correction = solve_triangular(square, product[:, basic].T, trans="T")
         root[:, free] += correction
         leftover = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
-        floor = norms(null * noise.factored)
-        omitted = float((np.minimum(leftover, floor) / norms(null * noise.total)).max())
+        floor = norms(null * errors.factored)
+        omitted = float((np.minimum(leftover, floor) / norms(null * errors.total)).max())
         if len(real := np.flatnonzero(leftover > floor)):
             null, correction, floor = null[real], correction[:, real], floor[real]
             schur = (null @ product[real].T - correction.T @ correction) / np.outer(floor, floor)
             cross = (problem.cross @ null.T - targets.T @ correction) / floor
             corner = _pivoted_root(schur, cross, 1)[0]
             below = np.zeros((len(corner), root.shape[1]))
-            below[:, free[real]], below[:, d:] = (
-                corner[:, : len(real)] * floor,
-                corner[:, len(real) :],
-            )
+            below[:, free[real]] = corner[:, : len(real)] * floor
+            below[:, d:] = corner[:, len(real) :]
             root = np.vstack([root, below])
     # A last row holds the least that the loss can be, so that rounding never passes for chance.
-    loss = problem.y_spread**2 - (root[:, d:] ** 2).sum(axis=0)
-    loss -= error * (norms(solve_triangular(square, targets).T) + problem.y_spread) ** 2
+    loss = problem.y_std**2 - (root[:, d:] ** 2).sum(axis=0)
+    loss -= error * (norms(solve_triangular(square, targets).T) + problem.y_std) ** 2
     return np.vstack([root, np.append(np.zeros(d), np.sqrt(np.maximum(loss, 0)))]), omitted
 
 
-def from_gram(problem: Problem, max_contraction: float) -> Factor | None:
+def cholesky_factorisation(problem: Problem, max_contraction: float) -> Factorisation | None:
     """None if squaring X has cost too many digits."""
-    d = len(problem.live)
-    moments = (
-        problem.moments if problem.moments.gram is not None else problem.data.moments(gram=True)
-    )
-    gram, error = problem.scaled_gram(moments), problem.summing_error(moments) * np.sqrt(d)
-    with blas_threads(d**3 / 3, problem.data.n_threads):
-        factor = cholesky(gram, problem.ridge)
-        trusted = factor and error * factor.norm**2 <= max_contraction
-        if factor and trusted and factor.sensitivity(problem.noise().total) < 1:
-            factor.optimum = factor.apply(problem.cross)
+    if not (d := len(problem.varying)):
+        return Factorisation(0, InverseFactor(np.empty((0, 0))), problem.cross, None, 0)
+    moments = problem.loss.moments_with_gram()
+    # The norm of a matrix of errors of random sign is about √d times an entry.
+    gram, error = problem.gram(moments), problem.summing_error(moments) * np.sqrt(d)
+    with blas_threads(d**3 / 3, problem.loss.data.n_threads):
+        inverse, dependence = inverse_cholesky(gram, problem.ridge), None
+        trusted = inverse and error * inverse.norm**2 <= max_contraction
+        if inverse and trusted and inverse.sensitivity(problem.column_errors().total) < 1:
+            optimum = inverse.apply(problem.cross)
         elif found := _root_of_dependent(problem, gram, error):
-            factor = _from_root(problem, found[0], 0, found[1])
+            inverse, optimum, dependence = _from_root(problem, found[0], 0, found[1])
         else:
             return None
-    factor.contraction, factor.is_from_gram = error * factor.norm**2, True
-    return factor if factor.contraction <= max_contraction else None
-
-
-def strong_factor(problem: Problem, max_contraction: float, try_gram: bool = True) -> Factor:
-    """The cheaper of Cholesky and QR that is accurate enough."""
-    if try_gram and len(problem.live) <= problem.max_rank:
-        factor = from_gram(problem, max_contraction)
-        if factor:
-            return factor
-    return from_triangle(problem, problem.data.r_factor(), problem.data.n_threads)
+    contraction = error * inverse.norm**2
+    # ‖A⁻¹‖ times the rounding in an entry of A·u − cross, which is the gradient too.
+    optimum_error = np.inf if dependence else contraction / np.sqrt(d)
+    factor = Factorisation(contraction, inverse, optimum, dependence, optimum_error)
+    return factor if contraction <= max_contraction else None

@@ -9,11 +9,11 @@ null space has dimensions, and at once if the preconditioner keeps to the caller
 import numpy as np
 from scipy import linalg
 
-from fastgd._linalg import blas_threads
-from fastgd._solvers.conjugate import Directions, Probe
-from fastgd._solvers.problem import norms
+from fastgd._linalg import blas_threads, norms
+from fastgd._solvers.krylov import Lanczos, Recurrence
 from fastgd._types import EPS, Array
 
+# Heuristics, as are the small factors of safety below.
 _ZERO = 1e-13  # An entry of a null vector this small beside the largest is rounding.
 _MAX_BASIS_ELEMENTS = 2e7
 _MAX_ROUNDS = 6
@@ -24,12 +24,12 @@ class OutOfReach(Exception):
 
 
 class NullSpace:
-    """That of a probe which has found absent directions. `budget` counts products with A."""
+    """It starts from the null vector that the probe became. `budget` counts Hessian products."""
 
-    def __init__(self, probe: Probe, budget: float) -> None:
-        self.probe, self.problem, self.budget = probe, probe.problem, budget
-        self.basis = np.empty((0, probe.u.shape[1]))  # orthonormal rows
-        self._extend(probe.u, floor=0)
+    def __init__(self, lanczos: Lanczos, budget: float) -> None:
+        self.lanczos, self.problem, self.budget = lanczos, lanczos.problem, budget
+        self.basis = np.empty((0, lanczos.probe.shape[1]))  # orthonormal rows
+        self._extend(lanczos.probe, floor=0)
         # The probe was random, so it has a part in every column that any null vector has.
         self.involved = abs(self.basis[0]) > _ZERO * abs(self.basis).max()
         log_units = self.problem.log_units[self.involved]
@@ -41,14 +41,15 @@ class NullSpace:
         if not len(vectors):
             return vectors
         problem, goals = self.problem, np.maximum(goal, EPS * abs(vectors).max(axis=1))
-        rows = slice(0 if problem.penalty_is_faint else None)
-        descent = Directions(problem.multiply(vectors, rows, True)[0], self.probe.preconditioner)
+        rows = slice(0 if problem.ridge_is_negligible else None)
+        gradient = problem.hessp(vectors, rows, compensated=True)[0]
+        descent = Recurrence(gradient, self.lanczos.preconditioner)
         while True:
-            error = 2 * abs(descent.preconditioned).max(axis=1) / self.probe.lowest
-            if not len(active := np.flatnonzero((error > goals) & ~descent.drowned(problem))):
+            error = descent.error(self.lanczos.lambda_min)
+            if not len(active := np.flatnonzero((error > goals) & ~descent.is_rounding(problem))):
                 return np.asarray(vectors + descent.move)
             self.budget -= len(active)
-            length, _ = descent.step(active, *problem.multiply(descent.direction[active], rows))
+            length, _ = descent.step(active, *problem.hessp(descent.direction[active], rows))
             if self.budget < 0 or not np.isfinite(length).all():
                 raise OutOfReach
 
@@ -57,7 +58,7 @@ class NullSpace:
         if not len(vectors):
             return vectors
         flops = vectors.size * (len(vectors) + len(self.basis))
-        with blas_threads(flops, self.problem.data.n_threads):
+        with blas_threads(flops, self.problem.loss.data.n_threads):
             vectors = vectors - vectors @ self.basis.T @ self.basis
             q, r, _ = linalg.qr(vectors.T, mode="economic", pivoting=True)
         vectors = (q * r.diagonal()).T
@@ -81,7 +82,7 @@ class NullSpace:
     def _projected(self, u: Array, tol: float) -> Array:
         """The point of least norm in u plus the span of the basis."""
         basis = self.basis * self.involved
-        with blas_threads(basis.size * len(basis), self.problem.data.n_threads):
+        with blas_threads(basis.size * len(basis), self.problem.loss.data.n_threads):
             q, r = linalg.qr((basis * self.weights).T, mode="economic")
             u = u - linalg.solve_triangular(r, q.T @ (self.weights * u).T).T @ basis
             # Rounding in columns of small units can outweigh a null vector in large ones.
@@ -96,7 +97,7 @@ class NullSpace:
 
     def shorten(self, u: Array, tol: float) -> Array:
         """The optimum of least norm, given another."""
-        preconditioner = self.probe.preconditioner
+        preconditioner = self.lanczos.preconditioner
         if preconditioner.null_metric is None:
             raise OutOfReach
         # Scaled so, the gradient's null part is at least as large as what u has left to lose.
@@ -112,7 +113,7 @@ class NullSpace:
                 raise OutOfReach
             # Steps of up to 1 / λmin carry that rounding into the null space, where it can cancel
             # what is sought. So the more there may be of it, the smaller a find that counts.
-            floor = np.clip(self.probe.lowest / (2 * rounding), 0.01, 0.5)
+            floor = np.clip(self.lanczos.lambda_min / (2 * rounding), 0.01, 0.5)
             gradient = preconditioner.apply(gain * preconditioner.null_metric * u)
             if not self._extend(gradient / allowed, floor):
                 return u

@@ -1,7 +1,7 @@
 """The rank rule: which directions of X are left out, and where the least-norm optimum lies.
 
-A direction beneath the factorisation's rounding is absent. One above that, but within the rounding
-of the stored values, is *doubtful*: it is left out only if no target depends on it.
+A direction beneath the factorisation's rounding is null. One above that, but within the rounding of
+the stored values, is *nearly null*: it is left out only if no target depends on it.
 """
 
 import itertools
@@ -11,41 +11,42 @@ import numpy as np
 from scipy import linalg
 
 from fastgd._linalg import upper_triangle
-from fastgd._solvers.standardised import Noise
+from fastgd._model.standardised import ColumnErrors, Standardised
 from fastgd._types import EPS, Array
 
 _MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
+_MARGIN = 4  # a heuristic, over each first-order bound on rounding
 _LOG_ODDS = 14  # against keeping a direction that y owes nothing to: e¹⁴ is about a million
 
 
 class Dependence(NamedTuple):
-    """X[:, free] = X[:, basic] @ mixture, with each column divided by its noise."""
+    """An interpolative decomposition, X[:, free] = X[:, basic] @ mixture, of X / column_errors."""
 
     basic: Array
     free: Array
     mixture: Array
-    doubt: Array  # of each entry of the mixture
-    noise: Array
+    mixture_error: Array  # a bound for each entry
+    column_errors: Array
 
     def identified(self) -> Array:
         """Which coefficients are the same at every optimum."""
-        identified = np.zeros(len(self.noise), bool)
+        identified = np.zeros(len(self.column_errors), bool)
         identified[self.basic] = ~self.mixture.any(axis=1)
         return identified
 
     def determines(self, row: Array) -> bool:
         """Whether row · u is the same at every optimum."""
-        basic, free = (row / self.noise)[self.basic], (row / self.noise)[self.free]
-        slack = abs(basic) @ self.doubt + 1 + abs(self.mixture).sum(axis=0)
+        basic, free = ((row / self.column_errors)[part] for part in (self.basic, self.free))
+        slack = abs(basic) @ self.mixture_error + 1 + abs(self.mixture).sum(axis=0)
         return bool((abs(free - basic @ self.mixture) <= slack).all())
 
     def least_norm_basis(self, log_units: Array) -> Array:
         """Columns that span the u whose coefficients, in the caller's units, have least norm."""
         rank = len(self.basic)
-        basis = np.zeros((len(self.noise), rank))
+        basis = np.zeros((len(self.column_errors), rank))
         if not rank:
             return basis
-        log_units = log_units + np.log(self.noise)
+        log_units = log_units + np.log(self.column_errors)
         log_ratio = log_units[self.free] - log_units[self.basic, None]
         ratio = np.exp(np.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
         # The pseudo-inverse of [I, mixture] in the caller's units. With the identity on top,
@@ -54,7 +55,7 @@ class Dependence(NamedTuple):
         basis[self.free] = (linalg.solve_triangular(r, q[rank:].T) * ratio).T
         # Written so, the fitted values are right even if rounding has spoilt the split.
         basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.free]
-        return np.asarray(basis / self.noise[:, None] * self.noise[self.basic])
+        return np.asarray(basis / self.column_errors[:, None] * self.column_errors[self.basic])
 
 
 def pivot_order(matrix: Array, log_preference: Array, gap: float) -> Array:
@@ -76,7 +77,7 @@ def back_substitute(upper: Array, rank: int) -> Array:
     return np.asarray(linalg.solve_triangular(square, beside, check_finite=False))
 
 
-def _dependence(upper: Array, order: Array, rank: int, noise: Array, omitted: float) -> Dependence:
+def _dependence(upper: Array, order: Array, rank: int, errors: Array, omitted: float) -> Dependence:
     """From the R factor of the columns in this order, of which the first `rank` are basic."""
     mixture = back_substitute(upper, rank)
     # Entries no larger than their own error are zeros. Left in, a change of units would magnify
@@ -84,11 +85,11 @@ def _dependence(upper: Array, order: Array, rank: int, noise: Array, omitted: fl
     lengths = np.linalg.norm(upper, axis=0)
     leftover = np.linalg.norm(upper[rank:, rank:], axis=0)
     leftover += omitted * np.sqrt(1 + (mixture**2).sum(axis=0))
-    leftover += 4 * EPS * (lengths[rank:] + np.sqrt(lengths[:rank] ** 2 @ mixture**2))
+    leftover += _MARGIN * EPS * (lengths[rank:] + np.sqrt(lengths[:rank] ** 2 @ mixture**2))
     inverse = linalg.lapack.dtrtri(upper[:rank, :rank])[0] if rank else upper[:0, :0]
-    doubt = 4 * np.outer(np.linalg.norm(inverse, axis=1), leftover)
-    mixture[abs(mixture) <= doubt] = 0
-    return Dependence(order[:rank], order[rank:], mixture, doubt, noise)
+    error = _MARGIN * np.outer(np.linalg.norm(inverse, axis=1), leftover)  # by Cauchy-Schwarz
+    mixture[abs(mixture) <= error] = 0
+    return Dependence(order[:rank], order[rank:], mixture, error, errors)
 
 
 def _chance(m: int) -> float:
@@ -117,57 +118,57 @@ def _forward_selection(
 
 
 def _needed_columns(
-    upper: Array, dependence: Dependence, noise: Noise, log_units: Array, max_rank: int, turn: int
+    problem: Standardised, upper: Array, dependence: Dependence, errors: ColumnErrors, turn: int
 ) -> list[int]:
     """The places in `dependence.free` of columns that some target depends on."""
-    basic, free, rank, d = dependence.basic, dependence.free, len(dependence.basic), len(log_units)
-    factored = noise.factored / noise.total
+    basic, free, log_units = dependence.basic, dependence.free, problem.log_units
+    rank, d, max_rank = len(basic), len(log_units), problem.loss.max_rank
+    factored = errors.factored / errors.total
     # Each free column, less its fit by the basic ones, in units of the factorisation's rounding.
     floor = np.sqrt(factored[free] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
     leftover, unexplained = upper[rank:, rank:d] / floor, upper[rank:, d:]
     if rank == max_rank or np.linalg.norm(leftover, axis=0).max() <= 1:
         return []
     q, r, _ = linalg.qr(leftover, mode="economic", pivoting=True)
-    doubtful = q[:, : min((abs(r.diagonal()) > 1).sum(), max_rank - rank)]
-    spare_rows = max_rank - rank - doubtful.shape[1]
-    least_loss = ((unexplained - doubtful @ (doubtful.T @ unexplained)) ** 2).sum(axis=0)
+    nearly_null = q[:, : min((abs(r.diagonal()) > 1).sum(), max_rank - rank)]
+    spare_rows = max_rank - rank - nearly_null.shape[1]
+    least_loss = ((unexplained - nearly_null @ (nearly_null.T @ unexplained)) ** 2).sum(axis=0)
     # With no rows to spare σ² is unknown, so no rise in the loss can be put down to chance.
     variance = least_loss / spare_rows if spare_rows else 0 * least_loss
 
     # The optimum of least norm has weight on the free columns, and so takes in their rounding.
     on_basic = back_substitute(np.delete(upper, np.s_[rank:d], axis=1), rank)
-    u = dependence.least_norm_basis(log_units) @ (on_basic / noise.total[basic, None])
-    residuals = unexplained - upper[rank:, rank:d] @ (u * noise.total[:, None])[free]
-    rounding = np.linalg.norm(u * noise.factored[:, None], axis=0)
-    rounding += noise.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
+    u = dependence.least_norm_basis(log_units) @ (on_basic / errors.total[basic, None])
+    residuals = unexplained - upper[rank:, rank:d] @ (u * errors.total[:, None])[free]
+    rounding = np.linalg.norm(u * errors.factored[:, None], axis=0)
+    rounding += errors.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
     # Each turn costs a factorisation, so after the first few they take ever more columns.
-    return _forward_selection(
-        doubtful.T @ leftover, doubtful.T @ residuals, variance, rounding, 2**turn // 4
-    )
+    columns, at_least = nearly_null.T @ leftover, 2**turn // 4
+    return _forward_selection(columns, nearly_null.T @ residuals, variance, rounding, at_least)
 
 
 def find_dependence(
-    root: Array, noise: Noise, log_units: Array, max_rank: int, omitted: float = 0.0
+    problem: Standardised, root: Array, errors: ColumnErrors, omitted: float
 ) -> Dependence | None:
     """Apply the rank rule to [R | c], a root of the products of [X, y]. None if all is kept.
 
-    `omitted` is the largest singular value, in units of noise, that the root already lacks.
+    `omitted` is the largest singular value, in column errors, that the root already lacks.
     """
-    d = len(log_units)
-    columns, targets = root[:, :d] / noise.total, root[:, d:]
+    d, max_rank = len(problem.varying), problem.loss.max_rank
+    columns, targets = root[:, :d] / errors.total, root[:, d:]
     # Without vectors, LAPACK does not divide and conquer, which can fail to converge.
     singular = linalg.svdvals(columns)
-    rank = min(int((singular > max(1, 4 * EPS * np.linalg.norm(singular))).sum()), max_rank)
+    rank = min(int((singular > max(1, _MARGIN * EPS * np.linalg.norm(singular))).sum()), max_rank)
     order = np.arange(d)
     if 0 < rank < d:
         # Prefer columns in large units as basic: least norm puts the weight on them, so the
         # mixture stays small in the caller's units.
-        order = pivot_order(columns, log_units + np.log(noise.total), singular[rank - 1])
+        order = pivot_order(columns, problem.log_units + np.log(errors.total), singular[rank - 1])
     turns = itertools.count()
     while rank < d:
         upper = upper_triangle(np.asfortranarray(np.hstack([columns[:, order], targets])))
-        dependence = _dependence(upper[:, :d], order, rank, noise.total, omitted)
-        needed = _needed_columns(upper, dependence, noise, log_units, max_rank, next(turns))
+        dependence = _dependence(upper[:, :d], order, rank, errors.total, omitted)
+        needed = _needed_columns(problem, upper, dependence, errors, next(turns))
         if not needed:
             return dependence
         free = dependence.free

@@ -1,24 +1,23 @@
 """The record of a descent: its losses and path, the callback and the progress bar."""
 
-import dataclasses
+import contextlib
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
+from fastgd._solvers.result import Result, Status
 from fastgd._types import Array
 
-Callback = Callable[[Solution], object]
+Callback = Callable[[Solution], object] | None
 
 
-class Stopped(Exception):
-    """The callback asked to stop."""
-
-
-class OutOfSteps(Exception):
-    """max_iter steps have been taken."""
+class Halt(Exception):
+    """Ends a solver's run from within a step. Its argument is the `Status`."""
 
 
 def _append(buffer: Array, used: int, values: Array) -> Array:
@@ -30,38 +29,42 @@ def _append(buffer: Array, used: int, values: Array) -> Array:
 
 
 class Trace:
-    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units."""
+    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units.
+
+    `n_iter` is −1 until the start is recorded.
+    """
 
     def __init__(
-        self,
-        settings: Settings,
-        start: Array,
-        target_shape: tuple[int, ...],
-        callback: Callback | None = None,
+        self, settings: Settings, start: Array, shape: tuple[int, ...], callback: Callback = None
     ) -> None:
-        self.settings, self.target_shape, self.callback = settings, target_shape, callback
-        self.keeps_path = settings.store_path
+        self.settings, self.target_shape, self.callback = settings, shape, callback
+        self.max_iter = settings.max_iter
+        self.keeps_path, self.theta, self.n_iter = settings.store_path, start, -1
+        self.solver: str | None = None  # of the steps under way, as is the rate
         self.learning_rate: float | None = None
-        self.theta = start
-        self.n_iter = -1  # until the start is recorded
         self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
         self._bar: Any = None
-        if settings.verbose:
+
+    def progress_bar(self) -> contextlib.AbstractContextManager[Any]:
+        if self.settings.verbose:
             from tqdm.auto import tqdm
 
-            total = settings.max_iter if settings.textbook else None
+            total = self.max_iter if self.settings.textbook else None
             self._bar = tqdm(total=total, desc="fastgd", unit="step")
+        return contextlib.nullcontext() if self._bar is None else self._bar
+
+    def report(self, news: str) -> None:
+        if self.settings.verbose:
+            (print if self._bar is None else self._bar.write)(f"fastgd: {news}", file=sys.stderr)
 
     def aside(self, start: Array, max_iter: int) -> "Trace":
         """A silent trace, for a descent whose steps are not the fit's."""
-        quiet = dataclasses.replace(
-            self.settings, max_iter=max_iter, store_path=False, verbose=False
-        )
+        quiet = replace(self.settings, max_iter=max_iter, store_path=False, verbose=False)
         return Trace(quiet, start, ())
 
     def extend(self, thetas: Array, losses: Array) -> None:
-        if self.n_iter + len(losses) > self.settings.max_iter:
-            raise OutOfSteps
+        if self.n_iter + len(losses) > self.max_iter:
+            raise Halt(Status.OUT_OF_STEPS)
         self._losses = _append(self._losses, self.n_iter + 1, losses)
         if self.keeps_path:
             self._path = _append(self._path, self.n_iter + 1, thetas)
@@ -70,8 +73,8 @@ class Trace:
         if self._bar is not None:
             self._bar.set_postfix(loss=losses[-1], refresh=False)
             self._bar.update(self.n_iter - self._bar.n)
-        if self.callback and self.n_iter and self.callback(self.solution(converged=False)):
-            raise Stopped
+        if self.callback and self.n_iter and self.callback(self.solution()):
+            raise Halt(Status.STOPPED)
 
     def add(self, theta: Array, loss: float) -> None:
         self.extend(theta[None], np.array([loss]))
@@ -80,11 +83,7 @@ class Trace:
         """Replace the last step's predicted loss with the measured one."""
         self._losses[self.n_iter] = loss
 
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-    def solution(self, converged: bool) -> Solution:
+    def solution(self, result: Result | None = None) -> Solution:
         has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
         targets = slice(None) if self.target_shape else 0
         return Solution(
@@ -92,10 +91,11 @@ class Trace:
             intercept=self.theta[targets, 0].copy() if has_intercept else np.float64(0),
             loss=float(self._losses[self.n_iter]),
             n_iter=self.n_iter,
-            converged=converged,
+            converged=result is not None and result.status is Status.CONVERGED,
             loss_curve=self._losses[:n_points],
             path=self._path[:n_points, targets, 1 - has_intercept :] if self.keeps_path else None,
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,
+            solver=result.solver if result else self.solver,
         )

@@ -1,0 +1,106 @@
+"""The squared loss, ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)². One serves every penalty.
+
+The intercept is eliminated: it is always mean(y) − mean(X) · coef. Summaries and coefficients are
+in the units that `exponents` give. A *value* is a mean square, so 2 / Σ w times the loss.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from fastgd._data import Data
+from fastgd._data.summaries import Exponents, Moments, RFactor
+from fastgd._kernels.fastgd_driver import compensated_intercepts
+from fastgd._types import Array, DoubleDouble
+
+_SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
+
+
+class Loss(ABC):
+    """Without an intercept, means are taken as zero, so standard deviations are about zero."""
+
+    def __init__(
+        self, moments: Moments, exponents: Exponents, rounding: Array, fit_intercept: bool
+    ) -> None:
+        self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
+        self.rounding, d = rounding, len(rounding)
+        variance = moments.squares / moments.weight
+        rms = np.sqrt(variance + moments.mean.high**2)
+        std = np.sqrt(variance) if fit_intercept else rms
+        high, low = moments.mean if fit_intercept else DoubleDouble.zeros(len(rms))
+        self.x_mean, self.y_mean = DoubleDouble(high[:d], low[:d]), DoubleDouble(high[d:], low[d:])
+        self.n_columns, self.x_std, self.y_std, self.x_rms = d, std[:d], std[d:], rms[:d]
+        self.max_rank = moments.n_rows - int(fit_intercept)
+
+    @abstractmethod
+    def r_factor(self) -> RFactor: ...
+
+    def intercepts(self, coef: Array, y_mean: DoubleDouble | None = None) -> DoubleDouble:
+        return DoubleDouble(*compensated_intercepts(coef, self.x_mean, y_mean or self.y_mean))
+
+    def from_callers(self, theta: Array) -> tuple[Array, Array]:
+        """(intercept, coef) from the caller's θ."""
+        x, y, _ = self.exponents
+        return np.ldexp(theta[:, 0], -y), np.ldexp(theta[:, 1:], x - y[:, None])
+
+    def to_callers(self, intercept: Array, coef: Array) -> Array:
+        x, y, _ = self.exponents
+        theta = np.empty((len(coef), 1 + self.n_columns))
+        theta[:, 0] = np.ldexp(intercept, y)
+        theta[:, 1:] = np.ldexp(coef, y[:, None] - x) if x.any() or y.any() else coef
+        if not np.isfinite(theta).all():
+            raise ValueError("the coefficients overflow float64; change the units of X or y")
+        return theta
+
+    def callers_total(self, value: Array) -> float:
+        """J, from each target's value."""
+        _, y, weight = self.exponents
+        return float(np.ldexp(value * (self.moments.weight / 2), 2 * y + weight).sum())
+
+
+class FactoredLoss(Loss):
+    """Of rows that are known only by their R factor, as a stream's are."""
+
+    def __init__(
+        self, r_factor: RFactor, exponents: Exponents, rounding: Array, fit_intercept: bool
+    ) -> None:
+        self._r_factor = r_factor.rescaled(exponents)
+        super().__init__(self._r_factor.moments(len(rounding)), exponents, rounding, fit_intercept)
+
+    def r_factor(self) -> RFactor:
+        return self._r_factor
+
+
+def _is_safe(moments: Moments) -> bool:
+    """Whether all values are finite, and far from overflow and underflow."""
+    if not 1 / _SAFE_MAGNITUDE < moments.weight < _SAFE_MAGNITUDE:
+        return False
+    size = abs(moments.mean.high) + np.sqrt(moments.squares / moments.weight)
+    # A column whose squares all underflowed still shows in its products with y.
+    size[: moments.cross.shape[1]] += moments.cross.any(axis=0) * 1e-300
+    return bool(size.max() < _SAFE_MAGNITUDE and not size[size < 1 / _SAFE_MAGNITUDE].any())
+
+
+class DataLoss(Loss):
+    """Of rows that can be read. Making it takes the first pass, and each summary is kept."""
+
+    def __init__(self, data: Data, fit_intercept: bool, *, gram: bool) -> None:
+        self.callers_data, moments = data, data.moments(gram=gram)
+        exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
+        if not _is_safe(moments):
+            exponents = data.magnitudes().exponents()
+            if not moments.n_rows:
+                raise ValueError("sample_weight is zero for every row, so there is nothing to fit")
+            data = data.rescaled(exponents)
+            moments = data.moments(gram=gram)
+        super().__init__(moments, exponents, data.rounding, fit_intercept)
+        self.data, self._with_gram = data, moments if gram else None
+        self._r_factor: RFactor | None = None
+
+    def moments_with_gram(self) -> Moments:
+        self._with_gram = self._with_gram or self.data.moments(gram=True)
+        return self._with_gram
+
+    def r_factor(self) -> RFactor:
+        self._r_factor = self._r_factor or self.data.r_factor()
+        return self._r_factor

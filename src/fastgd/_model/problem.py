@@ -1,0 +1,99 @@
+"""The standardised problem of rows that can be read: gradients, and bounds on their rounding."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd._data.summaries import ResidualSums
+from fastgd._linalg import dots, norms
+from fastgd._model.loss import DataLoss
+from fastgd._model.standardised import Standardised
+from fastgd._types import EPS, Array, DoubleDouble
+
+# Heuristics, relative to the size of the terms: the rounding in a pass's sum over rows, which is
+# about √m · eps / 2 after m ≤ 4096 additions; and in a residual's much shorter sum over columns.
+_SUMMING_ERROR, _RESIDUAL_ERROR = 32 * EPS, 4 * EPS
+
+
+class Point(NamedTuple):
+    """A measured iterate. Each array has a row, or an entry, for each target."""
+
+    coef: Array
+    intercept: DoubleDouble
+    gradient: Array  # in u, of half the value
+    value: Array  # with the penalty
+    gradient_error: Array  # a bound on the rounding in any entry
+    compensated: bool = False
+
+
+class Problem(Standardised):
+    loss: DataLoss
+
+    def origin(self) -> Point:
+        """coef = 0, which the moments describe without another pass."""
+        coef = np.zeros((len(self.y_std), self.loss.n_columns))
+        error = self.summing_error(self.loss.moments) * self.y_std
+        return Point(coef, self.loss.y_mean, -self.cross, self.y_std**2, error)
+
+    def plain_error(self, u: Array, value: Array, y_std: Array | float) -> Array:
+        """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""
+        summing = _SUMMING_ERROR * self.rms.max(initial=1) * np.sqrt(value)
+        return np.asarray(summing + _RESIDUAL_ERROR * (norms(u * self.rms) + y_std))
+
+    def _centred(self, sums: ResidualSums) -> tuple[Array, Array, Array]:
+        """The gradient and the value without the penalty, and the mean residual."""
+        # The kernels do not centre X. Σ r (x − mean) = Σ r x − mean Σ r, and the intercept has
+        # already made Σ r as small as rounding.
+        weight = self.loss.moments.weight
+        residual = sums.residuals / weight * self.loss.fit_intercept
+        gradient = sums.gradient / weight - residual[:, None] * self.loss.x_mean.high
+        value = np.maximum(sums.squares / weight - residual**2, 0)
+        return gradient[:, self._kept] / self.scale, value, residual
+
+    def evaluate(self, coef: Array, *, compensated: bool = False) -> Point:
+        intercept, u = self.loss.intercepts(coef), self.u_of(coef)
+        sums = self.loss.data.gradient(coef, intercept, compensated=compensated)
+        gradient, value, residual = self._centred(sums)
+        gradient += self.ridge * u
+        error = self.plain_error(u, value + residual**2, self.y_std)
+        if compensated:  # That error is of second order. Four roundings to float64 follow.
+            error = _SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
+        value += (self.ridge * u * u).sum(axis=1)
+        intercept = intercept._replace(low=intercept.low - residual)  # The means were rounded.
+        return Point(coef, intercept, gradient, value, error, compensated)
+
+    @property
+    def _has_huge_means(self) -> bool:
+        """Whether a plain Hessian product would keep under six digits."""
+        return bool(_SUMMING_ERROR * self.rms.max(initial=1) > 1e-6)
+
+    def hessp_error(self, u: Array) -> Array:
+        """Rounding in any entry of `hessp(u)`."""
+        length = norms(u)
+        if self._has_huge_means:
+            return _SUMMING_ERROR * length
+        return self.plain_error(u, length**2, 0)
+
+    def hessp(
+        self, u: Array, penalised: slice = slice(None), *, compensated: bool = False
+    ) -> tuple[Array, Array]:
+        """A·u and uᵀA·u for each row of u, in one pass. Only the `penalised` rows get the ridge."""
+        coef, data = self.coef_of(u), self.loss.data
+        intercept = self.loss.intercepts(coef, y_mean=DoubleDouble.zeros(len(u)))
+        sums = data.normal_product(coef, intercept, compensated=compensated or self._has_huge_means)
+        product, curvature, _ = self._centred(sums)
+        if self.penalty.alpha:
+            pull = self.ridge * u[penalised]
+            product[penalised] += pull
+            curvature[penalised] += dots(pull, u[penalised])
+        return product, curvature
+
+    def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
+        """(intercept, coef) after a move in u, each rounded once."""
+        change = self.coef_of(move)
+        low = point.intercept.low - np.einsum("ij,j->i", change, self.loss.x_mean.high)
+        coef = point.coef + change
+        # A move under √eps refines digits that coef cannot hold, but that a large mean carries
+        # into the intercept. Any other move gets the intercept that fits its coef.
+        is_tiny = abs(move).max(axis=1, initial=0) <= 1e-8 * self.size(self.u_of(coef))
+        return np.where(is_tiny, point.intercept.high + low, self.loss.intercepts(coef).high), coef

@@ -1,0 +1,114 @@
+"""A loss and a penalty in coordinates where units do not matter. It costs no pass to make.
+
+A coefficient is measured as u = coef · scale, so that half the Hessian of the penalised value, A,
+has a unit diagonal. That is Jacobi scaling; X itself is never scaled or centred. Columns that do
+not vary are left out, and keep a coefficient of zero.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastgd._data.summaries import Moments
+from fastgd._model.loss import Loss
+from fastgd._model.penalty import Penalty
+from fastgd._types import EPS, Array
+
+# Heuristics: what a factorisation may lose of a column, which is some 30 times what QR's first
+# block does; and the ridge, beside A's diagonal, that cannot steer a descent.
+FACTORISATION_ERROR, _NEGLIGIBLE_RIDGE = 1e-13, 1e-7
+
+
+class ColumnErrors(NamedTuple):
+    """Bounds on how far rounding has moved each standardised column."""
+
+    stored: Array  # by its dtype
+    factored: Array  # by our own arithmetic
+
+    @property
+    def total(self) -> Array:
+        return np.asarray(self.stored + self.factored)
+
+
+class Standardised:
+    def __init__(
+        self, loss: Loss, penalty: Penalty, least_error: Array | float = FACTORISATION_ERROR
+    ) -> None:
+        self.loss, self.penalty, self.y_std = loss, penalty, loss.y_std
+        curvature = penalty.curvature(loss.exponents) / loss.moments.weight
+        # Under a penalty that overflows, the coefficient underflows.
+        self.varying = np.flatnonzero((loss.x_std > 0) & (curvature < 1e307))
+        # A slice copies nothing.
+        self._kept = kept = slice(None) if len(self.varying) == loss.n_columns else self.varying
+        self.scale = np.sqrt(loss.x_std[kept] ** 2 + curvature[kept])
+        self.std, self.rms = loss.x_std[kept] / self.scale, loss.x_rms[kept] / self.scale
+        self.ridge = curvature[kept] / self.scale**2
+        self._least_error = np.full(loss.n_columns, least_error)[kept]
+        # A penalty leaves one optimum, that of the values as they are stored.
+        self._stored_error = loss.rounding[kept] * self.rms * (not penalty.alpha)
+
+    def column_errors(self, merges: int = 0) -> ColumnErrors:
+        """For a factor that has been updated `merges` times."""
+        return ColumnErrors(self._stored_error, (self._least_error + EPS * merges) * self.std)
+
+    @property
+    def log_units(self) -> Array:
+        """log(u / the caller's coefficient), up to a constant."""
+        return np.asarray(np.log(self.scale) + self.loss.exponents.x[self._kept] * np.log(2))
+
+    @property
+    def is_tall(self) -> bool:
+        return self.loss.max_rank >= len(self.varying)
+
+    @functools.cached_property
+    def ridge_is_negligible(self) -> bool:
+        """The optimum has no part in X's null space, with a ridge or without: it is found alike."""
+        return bool(self.ridge.max(initial=0) <= _NEGLIGIBLE_RIDGE)
+
+    def u_of(self, coef: Array) -> Array:
+        return np.asarray(coef[..., self._kept] * self.scale)
+
+    def coef_of(self, u: Array) -> Array:
+        coef = np.zeros((len(u), self.loss.n_columns))
+        coef[:, self._kept] = u / self.scale
+        return coef
+
+    def size(self, u: Array) -> Array:
+        """For each target, what errors are relative to."""
+        return np.asarray(np.maximum(abs(u * self.std).max(axis=-1, initial=0), self.y_std))
+
+    @functools.cached_property
+    def cross(self) -> Array:
+        """Minus the gradient at u = 0."""
+        moments, d = self.loss.moments, self.loss.n_columns
+        cross = moments.cross / moments.weight
+        if not self.loss.fit_intercept:
+            cross += np.outer(moments.mean.high[d:], moments.mean.high[:d])
+        return np.asarray(cross[:, self._kept] / self.scale)
+
+    def gram(self, moments: Moments) -> Array:
+        """The lower triangle of A, without the ridge."""
+        assert moments.gram is not None
+        kept = self._kept
+        gram = moments.gram[kept if isinstance(kept, slice) else np.ix_(kept, kept)] / self.scale
+        gram /= moments.weight * self.scale[:, None]
+        if not self.loss.fit_intercept:
+            mean = moments.mean.high[self.varying] / self.scale
+            gram += np.outer(mean, mean)
+        return np.asarray(gram)
+
+    def summing_error(self, moments: Moments) -> float:
+        """A bound on the rounding in an entry of `gram`, or of `cross` over y's deviation."""
+        summed = moments.summed / moments.weight
+        x = (summed[self.varying] / self.scale**2).max(initial=1)
+        y = (summed[self.loss.n_columns :] / np.where(self.y_std, self.y_std, 1) ** 2).max()
+        return float(moments.relative_error * np.sqrt(x * max(x, y)))
+
+    def square_root(self) -> Array:
+        """[R | c], with RᵀR = A without the ridge, and Rᵀc = cross."""
+        r_factor = self.loss.r_factor()
+        root = r_factor.upper[r_factor.upper.any(axis=1)] / np.sqrt(r_factor.weight)
+        if not self.loss.fit_intercept:
+            root = np.vstack([r_factor.mean.high, root])
+        return np.hstack([root[:, self.varying] / self.scale, root[:, self.loss.n_columns :]])

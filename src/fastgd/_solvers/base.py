@@ -1,0 +1,60 @@
+"""What every solver is given, and how it is run."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple, Self
+
+from fastgd._model.problem import Point, Problem
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.trace import Halt, Trace
+from fastgd._types import EPS, Array
+
+LEAST_TOL = 4 * EPS
+# A value found by subtraction from one this much larger has too few digits left to report.
+MAX_CANCELLATION = 1e5
+
+
+class Task(NamedTuple):
+    problem: Problem
+    trace: Trace
+    tol: float
+    start: Point | None = None  # if there is a better one than zero
+    least_norm: bool = True  # or else, of many optima, one near the start
+
+    @classmethod
+    def begin(cls, problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Self:
+        """Measure trace.theta, and record it as the start."""
+        (intercept, coef), origin = problem.loss.from_callers(trace.theta), problem.origin()
+        point = problem.evaluate(problem.coef_of(problem.u_of(coef))) if coef.any() else origin
+        gap = intercept - problem.loss.intercepts(coef).high
+        trace.add(trace.theta, problem.loss.callers_total(point.value + gap**2))
+        useful = point is not origin and (not least_norm or (point.value <= origin.value).all())
+        return cls(problem, trace, max(tol, LEAST_TOL), point if useful else None, least_norm)
+
+    def step_to(self, intercept: Array, coef: Array, value: Array) -> None:
+        loss = self.problem.loss
+        self.trace.add(loss.to_callers(intercept, coef), loss.callers_total(value))
+
+    def measure(self, coef: Array, value: Array, max_error: Array) -> Point:
+        """The point at coef, by a plain pass if its gradient would be within `max_error`."""
+        problem = self.problem
+        error = problem.plain_error(problem.u_of(coef), value, problem.y_std)
+        point = problem.evaluate(coef, compensated=bool((error > max_error).any()))
+        if self.trace.n_iter:  # The last step's value was only a prediction.
+            self.trace.correct_loss(problem.loss.callers_total(point.value))
+        return point
+
+
+class Solver(ABC):
+    name: ClassVar[str]  # as `solver_` gives it
+
+    @abstractmethod
+    def _run(self, task: Task) -> Status:
+        """Record each step in the task's trace, which may halt the run."""
+
+    def solve(self, task: Task) -> Result:
+        task.trace.solver = self.name
+        try:
+            status = self._run(task)
+        except Halt as halt:
+            status = halt.args[0]
+        return Result(task.trace.theta, status, self.name)

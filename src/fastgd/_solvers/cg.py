@@ -1,0 +1,145 @@
+"""Preconditioned conjugate gradients, to the optimum of least norm."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd._model.problem import Point, Problem
+from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
+from fastgd._solvers.krylov import Lanczos, Rank, Recurrence
+from fastgd._solvers.null_space import NullSpace, OutOfReach
+from fastgd._solvers.preconditioners import CallersUnits, Jacobi, Preconditioner
+from fastgd._solvers.result import Status
+from fastgd._solvers.trace import Halt
+from fastgd._types import Array
+
+# Heuristics.
+_MAX_RESTARTS, _MAX_ALTERNATIONS = 8, 3
+_STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
+_HARMLESS_DRIFT = 16  # The bound on it is pessimistic by more than this.
+_MAX_UNIT_RATIO = 1e4  # Past this, descent in the caller's units runs out of digits.
+
+
+def _passes_in_callers_units(lanczos: Lanczos, involved: Array) -> float:
+    """A heuristic: Jacobi's count times the ratio of units, after the few heaviest columns."""
+    log_units = lanczos.problem.log_units[involved]
+    ratios = np.sort(np.exp(log_units - log_units.min()))[::-1]
+    if type(lanczos.preconditioner) is not Jacobi or ratios[0] > _MAX_UNIT_RATIO:
+        return math.inf
+    return float((4 * np.arange(len(ratios)) + lanczos.passes * ratios).min())
+
+
+@dataclass(frozen=True)
+class ConjugateGradients(Solver):
+    """Solves A·u = cross by `Recurrence`, with one pass over X for each step.
+
+    A small gradient proves a small error only once λmin is known, so a `Lanczos` estimate rides
+    in the same passes. It gives up once the rest of the way looks longer than `pass_budget`.
+    """
+
+    name = "cg"
+    precondition: Callable[[Problem], Preconditioner | None] = Jacobi
+    pass_budget: float = math.inf
+
+    def _run(self, task: Task) -> Status:
+        problem, preconditioner = task.problem, self.precondition(task.problem)
+        if preconditioner is None:
+            return Status.NO_PRECONDITIONER
+        lanczos = Lanczos(problem, preconditioner)
+        in_row_space = isinstance(preconditioner, CallersUnits)
+        start = problem.origin() if in_row_space or task.start is None else task.start
+        status, coef, drift = self._iterate(task, lanczos, start)
+        if task.least_norm and lanczos.rank is Rank.DEFICIENT:
+            is_least = in_row_space and drift <= _HARMLESS_DRIFT
+            if status is Status.STRAYED or (status is Status.CONVERGED and not is_least):
+                status = self._to_least_norm(task, lanczos, coef)
+        if status is not Status.CONVERGED:
+            return status
+        sensitivity = preconditioner.sensitivity(problem.column_errors().total)
+        return status if sensitivity**2 < lanczos.lambda_min else Status.RANK_UNCERTAIN
+
+    def _is_over_budget(self, passes: int, reduction: float, tol: float) -> bool:
+        """So far `passes` have shrunk the gradient by the factor `reduction`."""
+        budget = self.pass_budget
+        if passes >= 2 * budget:
+            return True  # However near the end looks, this bounds the time wasted.
+        if budget == math.inf or passes < max(1, budget // 20) or reduction <= tol:
+            return False
+        return reduction >= 1 or passes * (math.log(tol, reduction) - 1) > budget
+
+    def _iterate(self, task: Task, lanczos: Lanczos, point: Point) -> tuple[Status, Array, float]:
+        """To any optimum. With its coef comes a bound, in tols, on drift in the null space."""
+        problem, preconditioner = task.problem, lanczos.preconditioner
+        cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
+        start, first_rho = problem.u_of(point.coef), cg.rho.sum()
+        status, passes, restarts, drift, longest = Status.ILL_CONDITIONED, 0, 0, 0.0, 0.0
+        while lanczos.rank is not Rank.UNRESOLVED:
+            # No step within X's row space is longer than 1 / λmin.
+            if lanczos.rank and longest * lanczos.lambda_min > _STRAY_STEP:
+                status = Status.STRAYED
+                break
+            allowed, error = task.tol * problem.size(start + cg.move), cg.error(lanczos.lambda_min)
+            amplification = preconditioner.amplification / lanczos.lambda_min
+            # The gradient is updated, not measured, so it has drifted from the true one.
+            floor = (point.gradient_error + problem.hessp_error(cg.move)) * amplification
+            active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
+
+            if lanczos.rank and not len(active):
+                drift = max(drift, (floor / allowed)[allowed > 0].max(initial=0))
+                has_digits = value * MAX_CANCELLATION >= point.value
+                done = ((error + floor <= allowed) & has_digits).all()
+                if done or (restarts := restarts + 1) > _MAX_RESTARTS:
+                    status = Status.CONVERGED if done else Status.STALLED
+                    break
+                coef = problem.moved(point, cg.move)[1]
+                point = task.measure(coef, value, allowed / (4 * amplification))
+                cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
+                start = problem.u_of(coef)
+                continue
+
+            reduction = np.sqrt(cg.rho.sum() / first_rho) if first_rho else 0.0
+            if self._is_over_budget(passes, reduction, task.tol):
+                status = Status.TOO_SLOW
+                break
+            if (passes := passes + 1) > 3 * task.trace.max_iter + 100:
+                raise Halt(Status.OUT_OF_STEPS)  # The probe's passes are not steps, but must end.
+            requests = [cg.direction[active]] + ([] if lanczos.rank else [lanczos.request])
+            penalised = slice(len(active) if problem.ridge_is_negligible else None)
+            product, curvature = problem.hessp(np.vstack(requests), penalised)
+            if not lanczos.rank:
+                lanczos.accept(product[-1:], curvature[-1:])
+            if len(active):
+                rows = slice(None) if len(active) == len(value) else active  # A slice is no copy.
+                rho = cg.rho[active]
+                length, _ = cg.step(rows, product[: len(active)], curvature[: len(active)])
+                if not np.isfinite(length).all():
+                    break
+                longest = max(longest, length.max())
+                value[active] = np.maximum(value[active] - length * rho, 0)
+                task.step_to(*problem.moved(point, cg.move), value)
+        return status, problem.moved(point, cg.move)[1], drift
+
+    def _to_least_norm(self, task: Task, lanczos: Lanczos, coef: Array) -> Status:
+        """By null vectors; or, if that costs more, afresh in the caller's units."""
+        problem, afresh = task.problem, math.inf
+        try:
+            null_space = NullSpace(lanczos, budget=3 * lanczos.passes + 20)
+            afresh = _passes_in_callers_units(lanczos, null_space.involved)
+            passes = min(self.pass_budget, task.trace.max_iter, 2 * afresh)
+            null_space.budget += passes * len(coef)
+            for _ in range(_MAX_ALTERNATIONS):
+                u = null_space.shorten(problem.u_of(coef), task.tol)
+                point = problem.evaluate(problem.coef_of(u))
+                task.step_to(np.add(*point.intercept), point.coef, point.value)
+                # Null vectors are not exact, so the fit is put right, which may lengthen it again.
+                status, coef, _ = self._iterate(task, lanczos, point)
+                moved = abs(problem.u_of(coef) - u) > null_space.allowed(u, task.tol)
+                if status is not Status.CONVERGED or not moved.any():
+                    return status
+        except OutOfReach:
+            if afresh < self.pass_budget:
+                units = CallersUnits(problem, null_space.involved)
+                return ConjugateGradients(lambda _: units, self.pass_budget)._run(task)
+        return Status.NOT_LEAST_NORM

@@ -1,0 +1,178 @@
+"""Chooses the method: the cheapest that reaches the optimum, and can prove it.
+
+A *plan* is a generator. It yields each solver with the reason for it, is sent back the result of
+one that falls short, and returns the result that stands if they all do.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Generator
+
+from fastgd._data import Data
+from fastgd._inputs.settings import Settings
+from fastgd._linalg import MAX_FACTORED_COLUMNS
+from fastgd._model.loss import DataLoss, FactoredLoss
+from fastgd._model.penalty import Penalty
+from fastgd._model.problem import Problem
+from fastgd._model.standardised import Standardised
+from fastgd._solvers.base import LEAST_TOL, Solver, Task
+from fastgd._solvers.block_elimination import BlockElimination, heavy_columns, odd_columns
+from fastgd._solvers.cg import ConjugateGradients
+from fastgd._solvers.direct import QR, Cholesky
+from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.gd import GradientDescent
+from fastgd._solvers.preconditioners import CallersUnits, Jacobi, float32_cholesky, schur_complement
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.trace import Halt, Trace
+
+Plan = Generator[tuple[Solver, str], Result, Result]
+
+_MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide factor is as large as that
+_SMALL_ELEMENTS = 2**18
+_LAST_DIGIT = 1e-24  # of a small coefficient, or of the intercept, beside the largest
+_LAPACK_FLOPS = 5e10
+_PRECONDITIONED_PASSES, _LANCZOS_PASSES = 6, 60
+
+
+class Prices:
+    """What each method costs, in passes over X; infinity where it cannot be used."""
+
+    def __init__(self, data: Data) -> None:
+        costs, d = data.costs, data.n_columns
+        n, read = costs.n_rows, costs.n_bytes / costs.bytes_per_second + costs.latency
+        # A conjugate step carries the probe beside the targets; four share one reading of X.
+        seconds = read * max(1, (data.n_targets + 1) / 4)
+        # Besides d³ operations, a factor is copied and scanned about ten times.
+        factor = 2 / 3 * d**3 / _LAPACK_FLOPS + 1e-8 * d**2
+        is_factorable, (short, long) = d <= MAX_FACTORED_COLUMNS and n > d, sorted((n, d))
+        self.can_recombine, self.is_small = costs.can_recombine, n * d <= _SMALL_ELEMENTS
+        # Even independent columns are correlated by chance, and that sets the rate of descent.
+        self._best_rate = min(math.sqrt(short / long), 0.9)
+        self.cholesky = (costs.gram + factor + read) / seconds if is_factorable else math.inf
+        self.qr = math.inf
+        if is_factorable or (n <= d and (n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely)):
+            # Any column might be dependent, which takes an SVD to settle.
+            self.qr = (2 * long + 20 * d) * short**2 / _LAPACK_FLOPS / seconds
+        dense = costs.single_precision_gram + factor + read if is_factorable else math.inf
+        sparse = costs.sparse_gram + factor / 8 if n > d else math.inf  # if half are eliminated
+        self.precondition = float32_cholesky if dense < sparse else schur_complement
+        self.preconditioned = min(dense, sparse) / seconds + _PRECONDITIONED_PASSES
+
+    def reason_to_factor(self, tol: float) -> str | None:
+        """There is one if a factor costs little more than Jacobi's descent at its very best."""
+        if self.is_small:
+            return "X is small"
+        factor = min(self.cholesky, self.qr)
+        descent = 1 + math.log(min(max(tol, LEAST_TOL), 0.1), self._best_rate)
+        reason = f"a factor costs {factor:.1f} passes over X, and descent at least {descent:.0f}"
+        return reason if factor <= 1.5 * descent else None
+
+
+def _conjugate_gradients(task: Task, prices: Prices) -> Plan:
+    problem, direct = task.problem, min(prices.cholesky + 2, prices.qr)
+    budget = min(prices.preconditioned, direct) if problem.is_tall else direct
+    if task.least_norm and problem.ridge_is_negligible and not problem.is_tall:
+        reason = "X is wide, and descent in its own units has least norm"
+        return (yield ConjugateGradients(CallersUnits, budget), reason)
+    cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "is too large"
+    result = yield ConjugateGradients(Jacobi, budget), f"a factor {cost}"
+    if result.status is Status.RANK_UNCERTAIN or budget == direct:
+        return result
+    reason = f"an approximate factor costs {budget:.0f} passes"
+    better = yield ConjugateGradients(prices.precondition, direct), reason
+    if better.status is not Status.NO_PRECONDITIONER:
+        return better
+    if result.status is Status.TOO_SLOW and direct == math.inf:
+        return (yield ConjugateGradients(Jacobi), "no factor can be built")
+    return result
+
+
+def _iterative(task: Task, prices: Prices) -> Plan:
+    def regress(part: Task) -> Result:
+        return _follow(_conjugate_gradients(part, Prices(part.problem.loss.data)), part)
+
+    problem, can_split = task.problem, prices.can_recombine and task.least_norm
+    if can_split and len(border := heavy_columns(problem)):
+        yield BlockElimination(border, regress), f"{len(border)} heavy columns can be set aside"
+    result = yield from _conjugate_gradients(task, prices)
+    if can_split and result.status is not Status.TOO_SLOW:
+        for border in odd_columns(problem):
+            yield BlockElimination(border, regress), f"{len(border)} odd columns can be set aside"
+    return result
+
+
+def _default(task: Task, prices: Prices) -> Plan:
+    if not len(task.problem.varying):
+        return (yield Cholesky(), "no column varies")
+    if not (reason := prices.reason_to_factor(task.tol)):
+        result, reason = (yield from _iterative(task, prices)), "descent fell short"
+        if min(prices.cholesky, prices.qr) == math.inf:
+            # Leaving directions out takes a factor. With all of them kept it is still the optimum.
+            is_optimum = result.status is Status.RANK_UNCERTAIN
+            return result._replace(status=Status.CONVERGED) if is_optimum else result
+    goal = _LAST_DIGIT if prices.is_small else None
+    if prices.cholesky < math.inf and task.problem.is_tall:
+        yield Cholesky(goal, 1e-8) if prices.is_small else Cholesky(), reason
+        reason = "it never squares X"
+    return (yield QR(goal), reason)
+
+
+def _follow(plan: Plan, task: Task) -> Result:
+    solver, reason = next(plan)
+    while True:
+        task.trace.report(f"{solver.name}, because {reason}")
+        if (result := solver.solve(task)).is_final:
+            return result
+        task.trace.report(f"{solver.name} fell short: {result.status.value}")
+        try:
+            solver, reason = plan.send(result)
+        except StopIteration as end:
+            return Result(*end.value)
+
+
+def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Result:
+    """By the default solver, from trace.theta."""
+    task = Task.begin(problem, trace, tol, least_norm=least_norm)
+    result = _follow(_default(task, Prices(problem.loss.data)), task)
+    if not trace.n_iter:  # Already there. The one step puts the intercept right.
+        point = task.start or problem.origin()
+        with contextlib.suppress(Halt):
+            task.step_to(point.intercept.high, point.coef, point.value)
+    return result._replace(theta=trace.theta)
+
+
+def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
+    prices, d = Prices(data), data.n_columns
+    if settings.textbook:  # It needs λmax, from the Gram matrix or else by Lanczos.
+        gram = d < 32 or (d < 2000 and prices.cholesky < _LANCZOS_PASSES)
+    else:
+        gram = prices.cholesky < math.inf and bool(prices.reason_to_factor(tol))
+    problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), Penalty(settings.alpha))
+    if not settings.textbook:
+        return minimise(problem, trace, tol)
+    rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
+    solver = GradientDescent(rate, functools.partial(minimise, least_norm=False))
+    trace.report(f"{solver.name}, because solver or learning_rate asks for it")
+    return solver.solve(Task(problem, trace, tol))
+
+
+def fit_factored(loss: FactoredLoss, penalty: Penalty, trace: Trace) -> Result:
+    trace.report(f"{QR.name}, because a stream keeps only its R factor")
+    return QR.solve_factored(Standardised(loss, penalty), trace)
+
+
+def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, Factorisation]:
+    """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`."""
+    gram = Prices(data).cholesky < math.inf
+    problem = Problem(DataLoss(data, fit_intercept, gram=gram), Penalty(0))
+    factor = Cholesky(max_contraction=error).factorise(problem) if problem.is_tall else None
+    return problem, factor or QR().factorise(problem)
+
+
+def require_factorable(n_columns: int, what: str, alternative: str) -> None:
+    if n_columns > MAX_FACTORED_COLUMNS:
+        raise ValueError(
+            f"{what} needs a d × d matrix, so it takes at most {MAX_FACTORED_COLUMNS:,} columns; "
+            f"X has {n_columns:,}. {alternative}"
+        )
