@@ -14,13 +14,13 @@ def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tu
     """The loss and gradient, on X's device. Given a rate, it also takes the step."""
     d, device = data.n_columns, data.device
     with device.active():
-        coef, shape = device.array(theta, "theta"), (d, *data.target_shape)
+        coef, shape = device.read(theta, "theta").values, (d, *data.target_shape)
         if coef.shape not in ([(d,), (d, 1)] if data.n_targets == 1 else [shape]):
             raise ValueError(f"theta must have shape {shape} to match X and y, not {coef.shape}")
         for name, value in (("out", out), ("theta", None if rate is None else theta)):
             if value is not None and not device.can_write_float64(value, name):
                 raise ValueError(f"{name} is written in place: pass a writable float64 array")
-        target = None if out is None else device.array(out, "out")
+        target = None if out is None else device.read(out, "out").values
         if target is not None and target.shape != coef.shape:
             raise ValueError(f"out must have theta's shape {coef.shape}, but has {target.shape}")
 

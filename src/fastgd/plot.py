@@ -94,12 +94,6 @@ def _chosen(params: Sequence[int | str] | None, names: list[str]) -> list[int]:
     return chosen
 
 
-def _hessian(data: Data, solution: Solution, chosen: list[int]) -> Array:
-    places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
-    units = np.arange(1 + data.n_columns) == places[:, None]
-    return raw.hessian_product(data, Penalty(solution.alpha), units.astype(float))[:, places]
-
-
 def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
     """The centre and half-widths of a box that holds the path and the optimum."""
     low, high = np.minimum(path.min(axis=0), optimum), np.maximum(path.max(axis=0), optimum)
@@ -157,7 +151,9 @@ def descent(
     assert best.path is not None
     optimum = best.path[-1].ravel()[chosen]
     path = solution.path.reshape(len(solution.path), -1)[:, chosen]
-    hessian = _hessian(data, solution, chosen)
+    places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
+    units = 1.0 * (np.arange(1 + data.n_columns) == places[:, None])
+    hessian = raw.hessian_product(data, Penalty(solution.alpha), units)[:, places]
 
     ax = _axes(ax)
     labels = [n if n == "intercept" else f"coefficient of {n}" for n in (names[i] for i in chosen)]

@@ -15,7 +15,7 @@ import dask.array as da
 import numpy as np
 
 from fastgd._data.base import Costs, Data
-from fastgd._data.dense import GRAM_FLOPS
+from fastgd._data.dense import DISK_BYTES_PER_SECOND, GRAM_FLOPS
 from fastgd._data.local import wrap_local
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.summaries import Exponents
@@ -185,7 +185,7 @@ class Distributed(Partitioned):
         guess = len(blocks.parts) * _GUESSED_BLOCK_BYTES / row_bytes
         n_rows = sum(blocks.lengths) if blocks.known else guess
         gram = n_rows * self.n_columns**2 / GRAM_FLOPS
-        return Costs(n_rows, n_rows * row_bytes, 1e9, gram, latency=5e-2)  # perhaps from disk
+        return Costs(n_rows, n_rows * row_bytes, DISK_BYTES_PER_SECOND, gram, latency=5e-2)
 
     def _shared(self, question: object) -> Any:
         """One node for all the blocks, so that coef is sent once to each worker."""

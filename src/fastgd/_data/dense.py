@@ -10,12 +10,13 @@ import numpy as np
 from fastgd._data.base import Costs, Data
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
+from fastgd._data.rows import Rows
 from fastgd._data.summaries import Exponents, Moments, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import WIDE_COLUMNS, Table
 from fastgd._types import EPS, Array, DoubleDouble
 
-GRAM_FLOPS = 1e11
+GRAM_FLOPS, DISK_BYTES_PER_SECOND = 1e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
 _TINY_ELEMENTS = 2**12
 _SLAB_ROWS = 2**14  # whose residuals stay in cache
@@ -29,15 +30,6 @@ def _is_mapped(X: Any) -> bool:
     while isinstance(X, np.ndarray):
         X = X.base
     return isinstance(X, mmap.mmap)
-
-
-def _costs(X: Array, n_bytes: int, *, converted: bool) -> Costs:
-    gram = X.size * X.shape[1] / GRAM_FLOPS
-    if _is_mapped(X):  # Every pass may come from disk.
-        return Costs(len(X), n_bytes, 1e9, gram)
-    if converted:
-        return Costs(len(X), n_bytes, 4e9, gram, fits_densely=True)
-    return Costs(len(X), n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
 
 
 def _copied_columns(dataset: Dataset) -> int:
@@ -59,7 +51,10 @@ class Dense(Native):
 
     @property
     def costs(self) -> Costs:
-        return _costs(self.X, self.X.nbytes, converted=False)
+        n, n_bytes, gram = self.n_rows, self.X.nbytes, self.X.size * self.n_columns / GRAM_FLOPS
+        if _is_mapped(self.X):
+            return Costs(n, n_bytes, DISK_BYTES_PER_SECOND, gram)
+        return Costs(n, n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
 
     def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
         row_step, column_step = self.X.strides
@@ -114,16 +109,18 @@ class Converted(Partitioned):
 
     @property
     def costs(self) -> Costs:
-        return _costs(self.X, 8 * self.X.size, converted=True)
+        speed = DISK_BYTES_PER_SECOND if (is_mapped := _is_mapped(self.X)) else 4e9
+        gram = self.X.size * self.n_columns / GRAM_FLOPS
+        return Costs(len(self.X), 8 * self.X.size, speed, gram, fits_densely=not is_mapped)
 
-    def _blocks(self) -> Iterator[tuple[slice, Dense]]:
+    def _blocks(self) -> Iterator[tuple[slice, Data]]:
         copied = self.n_columns if self.exponents else _copied_columns(self.dataset)
         step = max(_CONVERTED_ELEMENTS // copied, 1)
         for start in range(0, len(self.X), step):
             rows = slice(start, start + step)
             X, y, weight = (v if v is None else v[rows] for v in (self.X, self.y, self.weight))
             block = Dense(self.dataset._replace(X=X, y=y, weight=weight))
-            yield rows, block.rescaled_copy(self.exponents) if self.exponents else block
+            yield rows, Rows.rescaled(block, self.exponents) if self.exponents else block
 
     def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         return functools.reduce(merge, (ask(block) for _, block in self._blocks()))

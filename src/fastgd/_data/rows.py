@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -146,17 +146,14 @@ class Rows(Data):
         return X
 
     @np.errstate(all="ignore")
-    def rescaled_copy(self, exponents: Exponents) -> Self:
-        """Rows of weight 0 might overflow, so they are cleared."""
+    def rescaled(self, exponents: Exponents) -> Data:
+        """A copy. Rows of weight 0 might overflow, so they are cleared."""
         y, weight = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y)), self.weight
         if weight is not None:
             y[weight == 0] = 0
             weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
         X = self._rescaled_X(exponents.x)
         return type(self)(self.dataset._replace(X=X, y=y, weight=weight))
-
-    def rescaled(self, exponents: Exponents) -> Data:
-        return self.rescaled_copy(exponents)
 
     def _checked(self, predictions: Any, target_shape: tuple[int, ...]) -> Any:
         if not self.xp.isfinite(predictions).all():

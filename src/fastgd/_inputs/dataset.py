@@ -33,7 +33,7 @@ def host_array(value: ArrayLike, argument: str) -> Array:
     """A small array of real numbers, copied from its GPU if it is on one."""
     device = device_of(value)
     with device.active():
-        return device.to_host(device.array(value, argument))
+        return device.to_host(device.read(value, argument).values)
 
 
 def pair(

@@ -88,11 +88,8 @@ class Gpu(Device):
         values = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
         return Columns(values, arrays.rounding_of_dtype(array.dtype), header)
 
-    def array(self, value: ArrayLike, argument: str) -> Any:
-        return self.read(value, argument).values
-
     def can_write_float64(self, value: ArrayLike, argument: str) -> bool:
-        array = self.array(value, argument)
+        array = self.read(value, argument).values
         axes = zip(array.shape, array.strides, strict=True)
         is_broadcast = any(size > 1 and not stride for size, stride in axes)
         return array.dtype == np.float64 and not is_broadcast and _lends_writable_memory(value)

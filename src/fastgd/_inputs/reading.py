@@ -60,11 +60,8 @@ class Device:
     def read(self, value: ArrayLike, argument: str) -> Columns:
         return read(value, argument)
 
-    def array(self, value: ArrayLike, argument: str) -> Any:
-        return arrays.as_array(value, argument)
-
     def can_write_float64(self, value: ArrayLike, argument: str) -> bool:
-        """Whether `array` gives a float64 view through which to write to the caller's value."""
+        """Whether `read` gives a float64 view through which to write to the caller's value."""
         return isinstance(value, np.ndarray) and value.dtype == np.float64 and value.flags.writeable
 
     def to_host(self, array: Any) -> Array:

@@ -27,11 +27,7 @@ def plain_loss_gradient(
     theta: object, X: object, y: object, out: object, n_threads: int | None, rate: float = 0
 ) -> tuple[float, Array] | None: ...
 def textbook_steps(
-    source: Table | Callable[[Array], tuple[float, Array]],
-    path: Array,
-    gradients: Array,
-    losses: Array,
-    **settings: float,
+    source: Table | Callable[[Array], tuple[float, Array]], *arrays: Array, **settings: float
 ) -> int: ...
 def compensated_intercepts(
     coef: Array, x: DoubleDouble, y: DoubleDouble

@@ -44,6 +44,9 @@ class Standardised:
         self.scale = np.sqrt(loss.x_std[kept] ** 2 + curvature[kept])
         self.std, self.rms = loss.x_std[kept] / self.scale, loss.x_rms[kept] / self.scale
         self.ridge = curvature[kept] / self.scale**2
+        self.is_tall = loss.max_rank >= len(self.varying)
+        # The optimum has no part in X's null space, with a ridge or without, so it is found alike.
+        self.ridge_is_negligible = bool(self.ridge.max(initial=0) <= _NEGLIGIBLE_RIDGE)
         self._least_error = np.full(loss.n_columns, least_error)[kept]
         # A penalty leaves one optimum, that of the values as they are stored.
         self._stored_error = loss.rounding[kept] * self.rms * (not penalty.alpha)
@@ -56,15 +59,6 @@ class Standardised:
     def log_units(self) -> Array:
         """log(u / the caller's coefficient), up to a constant."""
         return np.asarray(np.log(self.scale) + self.loss.exponents.x[self._kept] * np.log(2))
-
-    @property
-    def is_tall(self) -> bool:
-        return self.loss.max_rank >= len(self.varying)
-
-    @functools.cached_property
-    def ridge_is_negligible(self) -> bool:
-        """The optimum has no part in X's null space, with a ridge or without: it is found alike."""
-        return bool(self.ridge.max(initial=0) <= _NEGLIGIBLE_RIDGE)
 
     def u_of(self, coef: Array) -> Array:
         return np.asarray(coef[..., self._kept] * self.scale)

@@ -39,8 +39,7 @@ class Task(NamedTuple):
         problem = self.problem
         error = problem.plain_error(problem.u_of(coef), value, problem.y_std)
         point = problem.evaluate(coef, compensated=bool((error > max_error).any()))
-        if self.trace.n_iter:  # The last step's value was only a prediction.
-            self.trace.correct_loss(problem.loss.callers_total(point.value))
+        self.trace.correct_loss(problem.loss.callers_total(point.value))
         return point
 
 
@@ -52,7 +51,7 @@ class Solver(ABC):
         """Record each step in the task's trace, which may halt the run."""
 
     def solve(self, task: Task) -> Result:
-        task.trace.solver = self.name
+        task.trace.hand_to(self.name)
         try:
             status = self._run(task)
         except Halt as halt:

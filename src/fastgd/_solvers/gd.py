@@ -56,7 +56,8 @@ def _stable_limit(problem: Problem, moments: Moments, rate: float | None) -> flo
     """2 / λmax; or, where the trace alone shows that `rate` is stable, 2 / trace."""
     d, squares = problem.loss.n_columns, moments.squares + moments.weight * moments.mean.high**2
     trace = squares[:d].sum() + moments.weight * problem.loss.fit_intercept
-    if not math.isfinite((trace := trace + d * problem.penalty.alpha) + squares.sum()):
+    trace += d * problem.penalty.alpha
+    if not math.isfinite(trace + squares.sum()):
         raise ValueError(
             "the squares of X or y overflow float64, so the textbook update cannot be taken; "
             "change their units, or use solver='auto'"
@@ -102,10 +103,10 @@ class _StoppingRule:
         slope = np.maximum(slope, abs(gradients[..., 0])) / loss.moments.weight
         estimates = (slope / self._size(np.ldexp(thetas[..., 1:], x - y[:, None]))).max(axis=-1)
         while (suspects := np.flatnonzero(estimates < self.trigger)).size:
-            if (error := self._error(thetas[first := int(suspects[0])])) <= self.tol:
-                return first
+            if (error := self._error(thetas[suspects[0]])) <= self.tol:
+                return int(suspects[0])
             # The slowest direction comes to dominate both, so their ratio settles.
-            self.trigger = 0.9 * estimates[first] * self.tol / error
+            self.trigger = 0.9 * estimates[suspects[0]] * self.tol / error
         return None
 
 
@@ -123,11 +124,13 @@ def _take_steps(task: Task, rate: float, rule: _StoppingRule | None, limit: floa
         path[0], losses = theta, np.empty(count)
         count = textbook_steps(source, path, gradients, losses, rate=rate, limit=limit, **objective)
         theta, burst, last = path[count], 2 * burst, losses[count - 1]
-        if not math.isfinite(last) and trace.n_iter + (count := count - 1) < 0:
+        count -= not math.isfinite(last)
+        if trace.n_iter + count < 0:
             raise ValueError("J overflows float64 at coef_init; start nearer to zero")
         skip = int(trace.n_iter < 0)  # At least one step is taken.
         found = rule.first_converged(path[skip:count], gradients[skip:count]) if rule else None
-        if count := count if found is None else skip + found + 1:
+        count = count if found is None else skip + found + 1
+        if count:
             trace.extend(path[:count], losses[:count])
         if found is not None or not last <= limit:
             return Status.OUT_OF_STEPS if found is None else Status.CONVERGED

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Generator
+from typing import cast
 
 from fastgd._data import Data
 from fastgd._inputs.settings import Settings
@@ -128,7 +129,7 @@ def _follow(plan: Plan, task: Task) -> Result:
         try:
             solver, reason = plan.send(result)
         except StopIteration as end:
-            return Result(*end.value)
+            return cast(Result, end.value)
 
 
 def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Result:

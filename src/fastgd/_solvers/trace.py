@@ -40,7 +40,8 @@ class Trace:
         self.settings, self.target_shape, self.callback = settings, shape, callback
         self.max_iter = settings.max_iter
         self.keeps_path, self.theta, self.n_iter = settings.store_path, start, -1
-        self.solver: str | None = None  # of the steps under way, as is the rate
+        self._solver: str | None = None
+        self._n_earlier = 0  # steps, by other solvers
         self.learning_rate: float | None = None
         self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
         self._bar: Any = None
@@ -56,6 +57,9 @@ class Trace:
     def report(self, news: str) -> None:
         if self.settings.verbose:
             (print if self._bar is None else self._bar.write)(f"fastgd: {news}", file=sys.stderr)
+
+    def hand_to(self, solver: str) -> None:
+        self._solver, self._n_earlier = solver, max(self.n_iter, 0)
 
     def aside(self, start: Array, max_iter: int) -> "Trace":
         """A silent trace, for a descent whose steps are not the fit's."""
@@ -80,8 +84,9 @@ class Trace:
         self.extend(theta[None], np.array([loss]))
 
     def correct_loss(self, loss: float) -> None:
-        """Replace the last step's predicted loss with the measured one."""
-        self._losses[self.n_iter] = loss
+        """Replace the last step's predicted loss with the measured one, if it is this solver's."""
+        if self.n_iter > self._n_earlier:
+            self._losses[self.n_iter] = loss
 
     def solution(self, result: Result | None = None) -> Solution:
         has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
@@ -97,5 +102,5 @@ class Trace:
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,
-            solver=result.solver if result else self.solver,
+            solver=result.solver if result else self._solver,
         )
