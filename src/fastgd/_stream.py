@@ -7,7 +7,7 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import Magnitudes, RFactor
 from fastgd._inputs.settings import Settings
-from fastgd._model.loss import FactoredLoss
+from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
 from fastgd._solvers.plan import fit_factored, require_factorable
@@ -69,7 +69,8 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero in one step."""
     (r_factor, largest), rounding = _summaries(stream), stream["rounding"]
-    loss = FactoredLoss(r_factor, largest.exponents(), rounding, settings.fit_intercept)
+    exponents = largest.exponents()
+    loss = Loss(r_factor.rescaled(exponents), exponents, rounding, settings.fit_intercept)
     start = np.zeros((len(largest.y), 1 + len(rounding)))
     trace = Trace(settings, start, tuple(stream["target_shape"]))
     return trace.solution(fit_factored(loss, Penalty(settings.alpha), trace))

@@ -210,9 +210,8 @@ def summarise(
     t_values = np.where(is_exact & (abs(params) <= resolution), np.nan, params / stderr)
     log_rss = np.log(loss * moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
     root_rss = np.ldexp(math.sqrt(loss * moments.weight), y[0] + weight_exponent // 2)
-    log_likelihood = float(
-        data.sum_of_log_weights() / 2 - n / 2 * (log_rss + math.log(2 * math.pi / n) + 1)
-    )
+    log_weights = data.sum_of_log_weights()
+    log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
     condition_number = math.inf
     if L.shape[1] == data.n_columns:
         singular = linalg.svdvals(L)

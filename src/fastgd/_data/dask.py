@@ -167,12 +167,11 @@ class Distributed(Partitioned):
 
     def _align(self) -> None:
         count = dask.delayed(_length)
-        (lengths,) = dask.compute(
-            {
-                name: blocks.lengths if blocks.known else [count(part) for part in blocks.parts]
-                for name, blocks in self.blocks.items()
-            }
-        )
+        counts = {
+            name: blocks.lengths if blocks.known else [count(part) for part in blocks.parts]
+            for name, blocks in self.blocks.items()
+        }
+        (lengths,) = dask.compute(counts)
         cuts = tuple(lengths["X"])
         for name, (parts, _) in self.blocks.items():
             if tuple(lengths[name]) != cuts:

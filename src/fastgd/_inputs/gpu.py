@@ -70,7 +70,7 @@ class Gpu(Device):
             ) from error
 
     def read(self, value: ArrayLike, argument: str) -> Columns:
-        """bfloat16 is copied to float32, and keeps its own rounding."""
+        """Half-precision values are copied to float32, and keep their own rounding."""
         header = Header(argument)
         if argument == "sample_weight" and isinstance(value, numbers.Real):
             return Columns(cupy.asarray(float(value)), EPS, header)
@@ -85,7 +85,7 @@ class Gpu(Device):
         # The exchange makes CuPy's stream wait for the work queued on the caller's.
         array = value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
         arrays.check_real(array.dtype, argument)
-        values = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+        values = array.astype(np.float32) if "float16" in array.dtype.name else array
         return Columns(values, arrays.rounding_of_dtype(array.dtype), header)
 
     def can_write_float64(self, value: ArrayLike, argument: str) -> bool:

@@ -20,12 +20,7 @@ cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t 
 
 
 cdef Kernels kernels = Kernels(
-    sweep=sweep,
-    compensated_sweep=compensated_sweep,
-    predict=predict,
-    products=products,
-    single_products=single_products,
-    read=read,
-    update=update,
+    sweep=sweep, compensated_sweep=compensated_sweep, predict=predict, products=products,
+    single_products=single_products, read=read, update=update,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

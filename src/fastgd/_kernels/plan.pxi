@@ -5,8 +5,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from fastgd._kernels.job cimport (
-    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, UNSORTED_INDICES,
-    Job, Kernel, round_up,
+    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel,
+    round_up,
 )
 
 from fastgd._kernels.threads import on_main_thread, thread_count
@@ -162,12 +162,17 @@ cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
 
 
 cdef int execute(Plan* plan) except -1 nogil:
-    """Returns 0 or the kernel's fault. Only `on_main_thread` makes it touch the interpreter."""
+    """It touches the interpreter only `on_main_thread`, or to raise for a CSR matrix."""
+    cdef int fault
     if is_one_slice(plan):
-        return run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
-    cdef int fault = run_team(plan.n_members, plan.on_main_thread, plan.cuts, run_slice, plan)
-    add_blocks(plan)
-    return fault
+        fault = run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
+    else:
+        fault = run_team(plan.n_members, plan.on_main_thread, plan.cuts, run_slice, plan)
+        add_blocks(plan)
+    if fault:
+        with gil:
+            raise ValueError(DAMAGED_SPARSE) if fault == BAD_INDEX else UnsortedIndices
+    return 0
 
 
 cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexcept nogil:
@@ -195,18 +200,8 @@ cdef int prepare(Plan* plan, n_threads, Py_ssize_t work_per_byte) except -1:
 
 
 cdef int run(Plan* plan) except -1:
-    cdef int fault
     with nogil:
-        fault = execute(plan)
-    return raise_for(fault)
-
-
-cdef int raise_for(int fault) except -1:
-    if fault == BAD_INDEX:
-        raise ValueError(DAMAGED_SPARSE)
-    if fault == UNSORTED_INDICES:
-        raise UnsortedIndices
-    return 0
+        return execute(plan)
 
 
 @cython.final

@@ -4,19 +4,19 @@
 cdef int table_gradient(
     Plan* plan, const double* theta, double* gradient, double* loss
 ) except -1 nogil:
-    """The squared loss and its gradient. Returns as `execute`."""
+    """The squared loss and its gradient."""
     cdef Py_ssize_t k = plan.job.k, d = plan.job.d, width = plan.job.width, t
     for t in range(k):
         plan.theta[k * width + t] = theta[t * (d + 1)]
         copy(plan.theta + t * width, theta + t * (d + 1) + 1, d)
     memset(plan.sums, 0, plan.n_blocks * plan.n_sums * sizeof(double))
-    cdef int fault = execute(plan)
+    execute(plan)
     loss[0] = 0
     for t in range(k):
         loss[0] += plan.sums[(t + 1) * width - 1] / 2
         gradient[t * (d + 1)] = plan.sums[(t + 1) * width - 2]
         copy(gradient + t * (d + 1) + 1, plan.sums + t * width, d)
-    return fault
+    return 0
 
 
 def textbook_steps(
@@ -39,11 +39,10 @@ def textbook_steps(
     cdef Pass sweep = table and table.start_sweep(kernels.sweep, np.zeros((k, d)), None)
     cdef Py_ssize_t size = k * (d + 1)
     cdef double penalty
-    cdef int fault = 0
     with nogil:
-        while step < n_steps and not fault and (not step or loss[step - 1] <= limit):
+        while step < n_steps and (not step or loss[step - 1] <= limit):
             if sweep is not None:
-                fault = table_gradient(&sweep.plan, theta, gradient, loss + step)
+                table_gradient(&sweep.plan, theta, gradient, loss + step)
             else:
                 with gil:
                     losses[step], gradients[step] = source(path[step])
@@ -58,5 +57,4 @@ def textbook_steps(
             copy(theta + size, theta, size)
             kernels.update(theta + size, gradient, rate, size)
             theta, gradient, step = theta + size, gradient + size, step + 1
-    raise_for(fault)
     return step

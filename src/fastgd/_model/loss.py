@@ -4,8 +4,6 @@ The intercept is eliminated: it is always mean(y) − mean(X) · coef. Summaries
 in the units that `exponents` give. A *value* is a mean square, so 2 / Σ w times the loss.
 """
 
-from abc import ABC, abstractmethod
-
 import numpy as np
 
 from fastgd._data import Data
@@ -16,12 +14,17 @@ from fastgd._types import Array, DoubleDouble
 _SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
 
 
-class Loss(ABC):
-    """Without an intercept, means are taken as zero, so standard deviations are about zero."""
+class Loss:
+    """Known by its summaries alone, as a stream's or a fold's is.
+
+    Without an intercept, means are taken as zero, and so standard deviations are about zero.
+    """
 
     def __init__(
-        self, moments: Moments, exponents: Exponents, rounding: Array, fit_intercept: bool
+        self, summary: Moments | RFactor, exponents: Exponents, rounding: Array, fit_intercept: bool
     ) -> None:
+        self._r_factor = summary if isinstance(summary, RFactor) else None
+        moments = summary if isinstance(summary, Moments) else summary.moments(len(rounding))
         self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
         self.rounding, d = rounding, len(rounding)
         variance = moments.squares / moments.weight
@@ -32,8 +35,9 @@ class Loss(ABC):
         self.n_columns, self.x_std, self.y_std, self.x_rms = d, std[:d], std[d:], rms[:d]
         self.max_rank = moments.n_rows - int(fit_intercept)
 
-    @abstractmethod
-    def r_factor(self) -> RFactor: ...
+    def r_factor(self) -> RFactor:
+        assert self._r_factor is not None
+        return self._r_factor
 
     def intercepts(self, coef: Array, y_mean: DoubleDouble | None = None) -> DoubleDouble:
         return DoubleDouble(*compensated_intercepts(coef, self.x_mean, y_mean or self.y_mean))
@@ -56,19 +60,6 @@ class Loss(ABC):
         """J, from each target's value."""
         _, y, weight = self.exponents
         return float(np.ldexp(value * (self.moments.weight / 2), 2 * y + weight).sum())
-
-
-class FactoredLoss(Loss):
-    """Of rows that are known only by their R factor, as a stream's are."""
-
-    def __init__(
-        self, r_factor: RFactor, exponents: Exponents, rounding: Array, fit_intercept: bool
-    ) -> None:
-        self._r_factor = r_factor.rescaled(exponents)
-        super().__init__(self._r_factor.moments(len(rounding)), exponents, rounding, fit_intercept)
-
-    def r_factor(self) -> RFactor:
-        return self._r_factor
 
 
 def _is_safe(moments: Moments) -> bool:
@@ -95,7 +86,6 @@ class DataLoss(Loss):
             moments = data.moments(gram=gram)
         super().__init__(moments, exponents, data.rounding, fit_intercept)
         self.data, self._with_gram = data, moments if gram else None
-        self._r_factor: RFactor | None = None
 
     def moments_with_gram(self) -> Moments:
         self._with_gram = self._with_gram or self.data.moments(gram=True)

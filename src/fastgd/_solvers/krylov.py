@@ -87,11 +87,12 @@ class Lanczos:
     def accept(self, product: Array, curvature: Array) -> None:
         recurrence, self.passes = self._recurrence, self.passes + 1
         if recurrence is None:
-            return self._restart(product, curvature[0])
+            self._restart(product, curvature[0])
+            return
         (length,), (beta,) = recurrence.step(slice(None), product, curvature)
         if not np.isfinite((1 + beta) / length):
             self.rank = Rank.UNRESOLVED
-            return None
+            return
         self._steps.append((length, beta))
         probe, n_steps = self.probe + recurrence.move, len(self._steps)
         # ρ / λmin bounds the energy that is left. The 4 is a heuristic margin.
@@ -105,4 +106,3 @@ class Lanczos:
             diagonal = 1 / lengths + np.append(0, betas[:-1] / lengths[:-1])
             ritz = eigvalsh_tridiagonal(diagonal, (np.sqrt(betas) / lengths)[:-1], "i", (0, 0))
             self.lambda_min = min(self.lambda_min, max(ritz[0], 1e-300))
-        return None

@@ -13,7 +13,7 @@ from typing import cast
 from fastgd._data import Data
 from fastgd._inputs.settings import Settings
 from fastgd._linalg import MAX_FACTORED_COLUMNS
-from fastgd._model.loss import DataLoss, FactoredLoss
+from fastgd._model.loss import DataLoss, Loss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
@@ -158,7 +158,7 @@ def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
     return solver.solve(Task(problem, trace, tol))
 
 
-def fit_factored(loss: FactoredLoss, penalty: Penalty, trace: Trace) -> Result:
+def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
     trace.report(f"{QR.name}, because a stream keeps only its R factor")
     return QR.solve_factored(Standardised(loss, penalty), trace)
 

@@ -29,13 +29,9 @@ class Cuda(Rows):
     block_elements = 2**25
 
     def __init__(self, dataset: Dataset) -> None:
-        with dataset.device.active():
-            X, y, weight = (
-                v.astype(np.float32) if v is not None and v.dtype == np.float16 else v
-                for v in (dataset.X, dataset.y, dataset.weight)
-            )
-        super().__init__(dataset._replace(X=X, y=y, weight=weight))
-        self.launcher = Launcher(X, y if y is None or y.ndim == 2 else y[:, None], weight)
+        super().__init__(dataset)
+        y = self.y if self.y is None or self.y.ndim == 2 else self.y[:, None]
+        self.launcher = Launcher(self.X, y, self.weight)
 
     rescaled = _on_device(Rows.rescaled)
     moments = _on_device(Rows.moments)
