@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastgd._solvers import plan
 from fastgd._solvers.plan import Prices
 
 ROUTES = ["small", "gram", "diagonal", "impatient", "rough"]
@@ -9,8 +10,21 @@ FACTOR_PASSES = {"impatient": 4, "diagonal": 2000, "rough": 2000, "no factor": n
 
 
 def force_route(monkeypatch, name):
-    """Besides ROUTES there is "no factor", on which hard problems need not converge."""
-    original = Prices.__init__
+    """Besides ROUTES there is "no factor", on which hard problems need not converge.
+
+    Each fit must then begin with the route's own kind of solver.
+    """
+    original, follow = Prices.__init__, plan._follow
+
+    def checked(steps, task):
+        solver, reason = step = next(steps)
+        if len(task.problem.varying):
+            assert (solver.name == "cg") == (name != "gram"), reason
+        while True:
+            try:
+                step = steps.send((yield step))
+            except StopIteration as end:
+                return end.value
 
     def with_other_prices(self, data):
         original(self, data)
@@ -21,6 +35,7 @@ def force_route(monkeypatch, name):
             self.qr = 2 * FACTOR_PASSES[name]
 
     if name != "small":
+        monkeypatch.setattr(plan, "_follow", lambda steps, task: follow(checked(steps, task), task))
         monkeypatch.setattr(Prices, "__init__", with_other_prices)
         reason = "the test asks for it" if name == "gram" else None
         monkeypatch.setattr(Prices, "reason_to_factor", lambda self, tol: reason)

@@ -184,7 +184,9 @@ class TestAlgebra:
     def test_rescaling_a_column_or_y_rescales_the_coefficients(self, data, route):
         rng, X, y = data
         units, y_unit = 10 ** rng.uniform(-150, 150, 5), 10 ** rng.uniform(-150, 150)
-        assert_allclose(solve(X * units, y * y_unit).coef * units / y_unit, solve(X, y).coef, 1e-10)
+        solution = solve(X * units, y * y_unit)
+        assert_allclose(solution.coef * units / y_unit, solve(X, y).coef, 1e-10)
+        assert solution.solver == ("cg" if route in ("diagonal", "rough") else "cholesky")
 
     def test_shifting_a_column_moves_only_the_intercept(self, data, route):
         rng, X, y = data

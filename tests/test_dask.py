@@ -104,14 +104,14 @@ def watched(X, y, on_read):
     return table[:, :-1], table[:, -1]
 
 
-@pytest.mark.parametrize("condition", [1, 1e3, 1e8])
-def test_at_most_four_reads_and_predict_is_lazy(tmp_path, condition):
+@pytest.mark.parametrize(("condition", "passes"), [(1, 1), (1e3, 2), (1e8, 4)])
+def test_reads_no_more_than_is_promised_and_predict_is_lazy(tmp_path, condition, passes):
     X, y = make_data(4000, 100)
     X = correlate(X, condition)
     blocks, targets = watched(X, y, lambda: (tmp_path / uuid.uuid4().hex).touch())
     model = GDRegressor().fit(blocks, targets)
     reads = len(list(tmp_path.iterdir()))
-    assert reads <= 4 * 4
+    assert 4 <= reads <= 4 * passes
     assert_same_fit(model, GDRegressor().fit(X, y))
     assert isinstance(model.predict(blocks), da.Array)
     assert len(list(tmp_path.iterdir())) == reads

@@ -31,10 +31,11 @@ def test_rows_repeated_to_a_million_lose_nothing_above_tol(name, problem):
 
 def test_summary_matches_the_certified_statistics(name, problem):
     model = GDRegressor(fit_intercept=problem.fit_intercept).fit(problem.X, problem.y)
-    summary, digits = model.summary(problem.X, problem.y), 5 if name == "Filip" else 7
-    assert nist.lre(summary.stderr, problem.coef_sd) >= digits
-    assert nist.lre(summary.sigma, problem.residual_sd) >= digits
-    assert nist.lre(summary.r_squared, problem.r_squared) >= digits
+    summary = model.summary(problem.X, problem.y)
+    stderr, sigma, r_squared = {"Filip": (7, 8, 10)}.get(name, (13, 13.5, 13))
+    assert nist.lre(summary.stderr, problem.coef_sd) >= stderr
+    assert nist.lre(summary.sigma, problem.residual_sd) >= sigma
+    assert nist.lre(summary.r_squared, problem.r_squared) >= r_squared
 
 
 @pytest.mark.parametrize(("name", "digits"), [("Filip", 6), ("Longley", 12)])

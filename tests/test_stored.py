@@ -41,15 +41,18 @@ def test_everything_prints(stored):
 def test_fitted_estimators(stored, name):
     new = MODELS[name]()
     assert_allclose(stored[name].predict(X), new.predict(X), 1e-10)
+    assert stored[name].solver_ is None
     assert clone(stored[name]).get_params() == new.get_params()
 
 
 def test_unfitted_estimator(stored):
+    assert not hasattr(stored["unfitted"], "solver_")
     assert_allclose(stored["unfitted"].fit(X, y).coef_, solve(X, y, alpha=3.0).coef, 1e-10)
 
 
 def test_stream_goes_on(stored):
     resumed = stored["stream"].partial_fit(X[25:], Y[25:], weight[25:])
+    assert pickle.loads(pickle.dumps(resumed)).solver_ == "qr"
     assert_allclose(resumed.coef_, GDRegressor(alpha=0.5).fit(X, Y, weight).coef_, 1e-9)
 
 
@@ -61,6 +64,7 @@ def test_summaries(stored):
 
 def test_solution_path_and_error(stored):
     assert_allclose(stored["solution"].coef, solve(X, y).coef, 1e-10)
+    assert stored["solution"].solver is None
     assert_allclose(stored["textbook"].path_, MODELS["textbook"]().path_, 1e-10)
     with pytest.raises(DivergenceError) as caught:
         solve(X, y, learning_rate=1.0)

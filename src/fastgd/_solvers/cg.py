@@ -51,6 +51,8 @@ class ConjugateGradients(Solver):
         in_row_space = isinstance(preconditioner, CallersUnits)
         start = problem.origin() if in_row_space or task.start is None else task.start
         status, coef, drift = self._iterate(task, lanczos, start)
+        if not task.trace.n_iter:  # It began at the optimum. This step puts the intercept right.
+            task.step_to(start.intercept.high, start.coef, start.value)
         if task.least_norm and lanczos.rank is Rank.DEFICIENT:
             is_least = in_row_space and drift <= _HARMLESS_DRIFT
             if status is Status.STRAYED or (status is Status.CONVERGED and not is_least):

@@ -4,7 +4,6 @@ A *plan* is a generator. It yields each solver with the reason for it, is sent b
 one that falls short, and returns the result that stands if they all do.
 """
 
-import contextlib
 import functools
 import math
 from collections.abc import Generator
@@ -25,7 +24,7 @@ from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi, float32_cholesky, schur_complement
 from fastgd._solvers.result import Result, Status
-from fastgd._solvers.trace import Halt, Trace
+from fastgd._solvers.trace import Trace
 
 Plan = Generator[tuple[Solver, str], Result, Result]
 
@@ -135,12 +134,7 @@ def _follow(plan: Plan, task: Task) -> Result:
 def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Result:
     """By the default solver, from trace.theta."""
     task = Task.begin(problem, trace, tol, least_norm=least_norm)
-    result = _follow(_default(task, Prices(problem.loss.data)), task)
-    if not trace.n_iter:  # Already there. The one step puts the intercept right.
-        point = task.start or problem.origin()
-        with contextlib.suppress(Halt):
-            task.step_to(point.intercept.high, point.coef, point.value)
-    return result._replace(theta=trace.theta)
+    return _follow(_default(task, Prices(problem.loss.data)), task)
 
 
 def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
