@@ -40,13 +40,15 @@ def _has_blas_to_itself() -> bool:
     return on_main_thread() and sum(not thread.daemon for thread in threading.enumerate()) <= 1
 
 
-@contextlib.contextmanager
-def blas_threads(flops: float, n_threads: int | None) -> Iterator[None]:
+def blas_threads(flops: float, n_threads: int | None) -> contextlib.AbstractContextManager[None]:
     """Lower BLAS's thread count, if that is safe, around calls of about `flops` operations each."""
     if flops < _NEVER_THREADED_FLOPS or not _has_blas_to_itself():
-        yield
-        return
-    count = thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1
+        return contextlib.nullcontext()
+    return _limited(thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1)
+
+
+@contextlib.contextmanager
+def _limited(count: int) -> Iterator[None]:
     libraries = _libraries()
     above = [blas.filepath for blas in libraries.lib_controllers if (blas.num_threads or 0) > count]
     # Only `with` makes threadpoolctl give up this thread's claim on OpenBLAS afterwards.

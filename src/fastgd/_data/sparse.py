@@ -109,32 +109,20 @@ class Sparse(Native):
         blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
         return sparse.block_array(blocks, format="csr")
 
-    def magnitudes(self) -> Magnitudes:
-        _check_structure(self.X)
-        d = self.n_columns
-        largest = np.zeros(d + self.n_targets + 1)
-        step = max(int(self.block_elements / (len(self.arrays[0]) / self.n_rows + 1)), 1)
-        for start in range(0, self.n_rows, step):
-            rows = slice(start, start + step)
-            X = self._summed(rows)
-            n_rows = X.shape[0]
-            y = np.zeros(n_rows) if self.y is None else self.y[rows]
-            weight = np.ones(n_rows) if self.weight is None else self.weight[rows]
-            require_finite(np, X.data, self.headers.X, X.indices)
-            require_finite(np, y, self.headers.y)
-            require_finite(np, weight, self.headers.sample_weight)
-            sizes = abs(X.data) * np.repeat(weight > 0, np.diff(X.indptr))
-            np.maximum.at(largest, X.indices, sizes)
-            beside = abs(np.column_stack([y, weight])[weight > 0]).max(axis=0, initial=0)
-            largest[d:] = np.maximum(largest[d:], beside)
-        return Magnitudes(largest[:d], largest[d:-1], largest[-1])
-
     def _counted(self) -> Any:
-        """A float64 copy of X. Rows of weight 0 might overflow, so they are cleared."""
+        """A checked float64 copy of X. Rows of weight 0 might overflow, so they are cleared."""
         X = self._summed(slice(0, self.n_rows))
+        require_finite(np, X.data, self.headers.X, X.indices)
         if self.weight is not None:
             X.data *= np.repeat(self.weight > 0, np.diff(X.indptr))
         return X
+
+    def magnitudes(self) -> Magnitudes:
+        _check_structure(self.X)
+        X, largest = self._counted(), np.zeros(self.n_columns)
+        np.maximum.at(largest, X.indices, abs(X.data))
+        beside = Dense(self.dataset._replace(X=np.zeros((self.n_rows, 1))))
+        return beside.magnitudes()._replace(x=largest)
 
     def select(self, columns: Array, *, as_targets: Array) -> Data:
         X = self._counted()

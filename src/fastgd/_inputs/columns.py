@@ -1,5 +1,6 @@
 """An argument once it is read: its numbers, and what its table called their columns and rows."""
 
+import operator
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -108,20 +109,15 @@ class Headers(NamedTuple):
 UNNAMED = Headers()
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Columns:
     values: Any  # an array on some device, or a sparse matrix
     rounding: Array | float  # of each column as it was stored, or of them all
     header: Header
     row_labels: Any = None  # a pandas Index
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.values.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    shape = property(operator.attrgetter("values.shape"))
+    ndim = property(operator.attrgetter("values.ndim"))
 
 
 def pandas_names(table: Any) -> tuple[Hashable, ...]:

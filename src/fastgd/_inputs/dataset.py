@@ -42,34 +42,35 @@ def pair(
     """Pair the rows by position, whatever their labels. One weight stands for every row's."""
     arrays.check_shapes(X.shape, y, weight)
     (n_rows, n_columns), headers = X.shape, Headers.of(X, y, weight)
-    for beside in (y, weight):
-        if beside is not None and beside.ndim:
-            arrays.check_length(n_rows, beside.header.argument, beside.shape[0])
-    targets, weights = (None if each is None else each.values for each in (y, weight))
+    targets, weights = y.values if y else None, weight.values if weight else None
+    if targets is not None:
+        arrays.check_length(n_rows, "y", len(targets))
     if weights is not None:
+        weights = weights if weights.ndim else device.xp.broadcast_to(weights, (n_rows,))
+        arrays.check_length(n_rows, "sample_weight", len(weights))
         if weights.min() < 0:
             raise ValueError(
                 f"sample_weight has negative values{headers.sample_weight.in_column(0)}; "
                 "weights must be zero or more"
             )
-        weights = weights if weights.ndim else device.xp.broadcast_to(weights, (n_rows,))
     rounding = np.full(n_columns, X.rounding)
     return Dataset(X.values, targets, weights, rounding, n_threads, headers, device)
 
 
-def _read_beside(value: ArrayLike, argument: str, device: Device) -> Columns | None:
-    if device is HOST and arrays.is_dask(value):
-        check_lineages(Lineage(), lineage_of(value), argument)
-        return read(value.compute(), argument, "dask")
-    return None if value is None else device.read(value, argument)
+def _read_beside(value: ArrayLike, argument: str, device: Device) -> Columns:
+    if type(value) is np.ndarray or device is not HOST or not arrays.is_dask(value):
+        return device.read(value, argument)
+    check_lineages(Lineage(), lineage_of(value), argument)
+    return read(value.compute(), argument, "dask")
 
 
 def read_dataset(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Dataset:
     """For an X in this process. Its values are left for the first pass to check."""
     device = device_of(X)
     with device.active():
-        matrix, targets = device.read(X, "X"), _read_beside(y, "y", device)
-        weights = _read_beside(weight, "sample_weight", device)
+        matrix = device.read(X, "X")
+        targets = None if y is None else _read_beside(y, "y", device)
+        weights = None if weight is None else _read_beside(weight, "sample_weight", device)
         dataset = pair(matrix, targets, weights, n_threads, device)
     row_labels.check(row_labels.compare([matrix, targets, weights]), dataset.headers)
     return dataset

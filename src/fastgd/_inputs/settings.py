@@ -9,6 +9,8 @@ import numpy as np
 
 from fastgd._types import EPS, Array
 
+_PLAIN = {bool, int, float, str, type(None)}
+
 
 def _refuse(name: str, wanted: str, value: object) -> NoReturn:
     raise ValueError(f"{name} must be {wanted}; got {value!r}")
@@ -71,7 +73,7 @@ class Settings:
         check_n_threads(self.n_threads)
         # Arithmetic on a NumPy scalar stays in its dtype, where it can overflow or round.
         for name, value in vars(self).items():
-            if isinstance(value, numbers.Real) and type(value) not in (bool, int, float):
+            if type(value) not in _PLAIN and isinstance(value, numbers.Real):
                 plain = int(value) if isinstance(value, numbers.Integral) else float(value)
                 object.__setattr__(self, name, plain)
 

@@ -50,7 +50,7 @@ def textbook_steps(
             for t in range(k):
                 if not fit_intercept:
                     gradient[t * (d + 1)] = 0
-                for j in range(t * (d + 1) + 1, (t + 1) * (d + 1)):
+                for j in range(t * (d + 1) + 1, (t + 1) * (d + 1) if alpha else 0):
                     gradient[j] += alpha * theta[j]
                     penalty += alpha * theta[j] * theta[j]
             loss[step] += penalty / 2

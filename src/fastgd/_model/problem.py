@@ -13,6 +13,7 @@ from fastgd._types import EPS, Array, DoubleDouble
 # Heuristics, relative to the size of the terms: the rounding in a pass's sum over rows, which is
 # about √m · eps / 2 after m ≤ 4096 additions; and in a residual's much shorter sum over columns.
 _SUMMING_ERROR, _RESIDUAL_ERROR = 32 * EPS, 4 * EPS
+_HUGE_MEAN = 1e-6 / _SUMMING_ERROR  # Past this, a plain Hessian product keeps under six digits.
 
 
 class Point(NamedTuple):
@@ -37,7 +38,7 @@ class Problem(Standardised):
 
     def plain_error(self, u: Array, value: Array, y_std: Array | float) -> Array:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""
-        summing = _SUMMING_ERROR * self.rms.max(initial=1) * np.sqrt(value)
+        summing = _SUMMING_ERROR * self.max_rms * np.sqrt(value)
         return np.asarray(summing + _RESIDUAL_ERROR * (norms(u * self.rms) + y_std))
 
     def _centred(self, sums: ResidualSums) -> tuple[Array, Array, Array]:
@@ -59,18 +60,13 @@ class Problem(Standardised):
         if compensated:  # That error is of second order. Four roundings to float64 follow.
             error = _SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
         value += (self.ridge * u * u).sum(axis=1)
-        intercept = intercept._replace(low=intercept.low - residual)  # The means were rounded.
+        intercept = DoubleDouble(intercept.high, intercept.low - residual)  # for rounded means
         return Point(coef, intercept, gradient, value, error, compensated)
-
-    @property
-    def _has_huge_means(self) -> bool:
-        """Whether a plain Hessian product would keep under six digits."""
-        return bool(_SUMMING_ERROR * self.rms.max(initial=1) > 1e-6)
 
     def hessp_error(self, u: Array) -> Array:
         """Rounding in any entry of `hessp(u)`."""
         length = norms(u)
-        if self._has_huge_means:
+        if self.max_rms > _HUGE_MEAN:
             return _SUMMING_ERROR * length
         return self.plain_error(u, length**2, 0)
 
@@ -78,9 +74,10 @@ class Problem(Standardised):
         self, u: Array, penalised: slice = slice(None), *, compensated: bool = False
     ) -> tuple[Array, Array]:
         """A·u and uᵀA·u for each row of u, in one pass. Only the `penalised` rows get the ridge."""
-        coef, data = self.coef_of(u), self.loss.data
+        coef = self.coef_of(u)
         intercept = self.loss.intercepts(coef, y_mean=DoubleDouble.zeros(len(u)))
-        sums = data.normal_product(coef, intercept, compensated=compensated or self._has_huge_means)
+        compensated |= self.max_rms > _HUGE_MEAN
+        sums = self.loss.data.normal_product(coef, intercept, compensated=compensated)
         product, curvature, _ = self._centred(sums)
         if self.penalty.alpha:
             pull = self.ridge * u[penalised]

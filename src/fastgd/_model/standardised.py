@@ -43,10 +43,13 @@ class Standardised:
         self._kept = kept = slice(None) if len(self.varying) == loss.n_columns else self.varying
         self.scale = np.sqrt(loss.x_std[kept] ** 2 + curvature[kept])
         self.std, self.rms = loss.x_std[kept] / self.scale, loss.x_rms[kept] / self.scale
+        self.max_rms = float(self.rms.max(initial=1))
         self.ridge = curvature[kept] / self.scale**2
         self.is_tall = loss.max_rank >= len(self.varying)
         # The optimum has no part in X's null space, with a ridge or without, so it is found alike.
-        self.ridge_is_negligible = bool(self.ridge.max(initial=0) <= _NEGLIGIBLE_RIDGE)
+        self.ridge_is_negligible = bool(
+            not penalty.alpha or (self.ridge <= _NEGLIGIBLE_RIDGE).all()
+        )
         self._least_error = np.full(loss.n_columns, least_error)[kept]
         # A penalty leaves one optimum, that of the values as they are stored.
         self._stored_error = loss.rounding[kept] * self.rms * (not penalty.alpha)

@@ -23,11 +23,12 @@ class Task(NamedTuple):
     @classmethod
     def begin(cls, problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Self:
         """Measure trace.theta, and record it as the start."""
-        (intercept, coef), origin = problem.loss.from_callers(trace.theta), problem.origin()
-        point = problem.evaluate(problem.coef_of(problem.u_of(coef))) if coef.any() else origin
-        gap = intercept - problem.loss.intercepts(coef).high
-        trace.add(trace.theta, problem.loss.callers_total(point.value + gap**2))
-        useful = point is not origin and (not least_norm or (point.value <= origin.value).all())
+        loss, (intercept, coef) = problem.loss, problem.loss.from_callers(trace.theta)
+        point = problem.evaluate(problem.coef_of(problem.u_of(coef))) if coef.any() else None
+        gap = intercept - (loss.intercepts(coef) if point else loss.y_mean).high
+        at_zero = problem.y_std**2
+        trace.add(trace.theta, loss.callers_total((point.value if point else at_zero) + gap**2))
+        useful = point and (not least_norm or (point.value <= at_zero).all())
         return cls(problem, trace, max(tol, LEAST_TOL), point if useful else None, least_norm)
 
     def step_to(self, intercept: Array, coef: Array, value: Array) -> None:

@@ -138,14 +138,13 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
 
 
 def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
-    prices, d = Prices(data), data.n_columns
-    if settings.textbook:  # It needs λmax, from the Gram matrix or else by Lanczos.
-        gram = d < 32 or (d < 2000 and prices.cholesky < _LANCZOS_PASSES)
-    else:
-        gram = prices.cholesky < math.inf and bool(prices.reason_to_factor(tol))
-    problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), Penalty(settings.alpha))
+    prices, penalty, d = Prices(data), Penalty(settings.alpha), data.n_columns
     if not settings.textbook:
-        return minimise(problem, trace, tol)
+        gram = prices.cholesky < math.inf and bool(prices.reason_to_factor(tol))
+        loss = DataLoss(data, settings.fit_intercept, gram=gram)
+        return minimise(Problem(loss, penalty), trace, tol)
+    gram = d < 32 or (d < 2000 and prices.cholesky < _LANCZOS_PASSES)  # for λmax
+    problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), penalty)
     rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
     solver = GradientDescent(rate, functools.partial(minimise, least_norm=False))
     trace.report(f"{solver.name}, because solver or learning_rate asks for it")
