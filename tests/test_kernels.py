@@ -110,7 +110,7 @@ def test_compensated_gradient_survives_cancellation(rng, layout):
     exact = np.vectorize(Fraction, otypes=[object])
     right = (exact(weight) * (exact(X) @ exact(theta) - exact(y))) @ exact(X)
     data = wrap(arrange(X, layout), y, weight, None)
-    sums = data.gradient(theta[None], DoubleDouble.zeros(1), compensated=True)
+    sums = data.gradient(theta[None], DoubleDouble.of(np.zeros(1)), compensated=True)
     assert_allclose(sums.gradient[0], right.astype(float), rtol=1e-12)
 
 
@@ -179,7 +179,7 @@ def test_damaged_csr_is_refused(layout, array, place, value):
         lambda: loss_gradient(np.ones(3), X, y),
         lambda: solve(X, y),
         lambda: data.predict(np.ones((1, 3)), np.zeros(1), ()),
-        lambda: data.gradient(np.ones((1, 3)), DoubleDouble.zeros(1), compensated=True),
+        lambda: data.gradient(np.ones((1, 3)), DoubleDouble.of(np.zeros(1)), compensated=True),
         data.magnitudes,
     ):
         with pytest.raises(ValueError, match="X is a damaged sparse matrix"):

@@ -31,8 +31,8 @@ def _pooled_rounding(*parts: tuple[RFactor, Array]) -> Array:
     roundings = np.array([rounding for _, rounding in parts])
     if (roundings == roundings[0]).all():
         return parts[0][1]
-    roots = (np.vstack([r.upper, np.sqrt(r.weight) * r.mean.high]) for r, _ in parts)
-    lengths = np.array([np.hypot.reduce(root, initial=0) for root in roots])[:, : len(parts[0][1])]
+    uncentred = (np.vstack([r.upper, np.sqrt(r.weight) * r.mean.high]) for r, _ in parts)
+    lengths = np.array([np.hypot.reduce(R, initial=0)[: roundings.shape[1]] for R in uncentred])
     pooled = np.hypot.reduce(roundings * (lengths / np.hypot.reduce(lengths)))
     return np.asarray(np.where(np.isfinite(pooled), pooled, roundings.min(axis=0)))
 

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from fastgd._data import Data
 from fastgd._linalg import norms
@@ -14,7 +14,7 @@ from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.plan import factorise, require_factorable
 from fastgd._types import EPS, Array
 
-_COVARIANCE_ERROR = 1e-8  # a pessimistic bound; past it, QR takes over from Cholesky
+_COVARIANCE_ERROR = 1e-8  # by a pessimistic bound; past it, QR takes over from Cholesky
 _REFINEMENTS = 3  # Each gains at least that much, or the digits that QR has.
 _EXACT = 1e-8  # of y's deviation: larger residuals are noise, even if rounding made them
 _HEADINGS = ("", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]")
@@ -212,10 +212,6 @@ def summarise(
     root_rss = np.ldexp(math.sqrt(loss * moments.weight), y[0] + weight_exponent // 2)
     log_weights = data.sum_of_log_weights()
     log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
-    condition_number = math.inf
-    if L.shape[1] == data.n_columns:
-        singular = linalg.svdvals(L)
-        condition_number = float(singular[0] / singular[-1])
     return Summary(
         names=["intercept", *map(str, names)][first:],
         params=params,
@@ -229,7 +225,7 @@ def summarise(
         bic=math.log(n) * rank - 2 * log_likelihood,
         r_squared=float(1 - np.divide(loss, total)),
         rank=rank,
-        condition_number=condition_number,
+        condition_number=float(np.linalg.cond(L)) if L.shape[1] == data.n_columns else math.inf,
         n_rows=n,
         df_resid=n - rank,
         _about_zero=not about_mean,

@@ -20,7 +20,3 @@ class DoubleDouble(NamedTuple):
     @classmethod
     def of(cls, values: Array) -> Self:
         return cls(values, np.zeros(len(values)))
-
-    @classmethod
-    def zeros(cls, size: int) -> Self:
-        return cls.of(np.zeros(size))

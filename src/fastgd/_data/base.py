@@ -1,8 +1,9 @@
 """The questions that every kind of data answers. The solvers know nothing else about it."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._inputs.dataset import Dataset
@@ -21,11 +22,20 @@ class Costs(NamedTuple):
     n_bytes: float
     bytes_per_second: float
     gram: float  # beyond the pass that it takes, as are the next two
-    single_precision_gram: float = math.inf
-    sparse_gram: float = math.inf
+    single_precision_gram: float = np.inf
+    sparse_gram: float = np.inf
     latency: float = 2e-4  # of a pass
     fits_densely: bool = False  # in memory, as a float64 array
     can_recombine: bool = False  # its columns, by `select` and `times`
+
+
+class Sweep(NamedTuple):
+    """A request for the fused pass, over r = intercept + X·coef, less y if so asked."""
+
+    coef: Array
+    intercept: DoubleDouble
+    less_y: bool
+    compensated: bool
 
 
 class Data(ABC):
@@ -47,24 +57,23 @@ class Data(ABC):
     def costs(self) -> Costs: ...
 
     @abstractmethod
-    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
-        """The pass behind the next two. Its modes are `less_y` and `compensated`."""
+    def _sweep(self, sweep: Sweep) -> ResidualSums: ...
 
     def gradient(
         self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
     ) -> ResidualSums:
         """Of r = intercept + X·coef − y. Only compensated arithmetic reads a low part."""
-        return self._sweep(coef, intercept, less_y=True, compensated=compensated)
+        return self._sweep(Sweep(coef, intercept, less_y=True, compensated=compensated))
 
     def normal_product(
         self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
     ) -> ResidualSums:
         """Of r = intercept + X·coef, for any number of rows of coef."""
-        return self._sweep(coef, intercept, less_y=False, compensated=compensated)
+        return self._sweep(Sweep(coef, intercept, less_y=False, compensated=compensated))
 
     def gradient_on_device(self, coef: Any) -> ResidualSums:
         """With no intercept. coef and the sums are held where X is."""
-        return self.gradient(coef, DoubleDouble.zeros(len(coef)))
+        return self.gradient(coef, DoubleDouble.of(np.zeros(len(coef))))
 
     @abstractmethod
     def moments(self, *, gram: bool) -> Moments:

@@ -97,8 +97,7 @@ class _Reader:
         return wrap_local(dataset), row_labels.compare([X, y, weight])
 
 
-@dataclass(frozen=True)
-class _Answer(Generic[T]):
+class _Answer(NamedTuple, Generic[T]):
     """What was asked of some blocks, and what else reading them showed."""
 
     result: T
@@ -121,15 +120,11 @@ def _ask_block(
 
 
 def _merge_all(merge: Callable[[T, T], T], *answers: _Answer[T] | None) -> _Answer[T] | None:
-    def merged(a: _Answer[T], b: _Answer[T]) -> _Answer[T]:
-        return _Answer(
-            merge(a.result, b.result),
-            np.maximum(a.rounding, b.rounding),
-            row_labels.merge(a.mismatches, b.mismatches),
-        )
-
-    present = [answer for answer in answers if answer is not None]
-    return functools.reduce(merged, present) if present else None
+    if not (present := [answer for answer in answers if answer is not None]):
+        return None
+    results, roundings, mismatches = zip(*present, strict=True)
+    rounding, mismatched = np.max(roundings, axis=0), functools.reduce(row_labels.merge, mismatches)
+    return _Answer(functools.reduce(merge, results), rounding, mismatched)
 
 
 def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLike:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Costs, Data
+from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import Exponents, Moments, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import WIDE_COLUMNS, Table
-from fastgd._types import EPS, Array, DoubleDouble
+from fastgd._types import EPS, Array
 
 GRAM_FLOPS, DISK_BYTES_PER_SECOND = 1e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
@@ -56,25 +56,24 @@ class Dense(Native):
             return Costs(n, n_bytes, DISK_BYTES_PER_SECOND, gram)
         return Costs(n, n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
 
-    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
         row_step, column_step = self.X.strides
         is_wide = self.n_columns >= WIDE_COLUMNS and row_step == self.X.itemsize != column_step
-        if mode["compensated"] or not is_wide:
-            return super()._sweep(coef, intercept, **mode)
+        if sweep.compensated or not is_wide:
+            return super()._sweep(sweep)
         slabs = (slice(start, start + _SLAB_ROWS) for start in range(0, self.n_rows, _SLAB_ROWS))
-        parts = (self._sweep_twice(s, coef, intercept.high, less_y=mode["less_y"]) for s in slabs)
-        return functools.reduce(ResidualSums.merge, parts)
+        return functools.reduce(ResidualSums.merge, (self._sweep_twice(s, sweep) for s in slabs))
 
     @np.errstate(all="ignore")
-    def _sweep_twice(self, rows: slice, coef: Array, offset: Array, less_y: bool) -> ResidualSums:
+    def _sweep_twice(self, rows: slice, sweep: Sweep) -> ResidualSums:
         """Wide column-major X must be read twice anyway, so the threads share out its columns."""
-        columns = Table(self.X[rows].T, np.ascontiguousarray(coef).T, None, self.n_threads)
-        y = self.y[rows].T if less_y else 0.0
-        residual = weighed = columns.transposed_product() + (offset[:, None] - y)
+        columns = Table(self.X[rows].T, np.ascontiguousarray(sweep.coef).T, None, self.n_threads)
+        y = self.y[rows].T if sweep.less_y else 0.0
+        residual = weighed = columns.transposed_product() + (sweep.intercept.high[:, None] - y)
         if self.weight is not None:
             residual = np.where(self.weight[rows] == 0, 0 * y, residual)
             weighed = residual * self.weight[rows]
-        gradient = np.empty(coef.shape[::-1])
+        gradient = np.empty(sweep.coef.shape[::-1])
         columns.predict(weighed, None, gradient)
         sums = [gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)]
         return ResidualSums(np.column_stack(sums))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._data.base import Sweep
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import ResidualSums
 from fastgd._inputs.dataset import Dataset
@@ -29,8 +30,8 @@ class Native(Rows):
         y, weight = with_native_values(dataset.y), with_native_values(dataset.weight)
         super().__init__(dataset._replace(X=X, y=y, weight=weight))
 
-    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
-        return ResidualSums(*self.table.sweep(coef, intercept, **mode))
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        return ResidualSums(*self.table.sweep(*sweep))
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         predictions = np.empty((self.n_rows, len(coef)))

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastgd._data.base import Data
+from fastgd._data.base import Data, Sweep
 from fastgd._data.summaries import Magnitudes, Moments, ResidualSums, RFactor
-from fastgd._types import Array, DoubleDouble
+from fastgd._types import Array
 
 T = TypeVar("T")
 
@@ -19,8 +19,8 @@ class Partitioned(Data):
     def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         """Merge in an order that depends on the blocks alone."""
 
-    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
-        return self._reduce(methodcaller("_sweep", coef, intercept, **mode), ResidualSums.merge)
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        return self._reduce(methodcaller("_sweep", sweep), ResidualSums.merge)
 
     def moments(self, *, gram: bool) -> Moments:
         return self._reduce(methodcaller("moments", gram=gram), Moments.merge)

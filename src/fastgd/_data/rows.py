@@ -103,7 +103,9 @@ class Rows(Data):
         if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
         if not len(weight):
-            return RFactor(0, 0.0, DoubleDouble.zeros(block.shape[1]), self._to_host(block), 0)
+            return RFactor(
+                0, 0.0, DoubleDouble.of(np.zeros(block.shape[1])), self._to_host(block), 0
+            )
         anchor, gap = self._centre(block, weight)
         block -= gap
         if self.weight is not None:

@@ -91,7 +91,7 @@ class Sparse(Native):
             self._use(self._summed(slice(0, self.n_rows)))
             return self._products(shift, gram=gram)
         n_rows = self._n_weighted_rows()
-        # Shifting a column with gaps would fill them. Its mean cannot dwarf its spread anyway.
+        # Shifting a column with gaps would fill them. Its mean cannot dwarf its deviation anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
         # A heuristic. Rows are added one by one, for eps / 2 each at worst, in two blocks or more.
         # Equal terms, as from dummies, round alike, so the error is taken to grow as n does.
@@ -127,8 +127,9 @@ class Sparse(Native):
     def select(self, columns: Array, *, as_targets: Array) -> Data:
         X = self._counted()
         y = np.column_stack([X[:, as_targets].toarray(), self.y])
-        rounding = self.rounding[columns]
-        return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))
+        return Sparse(
+            Dataset(X[:, columns], y, self.weight, self.rounding[columns], self.n_threads)
+        )
 
     def times(self, basis: Array) -> Data:
         rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)

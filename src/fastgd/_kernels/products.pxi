@@ -1,5 +1,5 @@
 # Sums of products ZᵀZ, with Z = sqrt(weight) · ([X, y, 1] − shift): one pass gives the means, the
-# spreads, Xᵀy and, if asked, the whole Gram matrix.
+# variances, Xᵀy and, if asked, the whole Gram matrix.
 
 from fastgd._kernels.job cimport UNSORTED_INDICES
 

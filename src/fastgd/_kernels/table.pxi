@@ -67,7 +67,7 @@ cdef class Table:
             copy(plan.theta + k * (plan.job.width + t), part.doubles(), k)
         return sweep
 
-    def sweep(self, coef, intercept, *, bint less_y, bint compensated):
+    def sweep(self, coef, intercept, bint less_y, bint compensated):
         """[Σ w r x, Σ w r, Σ w r²] for each row of coef, as (1 + compensated, k, d + 2)."""
         cdef Kernel kernel = kernels.compensated_sweep if compensated else kernels.sweep
         cdef Pass sweep = self.start_sweep(kernel, coef, intercept)

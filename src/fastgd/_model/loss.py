@@ -30,7 +30,7 @@ class Loss:
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean.high**2)
         std = np.sqrt(variance) if fit_intercept else rms
-        high, low = moments.mean if fit_intercept else DoubleDouble.zeros(len(rms))
+        high, low = moments.mean if fit_intercept else DoubleDouble.of(np.zeros(len(rms)))
         self.x_mean, self.y_mean = DoubleDouble(high[:d], low[:d]), DoubleDouble(high[d:], low[d:])
         self.n_columns, self.x_std, self.y_std, self.x_rms = d, std[:d], std[d:], rms[:d]
         self.max_rank = moments.n_rows - int(fit_intercept)

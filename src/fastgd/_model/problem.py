@@ -75,7 +75,7 @@ class Problem(Standardised):
     ) -> tuple[Array, Array]:
         """A·u and uᵀA·u for each row of u, in one pass. Only the `penalised` rows get the ridge."""
         coef = self.coef_of(u)
-        intercept = self.loss.intercepts(coef, y_mean=DoubleDouble.zeros(len(u)))
+        intercept = self.loss.intercepts(coef, y_mean=DoubleDouble.of(np.zeros(len(u))))
         compensated |= self.max_rms > _HUGE_MEAN
         sums = self.loss.data.normal_product(coef, intercept, compensated=compensated)
         product, curvature, _ = self._centred(sums)

@@ -50,6 +50,7 @@ class Standardised:
         self.ridge_is_negligible = bool(
             not penalty.alpha or (self.ridge <= _NEGLIGIBLE_RIDGE).all()
         )
+        self.is_underdetermined = self.ridge_is_negligible and not self.is_tall
         self._least_error = np.full(loss.n_columns, least_error)[kept]
         # A penalty leaves one optimum, that of the values as they are stored.
         self._stored_error = loss.rounding[kept] * self.rms * (not penalty.alpha)
@@ -102,10 +103,10 @@ class Standardised:
         y = (summed[self.loss.n_columns :] / np.where(self.y_std, self.y_std, 1) ** 2).max()
         return float(moments.relative_error * np.sqrt(x * max(x, y)))
 
-    def square_root(self) -> Array:
+    def r_factor(self) -> Array:
         """[R | c], with RᵀR = A without the ridge, and Rᵀc = cross."""
         r_factor = self.loss.r_factor()
-        root = r_factor.upper[r_factor.upper.any(axis=1)] / np.sqrt(r_factor.weight)
+        R = r_factor.upper[r_factor.upper.any(axis=1)] / np.sqrt(r_factor.weight)
         if not self.loss.fit_intercept:
-            root = np.vstack([r_factor.mean.high, root])
-        return np.hstack([root[:, self.varying] / self.scale, root[:, self.loss.n_columns :]])
+            R = np.vstack([r_factor.mean.high, R])
+        return np.hstack([R[:, self.varying] / self.scale, R[:, self.loss.n_columns :]])

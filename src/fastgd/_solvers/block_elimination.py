@@ -33,8 +33,6 @@ def _units(problem: Problem) -> Array:
 
 def heavy_columns(problem: Problem) -> Array:
     """The few columns whose units would stall a descent that must keep to the caller's."""
-    if problem.is_tall or not problem.ridge_is_negligible:
-        return np.arange(0)
     heavy = problem.varying[_units(problem) > _HEAVY]
     return heavy if len(heavy) <= _WIDTHS[-1] else np.arange(0)
 

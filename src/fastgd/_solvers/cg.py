@@ -15,7 +15,7 @@ from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
-# Heuristics.
+# Heuristics, as are the small factors of safety below.
 _MAX_RESTARTS, _MAX_ALTERNATIONS = 8, 3
 _STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
 _HARMLESS_DRIFT = 16  # The bound on it is pessimistic by more than this.
@@ -51,7 +51,7 @@ class ConjugateGradients(Solver):
         in_row_space = isinstance(preconditioner, CallersUnits)
         start = problem.origin() if in_row_space or task.start is None else task.start
         status, coef, drift = self._iterate(task, lanczos, start)
-        if not task.trace.n_iter:  # It began at the optimum. This step puts the intercept right.
+        if not task.trace.n_iter:  # No coef had to move. This step puts the intercept right.
             task.step_to(start.intercept.high, start.coef, start.value)
         if task.least_norm and lanczos.rank is Rank.DEFICIENT:
             is_least = in_row_space and drift <= _HARMLESS_DRIFT

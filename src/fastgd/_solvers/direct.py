@@ -68,7 +68,7 @@ class QR(Direct):
     def solve_factored(cls, problem: Standardised, trace: Trace) -> Result:
         """From zero in one step, where no rows are left to refine it on."""
         loss, u = problem.loss, qr_factorisation(problem, trace.settings.n_threads).optimum
-        residual = problem.square_root() @ np.vstack([u.T, -np.eye(len(u))])
+        residual = problem.r_factor() @ np.vstack([u.T, -np.eye(len(u))])
         value, coef = (residual**2).sum(axis=0) + dots(problem.ridge * u, u), problem.coef_of(u)
         trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
         trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
@@ -82,7 +82,7 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
     size = problem.size(problem.u_of(coef))
     while not done.all():
         value = value + EPS * problem.y_std**2  # what subtraction may have lost of it
-        point = task.measure(coef, value, goal * size / (2 * inverse.amplification))
+        point = task.measure(coef, value, goal / 2 * size / inverse.amplification)  # half the goal
         whitened = inverse.whiten(point.gradient)
         distance, move = norms(whitened), -inverse.colour(whitened)
         intercept, coef = problem.moved(point, move)

@@ -66,32 +66,32 @@ def inverse_cholesky(gram: Array, ridge: Array) -> InverseFactor | None:
     return None if failed else _inverted(upper)
 
 
-def _solved(root: Array, rank: int) -> tuple[InverseFactor, Array] | None:
-    """R⁻¹ and R⁻¹·c, where R is the first `rank` columns of a root that is not yet triangular."""
-    upper = upper_triangle(np.array(root, order="F"))[:rank]
+def _solved(Rc: Array, rank: int) -> tuple[InverseFactor, Array] | None:
+    """R⁻¹ and R⁻¹·c, from Rc = [R | c]. R has `rank` columns, and need not be triangular yet."""
+    upper = upper_triangle(np.array(Rc, order="F"))[:rank]
     inverse = _inverted(upper[:, :rank].copy("F"))
     return (inverse, back_substitute(upper, rank).T) if inverse else None
 
 
-def _from_root(
-    problem: Standardised, root: Array, merges: int, omitted: float = 0.0
+def _from_r_factor(
+    problem: Standardised, Rc: Array, merges: int, omitted: float = 0.0
 ) -> tuple[InverseFactor, Array, Dependence | None]:
     """From [R | c] of any shape, by the rank rule.
 
     The rule comes before the penalty, since a ridge optimum has no part in the null space.
     """
     d, k, errors = len(problem.varying), len(problem.y_std), problem.column_errors(merges)
-    solved, dependence = _solved(root, d) if problem.is_tall and d <= len(root) else None, None
+    solved, dependence = _solved(Rc, d) if problem.is_tall and d <= len(Rc) else None, None
     if not (solved and solved[0].sensitivity(errors.total) < 1):
-        dependence = find_dependence(problem, root, errors, omitted)
+        dependence = find_dependence(problem, Rc, errors, omitted)
     basis = dependence.least_norm_basis(problem.log_units) if dependence else None
     if basis is not None:
-        root = np.hstack([root[:, :d] @ basis, root[:, d:]])
+        Rc = np.hstack([Rc[:, :d] @ basis, Rc[:, d:]])
     if problem.ridge.any():
         penalty = np.sqrt(problem.ridge)[:, None] * (np.eye(d) if basis is None else basis)
-        root = np.vstack([root, np.pad(penalty, ((0, 0), (0, k)))])
+        Rc = np.vstack([Rc, np.pad(penalty, ((0, 0), (0, k)))])
     if dependence or problem.ridge.any():
-        solved = _solved(root, root.shape[1] - k)
+        solved = _solved(Rc, Rc.shape[1] - k)
     assert solved is not None  # What the rule keeps is far from singular.
     if basis is None:
         return *solved, None
@@ -99,45 +99,46 @@ def _from_root(
 
 
 def qr_factorisation(problem: Standardised, n_threads: int | None) -> Factorisation:
-    root, r_factor = problem.square_root(), problem.loss.r_factor()
-    with blas_threads(root.size * min(root.shape), n_threads):
-        inverse, optimum, dependence = _from_root(problem, root, r_factor.merges)
-    error = r_factor.relative_error * np.sqrt(len(problem.varying))  # over all the columns
+    Rc, r_factor = problem.r_factor(), problem.loss.r_factor()
+    with blas_threads(Rc.size * min(Rc.shape), n_threads):
+        inverse, optimum, dependence = _from_r_factor(problem, Rc, r_factor.merges)
+    # Over all the columns. The cap is a heuristic: refinement checks that each step halves.
+    error = r_factor.relative_error * np.sqrt(len(problem.varying))
     return Factorisation(min(error * inverse.norm, 0.5), inverse, optimum, dependence)
 
 
-def _pivoted_root(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
+def _pivoted_cholesky(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
     """[R | c] by Cholesky with pivots above tol; the columns that were pivots; and the rest."""
     upper, order, rank, _ = lapack.dpstrf(gram.T, tol=tol)
     rank *= gram.diagonal().max() > tol  # LAPACK takes its first pivot whatever the tolerance.
     basic, free = order[:rank] - 1, order[rank:] - 1
-    root = np.empty((rank, len(gram) + len(cross)))
-    root[:, order - 1] = np.triu(upper[:rank])
+    Rc = np.empty((rank, len(gram) + len(cross)))
+    Rc[:, order - 1] = np.triu(upper[:rank])
     if rank:
-        root[:, len(gram) :] = solve_triangular(root[:, basic], cross[:, basic].T, trans="T")
-    return root, basic, free
+        Rc[:, len(gram) :] = solve_triangular(Rc[:, basic], cross[:, basic].T, trans="T")
+    return Rc, basic, free
 
 
-def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
+def _deflated_cholesky(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
     """[R | c] from a nearly singular Gram matrix, and the most that it omits, in column errors.
 
     Squaring X loses what is left of each free column once the basic ones are taken out. One pass
     over X measures that. One-hot and repeated columns are common, and QR would cost them many.
     """
     d, errors, omitted = len(gram), problem.column_errors(), 0.0
-    root, basic, free = _pivoted_root(gram, problem.cross, _LEAST_PIVOT * error)
+    Rc, basic, free = _pivoted_cholesky(gram, problem.cross, _LEAST_PIVOT * error)
     if not len(basic):
         return None
-    square, targets = root[:, basic], root[:, d:]
+    square, targets = Rc[:, basic], Rc[:, d:]
     if len(free):
         null = np.zeros((len(free), d))
-        null[:, basic] = -solve_triangular(square, root[:, free]).T
+        null[:, basic] = -solve_triangular(square, Rc[:, free]).T
         null[np.arange(len(free)), free] = 1
         # A plain pass rounds in proportion to the columns' means.
         cancels = (norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any()
         product, curvature = problem.hessp(null, penalised=slice(0), compensated=bool(cancels))
         correction = solve_triangular(square, product[:, basic].T, trans="T")
-        root[:, free] += correction
+        Rc[:, free] += correction
         leftover = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
         floor = norms(null * errors.factored)
         omitted = float((np.minimum(leftover, floor) / norms(null * errors.total)).max())
@@ -145,15 +146,15 @@ def _root_of_dependent(problem: Problem, gram: Array, error: float) -> tuple[Arr
             null, correction, floor = null[real], correction[:, real], floor[real]
             schur = (null @ product[real].T - correction.T @ correction) / np.outer(floor, floor)
             cross = (problem.cross @ null.T - targets.T @ correction) / floor
-            corner = _pivoted_root(schur, cross, 1)[0]
-            below = np.zeros((len(corner), root.shape[1]))
+            corner = _pivoted_cholesky(schur, cross, 1)[0]
+            below = np.zeros((len(corner), Rc.shape[1]))
             below[:, free[real]] = corner[:, : len(real)] * floor
             below[:, d:] = corner[:, len(real) :]
-            root = np.vstack([root, below])
+            Rc = np.vstack([Rc, below])
     # A last row holds the least that the loss can be, so that rounding never passes for chance.
-    loss = problem.y_std**2 - (root[:, d:] ** 2).sum(axis=0)
+    loss = problem.y_std**2 - (Rc[:, d:] ** 2).sum(axis=0)
     loss -= error * (norms(solve_triangular(square, targets).T) + problem.y_std) ** 2
-    return np.vstack([root, np.append(np.zeros(d), np.sqrt(np.maximum(loss, 0)))]), omitted
+    return np.vstack([Rc, np.append(np.zeros(d), np.sqrt(np.maximum(loss, 0)))]), omitted
 
 
 def cholesky_factorisation(problem: Problem, max_contraction: float) -> Factorisation | None:
@@ -168,8 +169,8 @@ def cholesky_factorisation(problem: Problem, max_contraction: float) -> Factoris
         trusted = inverse and error * inverse.norm**2 <= max_contraction
         if inverse and trusted and inverse.sensitivity(problem.column_errors().total) < 1:
             optimum = inverse.apply(problem.cross)
-        elif found := _root_of_dependent(problem, gram, error):
-            inverse, optimum, dependence = _from_root(problem, found[0], 0, found[1])
+        elif found := _deflated_cholesky(problem, gram, error):
+            inverse, optimum, dependence = _from_r_factor(problem, found[0], 0, found[1])
         else:
             return None
     contraction = error * inverse.norm**2

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,12 +21,10 @@ from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Halt, Trace
 from fastgd._types import EPS, Array
 
-_DIVERGED = 1e4  # times the first loss
+_DIVERGED, _LARGEST = 1e4, np.finfo(float).max  # limits on J: times its first value, and outright
 _STEP_ROUNDING = 256 * EPS  # a heuristic: the least error that steps can be sure to reach
 _BURST_BYTES = 2e8  # read between two returns to Python, where Ctrl-C is noticed
 _BURST_VALUES = 2**18  # of θ, kept between them
-
-Reference = Callable[[Problem, Trace, float], Result]  # finds an optimum near a trace's start
 
 
 def _largest_eigenvalue(problem: Problem, moments: Moments) -> float:
@@ -74,7 +71,7 @@ class _StoppingRule:
     correlated. So it only says when to measure the error, against the reference's optimum.
     """
 
-    def __init__(self, task: Task, reference: Reference) -> None:
+    def __init__(self, task: Task, reference: Callable[..., Result]) -> None:
         self.problem, self.trace, self.reference = task.problem, task.trace, reference
         self.tol = self.trigger = max(task.tol, _STEP_ROUNDING)
 
@@ -146,7 +143,7 @@ class GradientDescent(Solver):
 
     name = "gd"
     learning_rate: float | None
-    reference: Reference
+    reference: Callable[[Problem, Trace, float], Result]  # finds an optimum near a trace's start
 
     def _run(self, task: Task) -> Status:
         loss, trace, moments = task.problem.loss, task.trace, task.problem.loss.moments
@@ -156,13 +153,13 @@ class GradientDescent(Solver):
         trace.learning_rate = rate = self.learning_rate or limit / 2
         if rate < limit * (1 - 1e-12):  # A rate within rounding of the limit never settles either.
             rule = _StoppingRule(task, self.reference) if task.tol else None
-            return _take_steps(task, rate, rule, sys.float_info.max)
+            return _take_steps(task, rate, rule, _LARGEST)
 
         trace.keeps_path = True
         first = raw.loss_and_gradient(loss.callers_data, trace.theta)[0]
         first += task.problem.penalty.value(trace.theta[:, 1:])
         with contextlib.suppress(Halt):
-            _take_steps(task, rate, None, min(_DIVERGED * first, sys.float_info.max))
+            _take_steps(task, rate, None, min(_DIVERGED * first, _LARGEST))
         message = (
             f"learning_rate={rate:.6g} diverges: on this data it must be below "
             f"2 / λmax = {limit:.6g}. Lower it, or leave it at 'auto'."

@@ -72,7 +72,7 @@ class Prices:
 def _conjugate_gradients(task: Task, prices: Prices) -> Plan:
     problem, direct = task.problem, min(prices.cholesky + 2, prices.qr)
     budget = min(prices.preconditioned, direct) if problem.is_tall else direct
-    if task.least_norm and problem.ridge_is_negligible and not problem.is_tall:
+    if task.least_norm and problem.is_underdetermined:
         reason = "X is wide, and descent in its own units has least norm"
         return (yield ConjugateGradients(CallersUnits, budget), reason)
     cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "is too large"
@@ -93,7 +93,7 @@ def _iterative(task: Task, prices: Prices) -> Plan:
         return _follow(_conjugate_gradients(part, Prices(part.problem.loss.data)), part)
 
     problem, can_split = task.problem, prices.can_recombine and task.least_norm
-    if can_split and len(border := heavy_columns(problem)):
+    if can_split and problem.is_underdetermined and len(border := heavy_columns(problem)):
         yield BlockElimination(border, regress), f"{len(border)} heavy columns can be set aside"
     result = yield from _conjugate_gradients(task, prices)
     if can_split and result.status is not Status.TOO_SLOW:

@@ -148,14 +148,14 @@ def _needed_columns(
 
 
 def find_dependence(
-    problem: Standardised, root: Array, errors: ColumnErrors, omitted: float
+    problem: Standardised, Rc: Array, errors: ColumnErrors, omitted: float
 ) -> Dependence | None:
-    """Apply the rank rule to [R | c], a root of the products of [X, y]. None if all is kept.
+    """Apply the rank rule to Rc = [R | c], an R factor of [X, y]. None if all is kept.
 
-    `omitted` is the largest singular value, in column errors, that the root already lacks.
+    `omitted` is the largest singular value, in column errors, that Rc already lacks.
     """
     d, max_rank = len(problem.varying), problem.loss.max_rank
-    columns, targets = root[:, :d] / errors.total, root[:, d:]
+    columns, targets = Rc[:, :d] / errors.total, Rc[:, d:]
     # Without vectors, LAPACK does not divide and conquer, which can fail to converge.
     singular = linalg.svdvals(columns)
     rank = min(int((singular > max(1, _MARGIN * EPS * np.linalg.norm(singular))).sum()), max_rank)

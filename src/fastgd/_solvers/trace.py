@@ -29,17 +29,14 @@ def _append(buffer: Array, used: int, values: Array) -> Array:
 
 
 class Trace:
-    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units.
-
-    `n_iter` is −1 until the start is recorded.
-    """
+    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units."""
 
     def __init__(
         self, settings: Settings, start: Array, shape: tuple[int, ...], callback: Callback = None
     ) -> None:
         self.settings, self.target_shape, self.callback = settings, shape, callback
-        self.max_iter = settings.max_iter
-        self.keeps_path, self.theta, self.n_iter = settings.store_path, start, -1
+        self.max_iter, self.keeps_path = settings.max_iter, settings.store_path
+        self.theta, self.n_iter = start, -1  # until the start is recorded
         self._solver: str | None = None
         self._n_earlier = 0  # steps, by other solvers
         self.learning_rate: float | None = None

@@ -7,13 +7,13 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastgd._data.base import Costs
+from fastgd._data.base import Costs, Sweep
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import Moments, ResidualSums
 from fastgd._inputs.dataset import Dataset
-from fastgd._types import EPS, Array, DoubleDouble
+from fastgd._types import EPS, Array
 
 
 def _on_device(method: Callable[..., Any]) -> Any:
@@ -48,9 +48,9 @@ class Cuda(Rows):
         return self._to_host(cupy.linalg.qr(block, mode="r"))
 
     @_on_device
-    def _sweep(self, coef: Array, intercept: DoubleDouble, **mode: bool) -> ResidualSums:
-        rows, offset = cupy.asarray(coef, order="C"), np.array(intercept)
-        sums = self.launcher.sweep(rows, offset, targets=mode["less_y"], exact=mode["compensated"])
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        rows, offset = cupy.asarray(sweep.coef, order="C"), np.array(sweep.intercept)
+        sums = self.launcher.sweep(rows, offset, targets=sweep.less_y, exact=sweep.compensated)
         return ResidualSums(*sums.get())
 
     def gradient_on_device(self, coef: Any) -> ResidualSums:
