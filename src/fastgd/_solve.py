@@ -75,7 +75,7 @@ def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: Arra
             if not np.isfinite(values).all():
                 raise ValueError(f"{name} contains NaN or infinity")
             place[...] = values
-    if theta[:, 0].any() and not settings.fit_intercept:
+    if not settings.fit_intercept and theta[:, 0].any():
         raise ValueError("intercept_init was given, but fit_intercept is False")
     return theta
 

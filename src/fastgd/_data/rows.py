@@ -81,7 +81,7 @@ class Rows(Data):
         block, weight = self._block(slice(0, None, -(-self.n_rows // n_rows)))
         anchor, gap = self._centre(block, weight)
         shift = self._to_host(anchor + gap)
-        return np.where(np.isfinite(shift), shift, 0)
+        return np.where(np.isfinite(shift), shift, 0.0)
 
     @np.errstate(all="ignore")
     def moments(self, *, gram: bool) -> Moments:
@@ -92,7 +92,7 @@ class Rows(Data):
             moments, movable = self._products(shift, gram=gram)
             cancels = moments.summed > _MAX_CANCELLATION * moments.squares
             far = cancels & movable & (moments.mean.high != shift)
-            if not far.any():
+            if not np.count_nonzero(far):
                 break
             shift = np.where(far, moments.mean.high, shift)
         return moments

@@ -98,7 +98,7 @@ class Moments:
         summed = np.concatenate([x_squares, y_rows[:, d:].diagonal()])
         squares = np.maximum(summed - gap * sums, error * summed)
         cross = y_rows[:, :d] - gap[d:, None] * sums[:d]
-        gram = rows[:d, :d] - np.outer(gap[:d], sums[:d]) if len(rows) > n_columns else None
+        gram = rows[:d, :d] - gap[:d, None] * sums[:d] if len(rows) > n_columns else None
         return cls(n_rows, weight, two_sum(shift, gap), squares, cross, gram, summed, error)
 
     @np.errstate(all="ignore")

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastgd._types import EPS, Array
 
-_PLAIN = {bool, int, float, str, type(None)}
+# Python's own types are far quicker to recognise than the abstract ones.
+_PLAIN, _REAL = {bool, int, float, str, type(None)}, (float, int, numbers.Real)
 
 
 def _refuse(name: str, wanted: str, value: object) -> NoReturn:
@@ -17,20 +18,19 @@ def _refuse(name: str, wanted: str, value: object) -> NoReturn:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, _REAL) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _is_count(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 1
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
 
 
 def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def check_n_threads(n_threads: object) -> None:
-    every_core = isinstance(n_threads, numbers.Integral) and int(n_threads) == -1
-    if not (n_threads is None or every_core or _is_count(n_threads)):
+def check_n_threads(n_threads: Any) -> None:
+    if not (n_threads is None or (_is_integer(n_threads) and (n_threads > 0 or n_threads == -1))):
         _refuse("n_threads", "a positive integer, -1 for every core, or None", n_threads)
 
 
@@ -62,13 +62,13 @@ class Settings:
             _refuse("solver", "'auto' or 'gd'", self.solver)
         if not _is_auto(self.learning_rate):
             check_learning_rate(self.learning_rate, "'auto' or a positive number")
-        if not _is_count(self.max_iter):
+        if not (_is_integer(self.max_iter) and self.max_iter > 0):
             _refuse("max_iter", "a positive integer", self.max_iter)
         if not (_is_auto(self.tol) or (_is_number(self.tol) and self.tol >= 0)):
             _refuse("tol", "'auto' or a number, zero or more", self.tol)
         for name in ("fit_intercept", "store_path"):
             check_flag(name, getattr(self, name))
-        if not isinstance(self.verbose, numbers.Integral | np.bool_):
+        if not isinstance(self.verbose, (int, numbers.Integral, np.bool_)):
             _refuse("verbose", "True or False", self.verbose)
         check_n_threads(self.n_threads)
         # Arithmetic on a NumPy scalar stays in its dtype, where it can overflow or round.
@@ -88,5 +88,5 @@ class Settings:
 
 
 def check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         _refuse(name, "True or False", value)

@@ -97,7 +97,7 @@ cdef class Table:
         cdef Pass products = Pass.__new__(Pass)
         cdef Plan* plan = &products.plan
         cdef Py_ssize_t d = self.job.d, columns = d + self.job.n_targets + 1, j
-        if np.shape(shift) != (columns - 1,) or np.shape(scale) not in ((), (columns - 1,)):
+        if shift.shape != (columns - 1,) or getattr(scale, "shape", ()) not in ((), shift.shape):
             raise TypeError("shift needs a value for each column of [X, y]; scale those, or one")
         plan.job = self.job
         # The textbook solver's bits may not depend on the threads, but it never needs these two.

@@ -67,9 +67,10 @@ def _is_safe(moments: Moments) -> bool:
     if not 1 / _SAFE_MAGNITUDE < moments.weight < _SAFE_MAGNITUDE:
         return False
     size = abs(moments.mean.high) + np.sqrt(moments.squares / moments.weight)
-    # A column whose squares all underflowed still shows in its products with y.
-    size[: moments.cross.shape[1]] += moments.cross.any(axis=0) * 1e-300
-    return bool(size.max() < _SAFE_MAGNITUDE and not size[size < 1 / _SAFE_MAGNITUDE].any())
+    if np.count_nonzero(is_tiny := size < 1 / _SAFE_MAGNITUDE):
+        # A column whose squares all underflowed still shows in its products with y.
+        size[: moments.cross.shape[1]] += moments.cross.any(axis=0) * 1e-300
+    return bool(size.max() < _SAFE_MAGNITUDE and not np.count_nonzero(size[is_tiny]))
 
 
 class DataLoss(Loss):

@@ -38,26 +38,29 @@ class Standardised:
         self.loss, self.penalty, self.y_std = loss, penalty, loss.y_std
         curvature = penalty.curvature(loss.exponents) / loss.moments.weight
         # Under a penalty that overflows, the coefficient underflows.
-        self.varying = np.flatnonzero((loss.x_std > 0) & (curvature < 1e307))
+        self.varying = ((loss.x_std > 0) & (curvature < 1e307)).nonzero()[0]
         # A slice copies nothing.
         self._kept = kept = slice(None) if len(self.varying) == loss.n_columns else self.varying
-        self.scale = np.sqrt(loss.x_std[kept] ** 2 + curvature[kept])
-        self.std, self.rms = loss.x_std[kept] / self.scale, loss.x_rms[kept] / self.scale
+        std, curvature = loss.x_std[kept], curvature[kept]
+        self.scale = np.sqrt(std**2 + curvature)
+        self.std, self.rms = std / self.scale, loss.x_rms[kept] / self.scale
         self.max_rms = float(self.rms.max(initial=1))
-        self.ridge = curvature[kept] / self.scale**2
+        self.ridge = curvature / self.scale**2
         self.is_tall = loss.max_rank >= len(self.varying)
         # The optimum has no part in X's null space, with a ridge or without, so it is found alike.
         self.ridge_is_negligible = bool(
             not penalty.alpha or (self.ridge <= _NEGLIGIBLE_RIDGE).all()
         )
         self.is_underdetermined = self.ridge_is_negligible and not self.is_tall
-        self._least_error = np.full(loss.n_columns, least_error)[kept]
-        # A penalty leaves one optimum, that of the values as they are stored.
-        self._stored_error = loss.rounding[kept] * self.rms * (not penalty.alpha)
+        self._least_error = (
+            least_error[kept] if isinstance(least_error, np.ndarray) else least_error
+        )
 
     def column_errors(self, merges: int = 0) -> ColumnErrors:
         """For a factor that has been updated `merges` times."""
-        return ColumnErrors(self._stored_error, (self._least_error + EPS * merges) * self.std)
+        # A penalty leaves one optimum, that of the values as they are stored.
+        stored = self.loss.rounding[self._kept] * self.rms * (not self.penalty.alpha)
+        return ColumnErrors(stored, (self._least_error + EPS * merges) * self.std)
 
     @property
     def log_units(self) -> Array:

@@ -138,12 +138,13 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
 
 
 def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
-    prices, penalty, d = Prices(data), Penalty(settings.alpha), data.n_columns
+    penalty, d = Penalty(settings.alpha), data.n_columns
     if not settings.textbook:
+        prices = Prices(data)
         gram = prices.cholesky < math.inf and bool(prices.reason_to_factor(tol))
         loss = DataLoss(data, settings.fit_intercept, gram=gram)
         return minimise(Problem(loss, penalty), trace, tol)
-    gram = d < 32 or (d < 2000 and prices.cholesky < _LANCZOS_PASSES)  # for λmax
+    gram = d < 32 or (d < 2000 and Prices(data).cholesky < _LANCZOS_PASSES)  # for λmax
     problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), penalty)
     rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
     solver = GradientDescent(rate, functools.partial(minimise, least_norm=False))
