@@ -75,9 +75,10 @@ cdef inline void gather_from(
             for i in range(GROUP):
                 out[group * GROUP + i] = values[(group + i * tile.stripe) * step]
     elif step == 1:
-        for i in range(<Py_ssize_t>(tile.rows * sizeof(real) // 64)):
-            prefetch(values + tile.rows, 64 * i)
-        for i in range(tile.rows):
+        for i in range(<Py_ssize_t>(<size_t>tile.rows // LANES)):
+            prefetch(values + tile.rows, i * LANES * sizeof(real))
+            store(out + i * LANES, load(values + i * LANES))
+        for i in range(<Py_ssize_t>(<size_t>tile.rows // LANES * LANES), tile.rows):
             out[i] = values[i]
     else:
         for i in range(tile.rows):
