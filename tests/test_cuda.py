@@ -108,6 +108,12 @@ def test_estimator_holds_numpy_and_returns_the_callers_kind(rng, to_gpu, to_host
     assert_allclose(model.score(*arrays), right.score(X, y, weight), rtol=1e-10)
 
 
+def test_residuals_reach_the_host(to_gpu):
+    X, y = make_data(300, 4)
+    residuals = wrap(to_gpu(X), to_gpu(y), None, None).residuals(np.ones((1, 4)), np.ones(1))
+    assert_allclose(residuals, y - X.sum(axis=1) - 1, atol=1e-13)
+
+
 def test_summary_and_partial_fit(rng, to_gpu):
     (X, y), weight = make_data(300, 4), rng.random(300)
     arrays = [to_gpu(array) for array in (X, y, weight)]

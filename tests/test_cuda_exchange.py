@@ -10,7 +10,7 @@ from helpers import make_data
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgd import loss_gradient, step
+from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
 
 needs_dlpack_1 = pytest.mark.skipif(
@@ -75,3 +75,25 @@ def test_any_other_is_read_but_never_written(kind):
     with pytest.raises(ValueError, match="out is written in place"):
         loss_gradient(cupy.ndarray(np.zeros(2)), X, y, out=theta)
     assert_array_equal(theta.host.astype(float), 1)
+
+
+def test_running_out_of_memory_is_a_clear_error(monkeypatch):
+    def refuse(*_, **__):
+        raise cupy.OutOfMemoryError("8 bytes")
+
+    monkeypatch.setattr(cupy, "empty", refuse)
+    with pytest.raises(MemoryError, match=r"GPU memory for its work space \(8 bytes\)"):
+        solve(*map(cupy.ndarray, make_data(30, 2)))
+
+
+def test_arrays_on_two_cards_are_refused():
+    X, y = map(Foreign, make_data(30, 2))
+    y.__dlpack_device__ = lambda: (2, 1)
+    with pytest.raises(ValueError, match="y and X are on different GPUs"):
+        solve(X, y)
+
+
+def test_one_number_is_every_rows_weight():
+    X, y = make_data(30, 2)
+    ours = solve(cupy.ndarray(X), cupy.ndarray(y), sample_weight=3, alpha=5.0)
+    assert_allclose(ours.coef, solve(X, y, alpha=5 / 3).coef, rtol=1e-13)

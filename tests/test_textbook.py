@@ -124,6 +124,12 @@ def test_overflowing_units_are_refused():
         solve(1e200 * X, y, solver="gd")
 
 
+@pytest.mark.parametrize("rate", [1e-3, 1e3])
+def test_a_start_at_which_the_loss_overflows_is_refused(rate):
+    with pytest.raises(ValueError, match="J overflows float64 at coef_init"):
+        solve(*make_data(40, 3), learning_rate=rate, coef_init=[1e200, 0, 0])
+
+
 def test_bits_do_not_depend_on_threads(monkeypatch):
     monkeypatch.setattr("fastgd._kernels.threads._core_count", lambda: 5)
     X, y = make_data(60_000, 20)

@@ -223,9 +223,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             if solution.path is not None:
                 draft.path_ = solution.path.copy()
             # Settings can change after a fit; summary and the plots need those of the fit.
-            draft._fitted_alpha = solution.alpha
+            draft._fitted_alpha, draft._fitted_rate = solution.alpha, solution.learning_rate
             draft._fitted_intercept = solution.fit_intercept
-            draft._fitted_rate = solution.learning_rate
         self.__dict__ = draft.__dict__
         return self
 

@@ -29,15 +29,14 @@ def textbook_steps(
     """
     cdef Table table = source if isinstance(source, Table) else None
     cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, step = 0, t, j
-    cdef Py_ssize_t d = table.job.d if table is not None else path.shape[2] - 1
-    cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, d + 1))
-    cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, d + 1))
+    cdef Py_ssize_t p = table.job.d + 1 if table is not None else path.shape[2], size = k * p
+    cdef View thetas = writable_doubles(path[:n_steps + 1], "path", (n_steps + 1, k, p))
+    cdef View slopes = writable_doubles(gradients[:n_steps], "gradients", (n_steps, k, p))
     cdef View values = writable_doubles(losses, "losses", (n_steps,))
     cdef double* theta = thetas.doubles()
     cdef double* gradient = slopes.doubles()
     cdef double* loss = values.doubles()
-    cdef Pass sweep = table and table.start_sweep(kernels.sweep, np.zeros((k, d)), None)
-    cdef Py_ssize_t size = k * (d + 1)
+    cdef Pass sweep = table and table.start_sweep(kernels.sweep, np.zeros((k, p - 1)), None)
     cdef double penalty
     with nogil:
         while step < n_steps and (not step or loss[step - 1] <= limit):
@@ -49,8 +48,8 @@ def textbook_steps(
             penalty = 0
             for t in range(k):
                 if not fit_intercept:
-                    gradient[t * (d + 1)] = 0
-                for j in range(t * (d + 1) + 1, (t + 1) * (d + 1) if alpha else 0):
+                    gradient[t * p] = 0
+                for j in range(t * p + 1, (t + 1) * p if alpha else 0):
                     gradient[j] += alpha * theta[j]
                     penalty += alpha * theta[j] * theta[j]
             loss[step] += penalty / 2
