@@ -189,3 +189,12 @@ def test_damaged_csr_is_refused(layout, array, place, value):
 def test_reference_read_visits_every_element(rng):
     X = rng.integers(0, 9, (40_003, 13)).astype(float)
     assert Table(X, None, None, None).read() == X.sum()
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("indptr", [[0, 3, 6], [1, 3, 6, 9], [0, 6, 3, 9], [0, 3, 6, 10], []])
+def test_a_damaged_indptr_is_refused(form, indptr):
+    X = form(np.ones((3, 3)))
+    X.indptr = np.array(indptr, X.indices.dtype)
+    with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
+        solve(X, np.ones(3))

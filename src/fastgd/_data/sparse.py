@@ -23,6 +23,11 @@ def _check_range(indices: Array, end: int) -> None:
         raise ValueError(DAMAGED_SPARSE)
 
 
+def _check_start(indptr: Array, n_lines: int) -> None:
+    if len(indptr) != n_lines + 1 or indptr[0]:
+        raise ValueError(DAMAGED_SPARSE)
+
+
 def _check_structure(X: Any) -> None:
     """SciPy's own routines trust the indices, and crash on bad ones."""
     if X.format == "coo":
@@ -34,10 +39,10 @@ def _check_structure(X: Any) -> None:
         major, minor = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
         if X.format == "csc":
             major, minor = minor, major
+        _check_start(X.indptr, major)
         _check_range(X.indptr, min(len(X.indices), len(X.data)) + 1)
         _check_range(X.indices[: X.indptr[-1]], minor)
-        if len(X.indptr) != major + 1 or X.indptr[0] or (np.diff(X.indptr) < 0).any():
-            raise ValueError(DAMAGED_SPARSE)
+        _check_range(np.diff(X.indptr), len(X.indices) + 1)
 
 
 class Sparse(Native):
@@ -48,8 +53,7 @@ class Sparse(Native):
         self._use(self.X)
 
     def _use(self, X: Any) -> None:
-        if len(X.indptr) != self.n_rows + 1 or X.indptr[0]:
-            raise ValueError(DAMAGED_SPARSE)
+        _check_start(X.indptr, self.n_rows)
         index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
         values = np.ascontiguousarray(with_native_values(X.data))
         indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))

@@ -48,13 +48,9 @@ class Standardised:
         self.ridge = curvature / self.scale**2
         self.is_tall = loss.max_rank >= len(self.varying)
         # The optimum has no part in X's null space, with a ridge or without, so it is found alike.
-        self.ridge_is_negligible = bool(
-            not penalty.alpha or (self.ridge <= _NEGLIGIBLE_RIDGE).all()
-        )
+        self.ridge_is_negligible = not np.count_nonzero(self.ridge > _NEGLIGIBLE_RIDGE)
         self.is_underdetermined = self.ridge_is_negligible and not self.is_tall
-        self._least_error = (
-            least_error[kept] if isinstance(least_error, np.ndarray) else least_error
-        )
+        self._least_error = least_error if isinstance(least_error, float) else least_error[kept]
 
     def column_errors(self, merges: int = 0) -> ColumnErrors:
         """For a factor that has been updated `merges` times."""
