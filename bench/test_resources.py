@@ -1,5 +1,6 @@
 """Start-up, scaling, contention, least norm, Ctrl-C and memory (which needs Linux)."""
 
+import contextlib
 import os
 import re
 import signal
@@ -78,8 +79,9 @@ def test_ctrl_c(note):
     for after in (0.05, 0.4, 1.0, 2.0):
         threading.Timer(after, signal.raise_signal, [signal.SIGINT]).start()
         started = time.perf_counter()
-        with pytest.raises(KeyboardInterrupt):
-            GDRegressor().fit(X, y)
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:  # One fit may end before the signal comes.
+                GDRegressor().fit(X, y)
         delays.append(time.perf_counter() - started - after)
     note("longest wait after Ctrl-C, 40,000 × 3,000 correlated", duration(max(delays)))
 
