@@ -109,7 +109,7 @@ class Headers(NamedTuple):
 UNNAMED = Headers()
 
 
-@dataclass(slots=True)
+@dataclass
 class Columns:
     values: Any  # an array on some device, or a sparse matrix
     rounding: Array | float  # of each column as it was stored, or of them all
