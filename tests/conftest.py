@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from routes import ROUTES, force_route
 
+# Dask's profiler reads the frames of running threads, which can crash free-threaded Python.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+
 
 @pytest.fixture
 def rng():
