@@ -17,10 +17,11 @@ def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tu
         coef, shape = device.read(theta, "theta").values, (d, *data.target_shape)
         if coef.shape not in ([(d,), (d, 1)] if data.n_targets == 1 else [shape]):
             raise ValueError(f"theta must have shape {shape} to match X and y, not {coef.shape}")
-        for name, value in (("out", out), ("theta", None if rate is None else theta)):
-            if value is not None and not device.can_write_float64(value, name):
-                raise ValueError(f"{name} is written in place: pass a writable float64 array")
         target = None if out is None else device.read(out, "out").values
+        stepped = None if rate is None else coef
+        for name, value, array in (("out", out, target), ("theta", theta, stepped)):
+            if array is not None and not device.can_write_float64(value, array):
+                raise ValueError(f"{name} is written in place: pass a writable float64 array")
         if target is not None and target.shape != coef.shape:
             raise ValueError(f"out must have theta's shape {coef.shape}, but has {target.shape}")
 

@@ -88,8 +88,7 @@ class Gpu(Device):
         values = array.astype(np.float32) if "float16" in array.dtype.name else array
         return Columns(values, arrays.rounding_of_dtype(array.dtype), header)
 
-    def can_write_float64(self, value: ArrayLike, argument: str) -> bool:
-        array = self.read(value, argument).values
+    def can_write_float64(self, value: ArrayLike, array: Any) -> bool:
         axes = zip(array.shape, array.strides, strict=True)
         is_broadcast = any(size > 1 and not stride for size, stride in axes)
         return array.dtype == np.float64 and not is_broadcast and _lends_writable_memory(value)

@@ -60,8 +60,8 @@ class Device:
     def read(self, value: ArrayLike, argument: str) -> Columns:
         return read(value, argument)
 
-    def can_write_float64(self, value: ArrayLike, argument: str) -> bool:
-        """Whether `read` gives a float64 view through which to write to the caller's value."""
+    def can_write_float64(self, value: ArrayLike, array: Any) -> bool:
+        """Whether the array, as `read` gave it, is a float64 view that writes to the value."""
         return isinstance(value, np.ndarray) and value.dtype == np.float64 and value.flags.writeable
 
     def to_host(self, array: Any) -> Array:
