@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from helpers import make_data, run_python
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from fastgd import GDRegressor, loss_gradient, solve
+from fastgd._data import wrap
 
 
 @pytest.mark.parametrize(
@@ -82,3 +84,15 @@ def test_more_than_two_billion_elements(rng, order):
     model = GDRegressor().fit(X, y)
     assert_allclose(model.coef_, coef, rtol=1e-9)
     assert_allclose(model.predict(X)[-500:], y[-500:], atol=1e-6)
+
+
+def test_a_sparse_matrix_is_searched_block_by_block(rng):
+    X = sparse.csr_array(rng.standard_normal((100_000, 80)))
+    weight = np.arange(100_000) % 3.0
+    data = wrap(X, None, weight, None)
+    tracemalloc.start()
+    largest = data.magnitudes().x
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.data.nbytes / 2
+    assert_allclose(largest, abs(X.toarray()[weight > 0]).max(axis=0), rtol=0)

@@ -103,9 +103,8 @@ class Rows(Data):
         if not weight.all():
             block, weight = block[weight > 0], weight[weight > 0]
         if not len(weight):
-            return RFactor(
-                0, 0.0, DoubleDouble.of(np.zeros(block.shape[1])), self._to_host(block), 0
-            )
+            mean = DoubleDouble.of(np.zeros(block.shape[1]))
+            return RFactor(0, 0.0, mean, self._to_host(block), 0)
         anchor, gap = self._centre(block, weight)
         block -= gap
         if self.weight is not None:

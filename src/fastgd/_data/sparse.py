@@ -113,34 +113,35 @@ class Sparse(Native):
         blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
         return sparse.block_array(blocks, format="csr")
 
-    def _counted(self) -> Any:
-        """A checked float64 copy of X. Rows of weight 0 might overflow, so they are cleared."""
-        X = self._summed(slice(0, self.n_rows))
+    def _counted(self, rows: slice) -> Any:
+        """A checked float64 copy. Rows of weight 0 might overflow, so they are cleared."""
+        X = self._summed(rows)
         require_finite(np, X.data, self.headers.X, X.indices)
         if self.weight is not None:
-            X.data *= np.repeat(self.weight > 0, np.diff(X.indptr))
+            X.data *= np.repeat(self.weight[rows] > 0, np.diff(X.indptr))
         return X
 
     def magnitudes(self) -> Magnitudes:
         _check_structure(self.X)
-        X, largest = self._counted(), np.zeros(self.n_columns)
-        np.maximum.at(largest, X.indices, abs(X.data))
+        largest = np.zeros(self.n_columns)
+        step = max(int(self.block_elements / (len(self.arrays[0]) / self.n_rows + 1)), 1)
+        for start in range(0, self.n_rows, step):
+            X = self._counted(slice(start, start + step))
+            np.maximum.at(largest, X.indices, abs(X.data))
         beside = Dense(self.dataset._replace(X=np.zeros((self.n_rows, 1))))
         return beside.magnitudes()._replace(x=largest)
 
     def select(self, columns: Array, *, as_targets: Array) -> Data:
-        X = self._counted()
+        X, rounding = self._counted(slice(0, self.n_rows)), self.rounding[columns]
         y = np.column_stack([X[:, as_targets].toarray(), self.y])
-        return Sparse(
-            Dataset(X[:, columns], y, self.weight, self.rounding[columns], self.n_threads)
-        )
+        return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))
 
     def times(self, basis: Array) -> Data:
         rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
-        X = self._counted() @ basis
+        X = self._counted(slice(0, self.n_rows)) @ basis
         return Dense(Dataset(X, self.y, self.weight, rounding, self.n_threads))
 
     def _rescaled_X(self, exponents: Array) -> Any:
-        X = self._counted()
+        X = self._counted(slice(0, self.n_rows))
         X.data = np.ldexp(X.data, -exponents[X.indices])
         return X
