@@ -15,6 +15,8 @@ from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels.fastgd_driver import (
     Table,
+    scaled_triangle,
+    subtract_outer,
     compensated_intercepts,
     plain_loss_gradient,
     textbook_steps,
@@ -101,7 +103,7 @@ def test_an_explicit_byte_order_is_read_in_place(layout):
 def test_an_explicit_byte_order_takes_the_short_route():
     X, y = make_data(60, 4)
     theta, out = explicit(np.ones(4)), explicit(np.zeros(4))
-    assert plain_loss_gradient(theta, explicit(X), explicit(y), out, None)[1] is out
+    assert plain_loss_gradient(theta, explicit(X), explicit(y), None, out, None)[1] is out
     assert_array_equal(out, loss_gradient(np.ones(4), X, y)[1])
 
 
@@ -150,10 +152,9 @@ CALLS = {
         lambda theta, offset: table().sweep(theta, offset, **PLAIN),
         {"theta": (2, 3), "offset": (2, 2)},
     ),
-    "predict": (
-        lambda theta, offset, out: table().predict(theta, offset, out),
-        {"theta": (2, 3), "offset": (2, 2), "out": (5, 2)},
-    ),
+    "predict": (lambda *arrays: table().predict(*arrays), {"theta": (2, 3), "offset": (2,)}),
+    "row_gram": (lambda x: table().row_gram(x, 1.0, single=False), {"x": (3,)}),
+    "subtract_outer": (subtract_outer, {"out": (2, 3), "offset": (2,), "x": (3,)}),
     "textbook_steps": (
         lambda *arrays: textbook_steps(
             table(), *arrays, rate=0.1, alpha=0, fit_intercept=True, limit=9
@@ -207,7 +208,8 @@ def test_the_driver_refuses_a_buffer_that_it_cannot_use(call, name):
     [
         lambda: table().products(np.zeros(1), gram=True),
         lambda: table().products(np.zeros(3), np.ones(4), gram=True),
-        lambda: table().transposed_product(),
+        lambda: table(y=np.ones((5, 2))).sweep(np.zeros((9, 3)), np.zeros((2, 9)), **PLAIN),
+        lambda: scaled_triangle(np.ones((2, 3)), np.ones(3)),
         lambda: table().sweep(np.zeros((0, 3)), np.zeros((2, 0)), **PLAIN),
         lambda: table().sweep(np.zeros((1, 3)), (None, None), **PLAIN),
         lambda: table(np.ones((5, 0))),
@@ -233,4 +235,4 @@ def test_entries_past_the_shorter_of_data_and_indices_are_not_read():
     for n_data, n_indices in ((4, 5), (5, 4)):
         short = csr_table(np.ones(n_data), np.zeros(n_indices, int), np.arange(6))
         with pytest.raises(ValueError, match="damaged"):
-            short.transposed_product()
+            short.predict(np.ones((1, 3)), np.zeros(1))

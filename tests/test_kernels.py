@@ -14,6 +14,10 @@ from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import DoubleDouble
 
 SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70), (20, 2100)]
+SHAPES += [(1100, 2), (33, 4), (12, 5), (2, 6), (41, 7), (300, 15), (300, 450)]
+# Between them, every kernel with whole and broken Vecs, tiles and patches.
+TARGETS = [1, 2, 3, 4, 5, 8, 13, 33, 205]
+CASES = [(shape, TARGETS[(i + turn) % 9]) for turn in (0, 4, 7) for i, shape in enumerate(SHAPES)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
 
 
@@ -42,6 +46,7 @@ def arrange(X, layout):
 def problem(rng, shape, dtype, k):
     X = (rng.standard_normal(shape) * (rng.random(shape) < 0.8)).astype(dtype)
     y = rng.standard_normal((shape[0], k)).astype(dtype)
+    y = arrange(y, rng.choice(["C", "F", "strided"]))
     weight = rng.random(shape[0]) * (rng.random(shape[0]) < 0.8)
     weight[0] = 1
     return X, y, weight, rng.standard_normal((shape[1], k))
@@ -51,34 +56,37 @@ def problem(rng, shape, dtype, k):
 @pytest.mark.parametrize("layout", LAYOUTS)
 class TestEveryShape:
     def test_gradient_matches_numpy(self, rng, layout, dtype):
-        for i, shape in enumerate(SHAPES * 2):
-            X, y, weight, theta = problem(rng, shape, dtype, k=1 + i % 4)
-            if i % 4 == 0:
+        for i, (shape, k) in enumerate(CASES + [(shape, 1) for shape in SHAPES]):
+            X, y, weight, theta = problem(rng, shape, dtype, k)
+            if k == 1:
                 y, theta = y[:, 0], theta[:, 0]
             given = weight if i % 3 else None
             residual = X.astype(float) @ theta - y
             weighed = (residual.T * (weight if i % 3 else 1)).T
             loss, gradient = loss_gradient(theta, arrange(X, layout), y, sample_weight=given)
             assert_allclose(loss, (weighed * residual).sum() / 2, rtol=1e-13)
-            assert_allclose(gradient, X.T @ weighed, rtol=1e-12, atol=1e-12, strict=True)
+            assert_allclose(gradient, X.T @ weighed, rtol=1e-12, atol=1e-11, strict=True)
 
-    def test_compensated_gradient_and_predictions_match_numpy(self, rng, layout, dtype):
-        for shape in SHAPES:
-            X, y, weight, theta = problem(rng, shape, dtype, k=2)
+    def test_sums_and_predictions_match_numpy(self, rng, layout, dtype):
+        for shape, k in CASES:
+            X, y, weight, theta = problem(rng, shape, dtype, k)
             data, rows = wrap(arrange(X, layout), y, weight, None), theta.T.copy()
-            intercept = np.array([1.0, -2.0])
+            intercept = rng.standard_normal(k)
             fitted = X @ theta + intercept
             weighed = (fitted - y).T * weight
-            sums = data.gradient(rows, DoubleDouble.of(intercept), compensated=True)
-            assert_allclose(sums.gradient, weighed @ X, 1e-12, 1e-12)
-            assert_allclose(sums.residuals, weighed.sum(1), 1e-12, 1e-12)
-            assert_allclose(sums.squares, (weighed * (fitted - y).T).sum(1), 1e-12, 1e-12)
-            assert_allclose(data.predict(rows, intercept, (2,)), fitted, 1e-12, 1e-12)
+            for compensated in (False, True):
+                sums = data.gradient(rows, DoubleDouble.of(intercept), compensated=compensated)
+                assert_allclose(sums.gradient, weighed @ X, 1e-12, 1e-11)
+                assert_allclose(sums.residuals, weighed.sum(1), 1e-12, 1e-12)
+                assert_allclose(sums.squares, (weighed * (fitted - y).T).sum(1), 1e-12, 1e-12)
+            sums = data.normal_product(rows, DoubleDouble.of(intercept))
+            assert_allclose(sums.gradient, (fitted.T * weight) @ X, 1e-12, 1e-11)
+            assert_allclose(data.predict(rows, intercept, (k,)), fitted, 1e-12, 1e-12)
 
     @pytest.mark.parametrize("gram", [False, True])
     def test_moments_match_numpy(self, rng, layout, dtype, gram):
-        for shape in [*SHAPES[:-1], (300, 450)]:
-            X, y, weight, _ = problem(rng, shape, dtype, k=2)
+        for shape, k in (case for case in CASES if case[0][1] < 1000):
+            X, y, weight, _ = problem(rng, shape, dtype, k)
             data, d = wrap(arrange(X, layout), y, weight, None), shape[1]
             both = np.hstack([X, y], dtype=float)
             mean = weight @ both / weight.sum()

@@ -159,7 +159,7 @@ def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
     X = np.broadcast_to(np.ones(100), (10**10, 100))
     before = len(os.listdir("/proc/self/task"))
     def run():
-        fastgd._kernels.fastgd_driver.plain_loss_gradient(X[0], X, X[:, 0], None, {n_threads})
+        fastgd._kernels.fastgd_driver.plain_loss_gradient(X[0], X, X[:, 0], None, None, {n_threads})
     threading.Thread(target=run, daemon=True).start()
     time.sleep(1)
     print(len(os.listdir("/proc/self/task")) - before, flush=True)

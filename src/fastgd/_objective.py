@@ -70,7 +70,7 @@ def loss_gradient(
     """
     if n_threads is not None:
         check_n_threads(n_threads)
-    if sample_weight is None and (result := plain_loss_gradient(theta, X, y, out, n_threads)):
+    if result := plain_loss_gradient(theta, X, y, sample_weight, out, n_threads):
         return result
     return _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, out)
 
@@ -91,5 +91,5 @@ def step(
     check_learning_rate(learning_rate)
     check_n_threads(n_threads)
     rate = float(learning_rate)
-    plain = sample_weight is None and plain_loss_gradient(theta, X, y, None, n_threads, rate)
+    plain = plain_loss_gradient(theta, X, y, sample_weight, None, n_threads, rate)
     return (plain or _evaluate(wrap_labelled(X, y, sample_weight, n_threads), theta, None, rate))[0]

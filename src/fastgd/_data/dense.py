@@ -11,15 +11,13 @@ from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Exponents, Moments, ResidualSums
+from fastgd._data.summaries import Exponents, Moments, Products
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import WIDE_COLUMNS, Table
+from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import EPS, Array
 
 GRAM_FLOPS, DISK_BYTES_PER_SECOND = 1e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
-_TINY_ELEMENTS = 2**12
-_SLAB_ROWS = 2**14  # whose residuals stay in cache
 
 
 def _is_native_matrix(X: Array) -> bool:
@@ -56,44 +54,16 @@ class Dense(Native):
             return Costs(n, n_bytes, DISK_BYTES_PER_SECOND, gram)
         return Costs(n, n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
 
-    def _sweep(self, sweep: Sweep) -> ResidualSums:
-        row_step, column_step = self.X.strides
-        is_wide = self.n_columns >= WIDE_COLUMNS and row_step == self.X.itemsize != column_step
-        if sweep.compensated or not is_wide:
-            return super()._sweep(sweep)
-        slabs = (slice(start, start + _SLAB_ROWS) for start in range(0, self.n_rows, _SLAB_ROWS))
-        return functools.reduce(ResidualSums.merge, (self._sweep_twice(s, sweep) for s in slabs))
-
-    @np.errstate(all="ignore")
-    def _sweep_twice(self, rows: slice, sweep: Sweep) -> ResidualSums:
-        """Wide column-major X must be read twice anyway, so the threads share out its columns."""
-        columns = Table(self.X[rows].T, np.ascontiguousarray(sweep.coef).T, None, self.n_threads)
-        y = self.y[rows].T if sweep.less_y else 0.0
-        residual = weighed = columns.transposed_product() + (sweep.intercept.high[:, None] - y)
-        if self.weight is not None:
-            residual = np.where(self.weight[rows] == 0, 0 * y, residual)
-            weighed = residual * self.weight[rows]
-        gradient = np.empty(sweep.coef.shape[::-1])
-        columns.predict(weighed, None, gradient)
-        sums = [gradient.T, weighed.sum(axis=1), (weighed * residual).sum(axis=1)]
-        return ResidualSums(np.column_stack(sums))
-
-    def compiled_table(self) -> Table:
-        if self.X.size <= _TINY_ELEMENTS and self.n_columns < 8:
-            # Rows this short leave most of a vector empty; columns fill it.
-            return Table(np.asfortranarray(self.X), self.y, self.weight, 1)
-        return self.table
-
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
-        squares, _, rows = self.table.products(shift, gram=gram)
+        products = Products(*self.table.products(shift, gram=gram)[0])
         # A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds
         # of additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ.
         error = EPS * (64 + self.n_rows / 2**18)
-        return Moments.about(shift, self._n_weighted_rows(), squares, rows, error), True
+        return Moments.about(shift, self._n_weighted_rows(), products, error), True
 
     def single_precision_gram(self, mean: Array, scale: Array) -> Array:
         table = Table(self.X, None, self.weight, self.n_threads)
-        return table.products(mean, scale, gram=True, single=True)[2][:-1, :-1]
+        return table.products(mean, scale, gram=True, single=True)[0][4]
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)

@@ -34,9 +34,10 @@ class Native(Rows):
         return ResidualSums(*self.table.sweep(*sweep))
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        predictions = np.empty((self.n_rows, len(coef)))
-        self.table.predict(coef, DoubleDouble.of(intercept), predictions)
-        return self._checked(predictions, target_shape)
+        predictions, is_finite = self.table.predict(coef, intercept)
+        if not is_finite:
+            self.magnitudes()
+        return predictions.reshape(self.n_rows, *target_shape)
 
     def compiled_table(self) -> Table:
         return self.table

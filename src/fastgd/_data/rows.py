@@ -155,8 +155,3 @@ class Rows(Data):
             weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
         X = self._rescaled_X(exponents.x)
         return type(self)(self.dataset._replace(X=X, y=y, weight=weight))
-
-    def _checked(self, predictions: Any, target_shape: tuple[int, ...]) -> Any:
-        if not self.xp.isfinite(predictions).all():
-            self.magnitudes()
-        return predictions.reshape(self.n_rows, *target_shape)

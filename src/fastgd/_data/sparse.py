@@ -9,7 +9,7 @@ from fastgd._data.base import Costs, Data
 from fastgd._data.dense import Dense
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Magnitudes, Moments
+from fastgd._data.summaries import Magnitudes, Moments, Products
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices
 from fastgd._linalg import sparse_product
@@ -89,7 +89,7 @@ class Sparse(Native):
 
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
         try:
-            squares, counts, rows = self.table.products(shift, gram=gram)
+            products, counts = self.table.products(shift, gram=gram)
         except UnsortedIndices:  # Squares need repeated entries added up first.
             _check_structure(self.X)
             self._use(self._summed(slice(0, self.n_rows)))
@@ -100,7 +100,7 @@ class Sparse(Native):
         # A heuristic. Rows are added one by one, for eps / 2 each at worst, in two blocks or more.
         # Equal terms, as from dummies, round alike, so the error is taken to grow as n does.
         error = EPS * (64 + self.n_rows / 64)
-        return Moments.about(shift, n_rows, squares, rows, error), movable
+        return Moments.about(shift, n_rows, Products(*products), error), movable
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
         Z = self._summed(slice(0, self.n_rows))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastgd._kernels.fastgd_driver import subtract_outer
 from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import EPS, Array, DoubleDouble
 
@@ -75,6 +76,16 @@ def _pool(a: "Moments | RFactor", b: "Moments | RFactor") -> tuple[DoubleDouble,
     return two_sum(a.mean.high, a.mean.low + share * gap), gap * np.sqrt(a.weight * share)
 
 
+class Products(NamedTuple):
+    """Weighted sums over Z = [X, y] − shift, as a pass gives them."""
+
+    weight: float
+    sums: Array
+    squares: Array
+    cross: Array  # (k, d): y with X
+    gram: Array | None  # (d, d), lower triangle
+
+
 @dataclass(frozen=True)
 class Moments:
     """Weighted sums of products about the mean."""
@@ -90,15 +101,14 @@ class Moments:
     relative_error: float
 
     @classmethod
-    def about(cls, shift: Array, n_rows: int, x_squares: Array, rows: Array, error: float) -> Self:
-        """From the last k + 1 rows, or all rows, of ZᵀZ, with Z = √w · [[X, y] − shift, 1]."""
-        d, n_columns = len(x_squares), len(shift)
-        y_rows, sums, weight = rows[d - n_columns - 1 : -1], rows[-1, :-1], float(rows[-1, -1])
+    def about(cls, shift: Array, n_rows: int, products: Products, error: float) -> Self:
+        """It centres the matrices of `products` in place."""
+        (weight, sums, summed, cross, gram), d = products, products.cross.shape[1]
         gap = sums / weight if weight else sums
-        summed = np.concatenate([x_squares, y_rows[:, d:].diagonal()])
         squares = np.maximum(summed - gap * sums, error * summed)
-        cross = y_rows[:, :d] - gap[d:, None] * sums[:d]
-        gram = rows[:d, :d] - gap[:d, None] * sums[:d] if len(rows) > n_columns else None
+        subtract_outer(cross, gap[d:], sums[:d])
+        if gram is not None:
+            subtract_outer(gram, gap[:d], sums[:d], lower=True)
         return cls(n_rows, weight, two_sum(shift, gap), squares, cross, gram, summed, error)
 
     @np.errstate(all="ignore")

@@ -1,7 +1,7 @@
 # The fused pass in compensated arithmetic. Each value is an unevaluated sum, high + low, good to
 # about 32 digits, so the gradient is right even where its terms cancel almost wholly.
 
-from fastgd._kernels.simd cimport product_error, transpose
+from fastgd._kernels.simd cimport product_error
 
 
 cdef inline void two_sum(Vec* high, Vec* low, Vec term, Vec term_low) noexcept nogil:
@@ -112,7 +112,7 @@ cdef inline void compensated_product_of(
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
     cdef Lines lines = lines_of(job, tile, not transposed)
-    if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
+    if is_dense(job):
         values += first_element(job, tile)
         if transposed == (job.layout == COLUMN_MAJOR):
             compensated_dots(values, lines, vector, vector_low, transposed, out, out_low)

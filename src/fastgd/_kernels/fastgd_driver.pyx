@@ -40,12 +40,14 @@ if ISA not in SUPPORTED_ISAS:
 cdef const Kernels* kernels = <const Kernels*>PyCapsule_GetPointer(
     importlib.import_module(f"fastgd._kernels.{ISA}").table, "fastgd.kernels"
 )
-WIDE_COLUMNS = 2048  # From here on, a column-major tile with long runs outgrows any cache.
-cdef object empty = np.empty, ndarray = np.ndarray
+cdef object empty = np.empty, zeros = np.zeros, ndarray = np.ndarray
 
 include "buffers.pxi"
 include "double_double.pxi"
 include "plan.pxi"
+include "sweeps.pxi"
+include "products.pxi"
+include "matrices.pxi"
 include "table.pxi"
 include "textbook.pxi"
 include "one_call.pxi"

@@ -1,198 +1,151 @@
-# The whole of ZᵀZ for a dense tile. Z is packed into *panels*: each is one Vec wide and holds all
-# the tile's rows.
+# ZᵀZ for a dense X, as products of panels. The targets that share the last eight columns with X
+# are packed with it. The rest follow a patch at a time, and are never multiplied by each other.
 
 from libc.math cimport sqrt
 
-from fastgd._kernels.simd cimport GRAM_ROWS, Packed
-
-ctypedef fused packable:
-    float
-    double
+from fastgd._kernels.job cimport PATCH_TARGETS, triangle_start
 
 cdef enum:
-    PANELS_AT_ONCE = 3
     CACHED_BYTES = 384 * 1024  # panels that are reused while they stay in the second-level cache
 
-cdef struct Lookahead:
-    # Walks over the next tile, so that it arrives from memory while this one is multiplied.
-    const void* tile
-    Py_ssize_t position, run_end, run, between_runs  # in bytes
-    Py_ssize_t burst                                 # cache lines at a time
 
-
-cdef inline void look_ahead(Lookahead* ahead) noexcept nogil:
-    for _ in range(ahead.burst):
-        prefetch(ahead.tile, ahead.position)
-        ahead.position += 64
-        if ahead.position >= ahead.run_end:
-            ahead.run_end += ahead.between_runs
-            ahead.position = ahead.run_end - ahead.run
-
-
-cdef inline packable* place_of(
-    packable* panels, Py_ssize_t slots, Py_ssize_t row, size_t column
+cdef inline void gather_roots(
+    const Job* job, Tile tile, double* root, double* row_shift
 ) noexcept nogil:
-    cdef size_t across = sizeof(Vec) // sizeof(packable)
-    return panels + (column // across * slots + row) * across + column % across
+    cdef Py_ssize_t i
+    if job.weight.values:
+        gather(&job.weight, 0, tile, root)
+        for i in range(tile.rows):
+            root[i] = sqrt(root[i])
+    else:
+        fill(root, 0, tile.rows, 1)
+    fill(root, tile.rows, round_up(tile.rows, GROUP), 0)
+    if job.row_shift.values:
+        gather(&job.row_shift, 0, tile, row_shift)
 
 
-cdef inline void pack_rows(
-    const real* values, const Job* job, Tile tile, const double* root, packable* panels
+cdef void add_squares(
+    const packable* panels, Py_ssize_t slots, Py_ssize_t rows, Py_ssize_t columns, double* out
 ) noexcept nogil:
-    cdef Lines lines = lines_of(job, tile, True)
-    cdef const real* line[GROUP]
-    cdef Py_ssize_t d = job.d, slots = job.tile_rows, first = 0, i, j
-    cdef const double* shifts = job.shift
-    cdef const double* scales = job.scale
-    cdef Vec roots[GROUP]
-    cdef Vec shift, scale
-    cdef packable* place
-    cdef Mask mask
-    values += first_element(job, tile)
-    while first < tile.rows:
-        find_group(values, &lines, first, line)
-        for i in range(GROUP):
-            roots[i] = splat(root[first + i])
-        j = 0
-        while j < d:
-            mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
-            shift, scale = load(shifts + j), load(scales + j)
-            place = place_of(panels, slots, first, j)
-            for i in range(GROUP):
-                store(
-                    place_of(place, slots, i, 0),
-                    (load_some(line[i] + j, mask) - shift) * roots[i] * scale,
-                )
-            j += LANES
-        first += GROUP
-
-
-cdef inline void pack_columns(
-    const real* values, const Job* job, Tile tile, const double* root, packable* panels
-) noexcept nogil:
-    cdef Py_ssize_t d = job.d, stride = job.stride, slots = job.tile_rows, i, j = 0, lane
-    cdef Vec block[LANES]
-    cdef Vec shift, scale
-    cdef Mask mask
-    while j < d:
-        shift, scale = load(job.shift + j), load(job.scale + j)
-        i = 0
-        while i < tile.rows:
-            mask = first_lanes(min(tile.rows - i, <Py_ssize_t>LANES))
-            for lane in range(LANES):
-                block[lane] = load_some(
-                    values + min(j + lane, d - 1) * stride + tile.start + i, mask
-                )
-            transpose(block)
-            for lane in range(LANES):
-                store(
-                    place_of(panels, slots, i + lane, j),
-                    (block[lane] - shift) * splat(root[i + lane]) * scale,
-                )
-            i += LANES
+    cdef Py_ssize_t size = sizeof(Vec) // sizeof(packable), i, j = 0, lane
+    cdef Vec sums[4]
+    cdef Vec z
+    cdef const packable* column
+    while j < columns:
+        column = place_of(<packable*>panels, slots, 0, j)
+        for lane in range(4):
+            sums[lane] = splat(0)
+        for i in range(rows // 4):
+            for lane in range(4):
+                z = load(column + (4 * i + lane) * size)
+                sums[lane] = mul_add(z, z, sums[lane])
+        for i in range(rows // 4 * 4, rows):
+            z = load(column + i * size)
+            sums[0] = mul_add(z, z, sums[0])
+        store(out + j, load(out + j) + ((sums[0] + sums[1]) + (sums[2] + sums[3])))
         j += LANES
 
 
-cdef inline void multiply_block(
-    const packable* across, int n_panels, const packable* down, int n_down,
-    Py_ssize_t slots, Py_ssize_t rows,
-    double* out, Py_ssize_t width, Lookahead* lookahead,
+cdef void add_rows(
+    const Job* job, Py_ssize_t rows, const packable* panels, const packable* down,
+    Py_ssize_t first, Py_ssize_t end, Py_ssize_t step, double* triangle, Lookahead* ahead,
 ) noexcept nogil:
-    """Add the products of n_down columns, from `down` on, with n_panels panels."""
-    cdef Py_ssize_t size = sizeof(Vec) // sizeof(packable), i, p, row, part, burst
-    cdef Packed[packable] sums[GRAM_ROWS][PANELS_AT_ONCE]
-    cdef Packed[packable] z[PANELS_AT_ONCE]
-    for row in range(n_down):
-        for p in range(n_panels):
-            sums[row][p].clear()
-    # Prefetches come in small bursts: one large burst would stall, and so waste what it saves.
-    for burst in range(GRAM_ROWS):
-        for part in range(n_panels * size // 8 if burst < n_down else 0):
-            prefetch(out + burst * width + 8 * part, 0)
-        look_ahead(lookahead)
-        for i in range(rows * burst // GRAM_ROWS, rows * (burst + 1) // GRAM_ROWS):
-            for p in range(n_panels):
-                z[p].read(across + (p * slots + i) * size)
-            for row in range(n_down):
-                for p in range(n_panels):
-                    sums[row][p].add_product(
-                        z[p], down[(row // size * slots + i) * size + row % size]
-                    )
-    for row in range(n_down):
-        for p in range(n_panels):
-            sums[row][p].add_to(out + row * width + p * size)
-
-
-cdef void multiply_panels(
-    packable* panels, const Job* job, Tile tile, double* triangle
-) noexcept nogil:
+    """Rows [first, end) of ZᵀZ: GRAM_ROWS in every `step`. `down` starts at Z's column `first`."""
     cdef Py_ssize_t size = sizeof(Vec) // sizeof(packable), slots = job.tile_rows, width = job.width
-    cdef Py_ssize_t columns = job.d + job.n_targets + 1, n_panels = (columns + size - 1) // size
     cdef Py_ssize_t cached = round_up(CACHED_BYTES // (slots * sizeof(Vec)), PANELS_AT_ONCE)
-    cdef Py_ssize_t end_block = (columns + GRAM_ROWS - 1) // GRAM_ROWS
-    cdef Py_ssize_t first = 0, block, row, p, end, n_calls = 0
-    cdef const packable* across
-    cdef const packable* down
+    cdef Py_ssize_t p = 0, row, count, skipped = first % size if down == panels else 0
+    cdef Steps steps = Steps(1, slots * size, size)
+    cdef const packable* lines
     cdef double* out
-    for block in range(end_block):
-        n_calls += block * GRAM_ROWS // (size * PANELS_AT_ONCE) + 1
-    cdef Lookahead ahead = look_past(job, tile, n_calls * GRAM_ROWS)
-    while first < n_panels:
-        for block in range(first * size // GRAM_ROWS, end_block):
-            row, p = block * GRAM_ROWS, first
-            down = place_of(panels, slots, 0, row)
-            end = min(first + cached, (row + GRAM_ROWS + size - 1) // size)
-            while p < end:
-                across = panels + p * slots * size
-                out = triangle + row * width + p * size
-                if end - p >= PANELS_AT_ONCE:
-                    multiply_block(across, 3, down, GRAM_ROWS, slots, tile.rows, out, width, &ahead)
-                elif end - p == 1:
-                    multiply_block(across, 1, down, GRAM_ROWS, slots, tile.rows, out, width, &ahead)
-                elif columns - row > 4:
-                    multiply_block(across, 2, down, GRAM_ROWS, slots, tile.rows, out, width, &ahead)
-                else:
-                    multiply_block(across, 2, down, 4, slots, tile.rows, out, width, &ahead)
-                p += PANELS_AT_ONCE
-        first += cached
+    if down == panels:
+        down = place_of(<packable*>panels, slots, 0, first - skipped)
+    while p * size <= job.d:
+        row = first
+        while row < end:
+            count = min(min(row + GRAM_ROWS - 1, job.d) // size + 1 - p, cached)
+            lines = place_of(<packable*>down, slots, 0, row - first + skipped)
+            out = triangle + (row - job.first_row) * width + p * size
+            if end - row > GRAM_ROWS // 2:
+                multiply_lines(
+                    panels + p * slots * size, count, slots, lines, GRAM_ROWS, steps, rows,
+                    out, width, size, ahead,
+                )
+            else:
+                multiply_lines(
+                    panels + p * slots * size, count, slots, lines, GRAM_ROWS // 2, steps, rows,
+                    out, width, size, ahead,
+                )
+            row += step
+        p += cached
 
 
-cdef inline Lookahead look_past(const Job* job, Tile tile, Py_ssize_t n_bursts) noexcept nogil:
-    cdef Py_ssize_t size = 4 if job.single else 8, stride = job.stride * size
-    cdef Py_ssize_t run = tile.rows * size, between_runs = stride
-    if job.layout == ROW_MAJOR:
-        run, between_runs = tile.rows // GROUP * stride, tile.stripe * stride
-    return Lookahead(
-        <const char*>job.values + first_element(job, tile) * size, run, 2 * run, run, between_runs,
-        min(16, tile.rows * job.d * size // (64 * n_bursts) + 1),
-    )
-
-
-cdef inline void dense_gram(
-    const real* values, const Job* job, Tile tile, double* sums,
-    double* root, double* target, packable* panels,
+cdef inline void gram_of(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch,
+    packable* panels,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, slots = job.tile_rows
-    cdef Vec shift, scale
-    cdef double* place
-    cdef packable* column
-    if job.weight.values:
-        for i in range(tile.rows):
-            root[i] = sqrt(root[i])
-    if job.layout == ROW_MAJOR:
-        pack_rows(values, job, tile, root, panels)
-    else:
-        pack_columns(values, job, tile, root, panels)
-    for j in range(job.d, job.d + job.n_targets + 1):
-        if j < job.d + job.n_targets:
-            gather(&job.y, j - job.d, tile, target)
-        else:
-            fill(target, 0, tile.rows, 1)
-        shift, scale = splat(job.shift[j]), splat(job.scale[j])
-        for i in range(round_up(tile.rows, LANES) // LANES):
-            place = target + i * LANES
-            store(place, (load(place) - shift) * load(root + i * LANES) * scale)
-        column = place_of(panels, slots, 0, j)
-        for i in range(tile.rows):
-            place_of(column, slots, i, 0)[0] = <packable>target[i]
-    multiply_panels(panels, job, tile, sums + 2 * job.width)
+    cdef Py_ssize_t d = job.d, slots = job.tile_rows, columns = d + 1 + job.n_targets, first, count
+    cdef Py_ssize_t per_row = d * sizeof(packable) // (sizeof(Vec) * PANELS_AT_ONCE) + 1
+    cdef Py_ssize_t shared = min(columns, round_up(d + 1, GROUP))
+    # This part's rows of ZᵀZ are every n_parts-th block of the shared, and a range of the rest.
+    cdef Py_ssize_t own = round_up((columns - shared + job.n_parts - 1) // job.n_parts, GROUP)
+    cdef Py_ssize_t own_start = shared + job.part * own, own_end = min(own_start + own, columns)
+    cdef Py_ssize_t step = GRAM_ROWS * job.n_parts
+    cdef Py_ssize_t n_blocks = (shared - job.first_row) * per_row // (2 * step) + 1
+    cdef packable* target_panels = panels + job.width * slots
+    cdef double* squares = sums + job.width
+    cdef double* triangle = sums + triangle_start(job)
+    cdef Recentring by = Recentring(job.shift, job.scale, scratch + slots, scratch)
+    cdef Recentring y_by = by
+    cdef Strided X = strided_X(job), y = job.y
+    cdef Tile tile = Tile(start, 0, 0)
+    cdef Lookahead ahead
+    while next_run(job, stop, &tile):
+        gather_roots(job, tile, scratch, scratch + slots)
+        pack(patch_of(X, tile.start, tile.rows, 0, d), by, panels, slots, 0)
+        for first in range(tile.rows):
+            place_of(panels, slots, first, d)[0] = <packable>by.root[first]
+        y_by.shift, y_by.scale = job.shift + d + 1, job.scale + d + 1
+        pack(patch_of(y, tile.start, tile.rows, 0, shared - d - 1), y_by, panels, slots, d + 1)
+        ahead = look_at(X, job.n, tile.start + tile.rows, slots, 0, d, n_blocks)
+        first = job.first_row + GRAM_ROWS * job.part
+        add_rows(job, tile.rows, panels, panels, first, shared, step, triangle, &ahead)
+        if not job.part:
+            add_squares(panels, slots, tile.rows, shared, squares)
+
+        first = own_start
+        while first < own_end:
+            count = min(own_end - first, <Py_ssize_t>PATCH_TARGETS)
+            y_by.shift, y_by.scale = job.shift + first, job.scale + first
+            pack(patch_of(y, tile.start, tile.rows, first - d - 1, count), y_by, target_panels, slots, 0)
+            add_squares(target_panels, slots, tile.rows, count, squares + first)
+            if first + count < own_end:
+                ahead = look_at(
+                    y, job.n, tile.start, tile.rows, first + count - d - 1, count,
+                    count * per_row // GRAM_ROWS,
+                )
+            else:
+                ahead = look_at(
+                    y, job.n, tile.start + tile.rows, slots, own_start - d - 1,
+                    min(own_end - own_start, <Py_ssize_t>PATCH_TARGETS),
+                    count * per_row // GRAM_ROWS,
+                )
+            add_rows(
+                job, tile.rows, panels, target_panels, first, first + count, GRAM_ROWS, triangle,
+                &ahead,
+            )
+            first += count
+
+
+cdef int gram(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    gram_of(job, start, stop, sums, scratch, scratch + 2 * job.tile_rows)
+    return 0
+
+
+cdef int single_gram(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    """Twice as fast: each tile is multiplied in float32, and the tiles are added in float64."""
+    gram_of(job, start, stop, sums, scratch, <float*>(scratch + 2 * job.tile_rows))
+    return 0

@@ -14,12 +14,20 @@ cdef enum:
     PAD = 16
     SMALL_TILE_BYTES = 16384  # with the next one, it fits in any first-level cache
     CACHED_TILE_BYTES = 524288  # likewise in the second
+    NARROW_COLUMNS = 8  # so few that a sum for each fits in the registers
+    # A tile of many targets, or of many columns, is multiplied this many at a time.
+    PATCH_TARGETS = 192
+    PATCH_COLUMNS = 384
 
 cdef struct Strided:
     const void* values       # NULL when absent
     bint single              # float32, not float64
     Py_ssize_t row_step      # in elements
     Py_ssize_t column_step
+
+cdef struct Output:
+    double* values           # NULL when absent
+    Py_ssize_t row_step, column_step
 
 cdef struct Job:
     Layout layout
@@ -34,36 +42,50 @@ cdef struct Job:
     Py_ssize_t n_targets     # columns of y in use; later rows of theta have a target of zero
 
     Py_ssize_t tile_rows     # rows that are read from memory once and then reused from cache
+    bint one_slice           # in each block
     bint amd                 # its cores want their prefetches otherwise; the bits are the same
     Py_ssize_t width         # padded length of a row of theta or of sums
+    Py_ssize_t part, n_parts  # which of the sums to work on, for kernels that can share them out
 
-    # sweep, compensated_sweep and predict: h = X @ theta[t] + offset[t] + offset[k + t]
+    # Sweeps: h = X @ theta[t] + offset[t] + offset[k + t]
     Py_ssize_t k
     const double* theta
     const double* offset
-    bint sums_only           # sweep: theta is zero, so skip X @ theta
-    double* predictions      # (n, k)
+    bint sums_only           # theta is zero, so skip X @ theta
+    Output predictions       # (n, k): write h there, and add it all up in sums[0]
 
-    # products: Z = sqrt(weight) · ([X, y, 1] − shift) · scale
+    # Products: Z = sqrt(weight) · ([X − row_shift, 1, y] − shift) · scale
     const double* shift
-    const double* scale      # for a dense Gram matrix only
-    Py_ssize_t first_row     # of ZᵀZ, 0 or d; earlier rows get their diagonal entry only
+    const double* scale      # for gram and single_gram only
+    Strided row_shift        # for the kernels named gram only
+    Py_ssize_t first_row     # of ZᵀZ; earlier rows get their diagonal entry only
 
 # Adds the share of rows [start, stop) to `sums`. `scratch` belongs to the calling thread, and
 # is zero before its first use.
 #
-# sweep: k rows of [Σ w r x, padding, Σ w r, Σ w r²].
-# compensated_sweep: those, then their low parts.
-# products: the diagonal of ZᵀZ, the count of entries in each column (CSR only), and then the
-# lower triangle from first_row on.
+# A sweep: k rows of [Σ w r x, padding, Σ w r, Σ w r²]. A compensated one: then their low parts.
+# Products: the count of entries in each column (CSR only), the diagonal of ZᵀZ, and then, from
+# first_row on, its lower triangle as far as the column of ones.
 ctypedef int (*Kernel)(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil
 
 cdef struct Kernels:
-    Kernel sweep, compensated_sweep, predict, products, single_products, read
+    Kernel sweep, narrow_sweep, compensated_sweep, read
+    Kernel interleaved_sweep  # Its theta and sums have each `lanes` rows interleaved.
+    Kernel border, narrow_gram, gram, single_gram, sparse_products
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil
+    Py_ssize_t lanes
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept nogil:
     return (size + unit - 1) // unit * unit
+
+
+cdef inline bint is_dense(const Job* job) noexcept nogil:
+    return job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR
+
+
+cdef inline Py_ssize_t triangle_start(const Job* job) noexcept nogil:
+    """Its place in the sums of products."""
+    return job.width + round_up(job.d + 1 + job.n_targets, PAD) + PAD

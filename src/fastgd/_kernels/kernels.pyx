@@ -8,9 +8,14 @@ include "lines.pxi"
 include "tiles.pxi"
 include "csr.pxi"
 include "sweep.pxi"
+include "patches.pxi"
+include "narrow.pxi"
 include "compensated.pxi"
 include "gram.pxi"
-include "products.pxi"
+include "interleaved.pxi"
+include "narrow_gram.pxi"
+include "border.pxi"
+include "csr_products.pxi"
 
 
 cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t d) noexcept nogil:
@@ -20,7 +25,8 @@ cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t 
 
 
 cdef Kernels kernels = Kernels(
-    sweep=sweep, compensated_sweep=compensated_sweep, predict=predict, products=products,
-    single_products=single_products, read=read, update=update,
+    sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
+    interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
+    single_gram=single_gram, sparse_products=sparse_products, update=update, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

@@ -7,44 +7,48 @@ cdef inline bint is_coefficients(View array, Py_ssize_t d) noexcept:
     return array.is_vector(REAL) and array.rows == d and array.has_packed_doubles()
 
 
-def plain_loss_gradient(theta, X, y, out, n_threads, double rate=0):
-    """loss_gradient for one unweighted target and arrays that need no conversion; else None.
+def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
+    """loss_gradient for one target and arrays that need no conversion and are valid; else None.
 
     On a small problem the general route costs several times more than the pass itself. A rate
     also takes the step, in place.
     """
     if not (type(theta) is ndarray and type(X) is ndarray and type(y) is ndarray):
         return None
-    cdef Plan plan
-    cdef View coef, features, target, gradient
-    memset(&plan.job, 0, sizeof(Job))
+    if not (weight is None or type(weight) is ndarray):
+        return None
+    cdef Job job
+    cdef View coef, features, target, weights, gradient
+    memset(&job, 0, sizeof(Job))
     try:
         coef, features, target = view(theta), view(X), view(y)
+        weights = target if weight is None else view(weight)
         result = empty(features.columns) if out is None else out
         gradient = view(result)
     except (TypeError, ValueError):
         return None
     cdef Py_ssize_t d = features.columns
     if not (
-        describe_dense(&plan.job, features) and features.rows
-        and not (plan.job.layout == COLUMN_MAJOR and d >= WIDE_COLUMNS)
+        describe_dense(&job, features) and features.rows
         and target.is_vector(REAL) and target.rows == features.rows
+        and weights.is_vector(REAL) and weights.rows == features.rows
         and is_coefficients(coef, d) and is_coefficients(gradient, d) and type(result) is ndarray
         and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)
+        and not (weight is not None and weight.min() < 0)
     ):
         return None
-    plan.job.y, plan.job.n_targets = target.strided, 1
-    plan_sweep(&plan, kernels.sweep, 1, False)
-    prepare(&plan, n_threads, 1)
-    try:
-        copy(plan.theta, coef.doubles(), d)
-        run(&plan)
-        copy(gradient.doubles(), plan.sums, d)
-        if rate:
-            kernels.update(coef.doubles(), plan.sums, rate, d)
-        return plan.sums[plan.job.width - 1] / 2, result
-    finally:
-        free(plan.allocation)
+    job.y, job.n_targets = target.strided, 1
+    if weight is not None:
+        job.weight = weights.strided
+    cdef double totals[2]
+    # The pass may write the gradient while it still reads X, which `out` might overlap.
+    cdef View spare = view(empty(d)) if out is not None and is_cut_by_columns(&job) else gradient
+    plain_sweep(&job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, n_threads)
+    if spare is not gradient:
+        copy(gradient.doubles(), spare.doubles(), d)
+    if rate:
+        kernels.update(coef.doubles(), gradient.doubles(), rate, d)
+    return totals[1] / 2, result
 
 
 cdef double serial_loss_gradient(
@@ -59,8 +63,8 @@ cdef double serial_loss_gradient(
         plan.job.layout, plan.job.stride = COLUMN_MAJOR if d == 1 else ROW_MAJOR, d
         plan.job.values, plan.job.single, plan.job.n, plan.job.d = X, single, n, d
         plan.job.y, plan.job.n_targets = Strided(y, single, 1, 1), 1
-        plan_sweep(&plan, kernels.sweep, 1, False)
-        allocate(&plan)
+        plan_sweep(&plan, row_kernel(&plan.job), 1)
+        allocate(&plan, NULL)
     if plan.allocation:
         copy(plan.theta, theta, d)
         execute(&plan)

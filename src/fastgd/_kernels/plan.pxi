@@ -1,32 +1,32 @@
 # How a pass is cut into blocks, slices and tiles, and run on a team of threads.
 
+from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from fastgd._kernels.job cimport (
-    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, PAD, ROW_MAJOR, SMALL_TILE_BYTES, Job, Kernel,
-    round_up,
-)
+from fastgd._kernels.job cimport BAD_INDEX, Job, Kernel, is_dense, round_up
 
 from fastgd._kernels.threads import on_main_thread, thread_count
 
 cdef extern from "team.hpp" nogil:
     enum:
-        MAX_BLOCKS
+        MAX_SHARES
 
     ctypedef struct Cuts:
-        Py_ssize_t n_rows, block_rows, slice_rows
+        Py_ssize_t n_rows, block_rows, slice_rows, n_parts
 
     ctypedef int (*SliceWork)(void*, int, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
     int run_team(
-        int n_members, bint on_main_thread, Cuts cuts, SliceWork work, void* context
+        int n_members, bint brief, bint on_main_thread, Cuts cuts, SliceWork work, void* context
     ) except -1
 
 cdef enum:
     KIB = 1024
     SLICE_BYTES = 2048 * KIB
-    BYTES_PER_THREAD = 1024 * KIB  # starting a thread takes about as long as reading this much
+    # Work is counted in the bytes that could be read meanwhile. It takes this much to repay
+    WAKING_WORK = 320 * KIB     # a call on a helper that is waiting,
+    STARTING_WORK = 2048 * KIB  # and the start of one.
 
 cdef struct Plan:
     Job job
@@ -34,131 +34,112 @@ cdef struct Plan:
     Cuts cuts
     bint has_low_parts, on_main_thread
     int n_members
-    Py_ssize_t n_blocks, n_sums, n_scratch
-    void* allocation
-    double* theta    # k padded rows, then the 2·k offsets
-    double* sums     # n_sums for each block; the first block's end as the total
-    double* scratch  # n_scratch for each member
+    double work
+    Py_ssize_t most_parts, n_blocks, n_sums, n_scratch
+    Py_ssize_t interleaved  # rows of theta, and of the sums
+    void* allocation    # from calloc
+    PyObject* array     # or else from NumPy
+    double* theta       # k padded rows, then the 2·k offsets
+    double* sums        # n_sums for the first block, which end as the total
+    double* later_sums  # n_sums for each other block
+    double* scratch     # n_scratch for each member
 
 
 cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
     return max(low, min(value, high))
 
 
-cdef inline bint is_dense(const Job* job) noexcept nogil:
-    return job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR
-
-
 cdef inline Py_ssize_t row_bytes(const Job* job) noexcept nogil:
+    """Of X and y together."""
     cdef Py_ssize_t size = 4 if job.single else 8
-    return job.d * size if is_dense(job) else (job.n_stored // max(job.n, 1) + 1) * (size + 4)
+    cdef Py_ssize_t beside = job.n_targets * (4 if job.y.single else 8)
+    if is_dense(job):
+        return job.d * size + beside
+    return (job.n_stored // max(job.n, 1) + 1) * (size + 4) + beside
 
 
-cdef void cut_rows(Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks) noexcept nogil:
-    cdef Py_ssize_t n = max(plan.job.n, 1)
-    n_blocks = clamp(min(n_blocks, n * row_bytes(&plan.job) // (256 * KIB)), 1, MAX_BLOCKS)
-    cdef Py_ssize_t block_rows = round_up((n + n_blocks - 1) // n_blocks, plan.job.tile_rows)
-    plan.cuts = Cuts(plan.job.n, block_rows, slice_rows)
-    plan.n_blocks = (n + block_rows - 1) // block_rows
-    plan.n_members = 1
-
-
-cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k, bint has_low_parts) noexcept nogil:
-    cdef Job* job = &plan.job
-    cdef Py_ssize_t bytes_in_row = row_bytes(job), tile_rows, run
-    if job.layout != COLUMN_MAJOR:
-        tile_rows = round_up(clamp(SMALL_TILE_BYTES // bytes_in_row, 8, 256), 8)
-    else:
-        # The processor follows few streams, so the more columns, the longer each one's run.
-        run = KIB if job.d <= 16 else 2 * KIB if job.d * 2 * KIB <= CACHED_TILE_BYTES else 4 * KIB
-        tile_rows = run // (4 if job.single else 8)
-    job.tile_rows = min(tile_rows, round_up(max(job.n, 1), 8))
-    job.k, job.width = k, round_up(job.d, 8) + 8
-    plan.kernel, plan.has_low_parts = kernel, has_low_parts
-    plan.n_sums = k * job.width * (2 if has_low_parts else 1)
-    plan.n_scratch = k * job.width + (k + 2) * job.tile_rows
-    # Clearing and adding a set of sums must stay cheap beside reading the rows that fill it.
-    cdef Py_ssize_t least_rows = 128 * plan.n_sums // bytes_in_row + 1
-    cdef Py_ssize_t slice_rows = max(min(4 * SLICE_BYTES // bytes_in_row, 16 * KIB), least_rows)
+cdef void cut_rows(
+    Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks, double work_per_row
+) noexcept nogil:
+    """Into n_blocks, or fewer if they would be short."""
+    cdef Py_ssize_t n = max(plan.job.n, 1), tile_rows = plan.job.tile_rows
+    plan.work = n * work_per_row
+    cdef double most = max(plan.work / STARTING_WORK * 2, min(plan.work / WAKING_WORK, 2.0))
+    n_blocks = clamp(<Py_ssize_t>min(<double>n_blocks, most), 1, MAX_SHARES)
+    n_blocks -= n_blocks % 2 if n_blocks > 1 else 0
+    cdef Py_ssize_t block_rows = (n + n_blocks - 1) // n_blocks
+    block_rows = round_up(block_rows, tile_rows if block_rows > 8 * tile_rows else 8)
     # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
-    # Each block's sums are fresh memory, which costs far more than reading as much of X.
-    cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
-    cut_rows(
-        plan, (slice_rows // job.tile_rows | 1) * job.tile_rows,
-        max(sums_in_x // 1024, min(8, sums_in_x // 16)),
-    )
+    plan.cuts = Cuts(plan.job.n, block_rows, (slice_rows // tile_rows | 1) * tile_rows, 1)
+    plan.n_blocks = (n + block_rows - 1) // block_rows
+    plan.job.one_slice = block_rows <= plan.cuts.slice_rows
+    plan.n_members, plan.job.part, plan.job.n_parts = 1, 0, 1
 
 
-cdef void plan_products(Plan* plan, Kernel kernel, bint gram, int n_threads) noexcept nogil:
+cdef inline double* aligned(void* memory) noexcept nogil:
+    """The start of the next cache line."""
+    return <double*>memory + (-<uintptr_t>memory % 64) // 8
+
+
+cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
+    """Give every part a cache line of its own in zeroed memory, and return the doubles needed.
+
+    The first block's sums go to `total` instead, unless that is NULL.
+    """
     cdef Job* job = &plan.job
-    cdef Py_ssize_t columns = job.d + job.n_targets + 1, tile_rows
-    job.k, job.width = 0, round_up(columns, PAD)
-    job.first_row = 0 if gram else job.d
-    if gram:
-        # The upper limit keeps one tile's work short enough for Ctrl-C.
-        tile_rows = min(128 if columns <= 32 else 256, (<Py_ssize_t>1 << 33) // (columns * columns))
-    else:
-        tile_rows = 512 if job.layout == COLUMN_MAJOR else clamp(32 * KIB // columns, 8, 128)
-    # Panels that are a power of two apart would share cache sets.
-    job.tile_rows = round_up(clamp(job.n, 1, max(tile_rows, 1)), 8) | 8
-    plan.kernel, plan.has_low_parts = kernel, False
-    plan.n_sums = (2 + (round_up(columns, 8) if gram else columns - job.d)) * job.width
-    plan.n_scratch = job.tile_rows * (
-        2 + job.width if gram and is_dense(job) else 2 * (job.n_targets + 1) + 9
-    )
-    # The blocks' sums together take a twentieth of X's size; or up to half, to busy `n_threads`.
-    cdef Py_ssize_t sums_in_x = job.n * row_bytes(job) // (8 * plan.n_sums)
-    cut_rows(
-        plan, (SLICE_BYTES // (job.tile_rows * row_bytes(job)) | 1) * job.tile_rows,
-        max(2, sums_in_x // 40 * 2, min(n_threads, sums_in_x // 2)),
-    )
+    cdef Py_ssize_t n_rows = round_up(job.k, plan.interleaved)
+    cdef Py_ssize_t n_theta = round_up(n_rows * (job.width + 2), 8) + 8
+    cdef Py_ssize_t n_sums = (plan.n_blocks - (total != NULL)) * plan.n_sums
+    plan.n_scratch = round_up(plan.n_scratch, 8)
+    if memory:
+        job.amd = on_amd
+        plan.theta = aligned(memory)
+        plan.sums = total if total else plan.theta + n_theta
+        plan.scratch = plan.theta + n_theta + n_sums
+        plan.later_sums = plan.scratch - (plan.n_blocks - 1) * plan.n_sums
+        job.theta, job.offset = plan.theta, plan.theta + n_rows * job.width
+    return 16 + n_theta + n_sums + plan.n_members * plan.n_scratch
 
 
-cdef bint allocate(Plan* plan) noexcept nogil:
-    """One zeroed allocation, with every part on a cache line of its own."""
-    cdef Job* job = &plan.job
-    cdef Py_ssize_t n_theta = round_up(job.k * (job.width + 2), 8)
-    plan.n_scratch = round_up(plan.n_scratch, 8) + 8
-    plan.allocation = calloc(
-        8 + n_theta + plan.n_blocks * plan.n_sums + plan.n_members * plan.n_scratch, 8
-    )
-    if not plan.allocation:
-        return False
-    job.amd = on_amd
-    plan.theta = <double*>plan.allocation + (-<uintptr_t>plan.allocation % 64) // 8
-    plan.sums = plan.theta + n_theta
-    plan.scratch = plan.sums + plan.n_blocks * plan.n_sums
-    job.theta, job.offset = plan.theta, plan.theta + job.k * job.width
-    return True
+cdef bint allocate(Plan* plan, double* total) noexcept nogil:
+    plan.allocation = calloc(lay_out(plan, NULL, total), 8)
+    lay_out(plan, plan.allocation, total)
+    return plan.allocation != NULL
+
+
+cdef void release(Plan* plan) noexcept:
+    free(plan.allocation)
+    Py_XDECREF(plan.array)
 
 
 cdef int run_slice(
-    void* context, int member, Py_ssize_t block, Py_ssize_t start, Py_ssize_t stop
+    void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef Plan* plan = <Plan*>context
-    return plan.kernel(
-        &plan.job, start, stop,
-        plan.sums + block * plan.n_sums, plan.scratch + member * plan.n_scratch,
-    )
+    cdef Job job = plan.job
+    cdef Py_ssize_t block = share // job.n_parts
+    cdef double* sums = plan.later_sums + (block - 1) * plan.n_sums if block else plan.sums
+    job.part = share % job.n_parts
+    return plan.kernel(&job, start, stop, sums, plan.scratch + member * plan.n_scratch)
 
 
 cdef void add_blocks(Plan* plan) noexcept nogil:
     """In a fixed order, so that the bits do not depend on which thread ran which block."""
     cdef Py_ssize_t block, i, half = plan.n_sums // 2
     cdef double* total = plan.sums
-    cdef const double* part
-    for block in range(1, plan.n_blocks):
-        part = total + block * plan.n_sums
+    cdef const double* other
+    for block in range(plan.n_blocks - 1):
+        other = plan.later_sums + block * plan.n_sums
         if plan.has_low_parts:
             for i in range(half):
-                two_sum(total + i, total + half + i, part[i], part[half + i])
+                two_sum(total + i, total + half + i, other[i], other[half + i])
         else:
             for i in range(plan.n_sums):
-                total[i] += part[i]
+                total[i] += other[i]
 
 
 cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
-    return plan.n_blocks == 1 and plan.cuts.n_rows <= plan.cuts.slice_rows
+    return plan.n_blocks == 1 and plan.job.n_parts == 1 and plan.job.one_slice
 
 
 cdef int execute(Plan* plan) except -1 nogil:
@@ -167,7 +148,10 @@ cdef int execute(Plan* plan) except -1 nogil:
     if is_one_slice(plan):
         fault = run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
     else:
-        fault = run_team(plan.n_members, plan.on_main_thread, plan.cuts, run_slice, plan)
+        fault = run_team(
+            plan.n_members, plan.work < STARTING_WORK, plan.on_main_thread, plan.cuts,
+            run_slice, plan,
+        )
         add_blocks(plan)
     if fault:
         with gil:
@@ -186,15 +170,24 @@ class UnsortedIndices(Exception):
     """A row of a CSR matrix repeats a column, or has its columns out of order."""
 
 
-cdef int prepare(Plan* plan, n_threads, Py_ssize_t work_per_byte) except -1:
-    cdef Py_ssize_t useful = min(
-        plan.n_blocks, plan.job.n * row_bytes(&plan.job) // BYTES_PER_THREAD * work_per_byte
-    )
+cdef int prepare(Plan* plan, n_threads, double* total=NULL) except -1:
+    """Choose the threads, and allocate. The caller then releases the plan."""
+    cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
+    cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_shares, plan.work / WAKING_WORK)
     if useful > 1:
         plan.n_members = min(useful, thread_count(n_threads))
-    if not is_one_slice(plan):
-        plan.on_main_thread = on_main_thread()
-    if not allocate(plan):
+        n_parts = (plan.n_members + plan.n_blocks - 1) // plan.n_blocks
+        plan.cuts.n_parts = plan.job.n_parts = min(n_parts, n_shares // plan.n_blocks)
+    # A brief pass is over before Ctrl-C could be noticed.
+    plan.on_main_thread = plan.work >= STARTING_WORK and on_main_thread()
+    plan.allocation = plan.array = NULL
+    cdef Py_ssize_t size = lay_out(plan, NULL, total)
+    if size > SLICE_BYTES // 4:  # NumPy asks for large pages, which are far quicker to touch.
+        array = zeros(size)
+        lay_out(plan, view(array).doubles(), total)
+        Py_INCREF(array)
+        plan.array = <PyObject*>array
+    elif not allocate(plan, total):
         raise MemoryError("no memory for the sums of a pass over X")
     return 0
 
@@ -212,4 +205,4 @@ cdef class Pass:
     cdef Plan plan
 
     def __dealloc__(self):
-        free(self.plan.allocation)
+        release(&self.plan)

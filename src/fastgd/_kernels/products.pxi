@@ -1,182 +1,113 @@
-# Sums of products ZᵀZ, with Z = sqrt(weight) · ([X, y, 1] − shift): one pass gives the means, the
-# variances, Xᵀy and, if asked, the whole Gram matrix.
+# Plans and runs the pass for ZᵀZ.
 
-from fastgd._kernels.job cimport UNSORTED_INDICES
+from fastgd._kernels.job cimport PAD, triangle_start
 
-
-cdef inline void row_major_border(
-    const real* values, const Job* job, Tile tile, const double* weight, const double* weighed,
-    double* squares, double* border,
-) noexcept nogil:
-    cdef Lines lines = lines_of(job, tile, True)
-    cdef const real* line[GROUP]
-    cdef Vec z[GROUP]
-    cdef Vec factor[GROUP]
-    cdef Py_ssize_t d = job.d, k = job.n_targets, width = job.width, slots = job.tile_rows
-    cdef Py_ssize_t first = 0, i, j, t
-    cdef Mask mask
-    cdef Vec shift
-    while first < tile.rows:
-        find_group(values, &lines, first, line)
-        j = 0
-        while j < d:
-            prefetch_group(line, j, Fetch(1024, False, job.amd), 0)
-            mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
-            shift = load_some(job.shift + j, mask)
-            for i in range(GROUP):
-                z[i] = load_some(line[i] + j, mask) - shift
-                factor[i] = z[i] * splat(weight[first + i])
-            add_combination(z, factor, GROUP, squares + j)
-            for t in range(k + 1):
-                for i in range(GROUP):
-                    factor[i] = splat(weighed[t * slots + first + i])
-                add_combination(z, factor, GROUP, border + t * width + j)
-            j += LANES
-        first += GROUP
+cdef enum:
+    NARROW_GRAM_COLUMNS = 56
+    BORDER_TARGETS = 4
+    FREE_GRAM_COLUMNS = 12  # The whole of so narrow a ZᵀZ costs no more than its border.
 
 
-cdef inline void column_major_border(
-    const real* values, const Job* job, Tile tile, const double* weight, double* weighed,
-    double* squares, double* border,
-) noexcept nogil:
-    cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, first = 0, i, j, column
-    cdef double* shifted = weighed + (k + 1) * slots
-    cdef Lines lines = lines_of(job, tile, True)
-    cdef Lines copied = Lines(GROUP, tile.rows, 0, slots, Fetch(0, False, False), False)
-    cdef const real* line[GROUP]
-    cdef Vec sums[GROUP]
-    cdef Vec z
-    cdef Mask mask
-    while first < job.d:
-        find_group(values, &lines, first, line)
-        for column in range(GROUP):
-            sums[column] = splat(0)
-        i = 0
-        while i < tile.rows:
-            prefetch_group(line, i, Fetch(512, False, job.amd), 0)
-            mask = first_lanes(min(tile.rows - i, <Py_ssize_t>LANES))
-            for column in range(GROUP):
-                z = load_some(line[column] + i, mask) - splat(job.shift[first + column])
-                z = z if first + column < job.d else splat(0)
-                store(shifted + column * slots + i, z)
-                sums[column] = mul_add(z * load(weight + i), z, sums[column])
-            i += LANES
-        for j in range(GROUP // LANES):
-            column = first + j * LANES
-            store(squares + column, load(squares + column) + totals(&sums[j * LANES]))
-        dots(<const double*>shifted, &copied, k + 1, weighed, slots, border + first, job.width)
-        first += GROUP
+cdef Kernel products_kernel(const Job* job, bint gram, bint single) noexcept nogil:
+    cdef Py_ssize_t columns = job.d + 1 + job.n_targets
+    if not is_dense(job):
+        return kernels.sparse_products
+    if single:
+        return kernels.single_gram
+    if columns <= FREE_GRAM_COLUMNS:
+        return kernels.narrow_gram
+    if not gram:
+        return kernels.border if job.n_targets <= BORDER_TARGETS else kernels.gram
+    if columns <= NARROW_GRAM_COLUMNS and job.n_targets <= max(job.d // 2, 4):
+        return kernels.narrow_gram
+    return kernels.gram
 
 
-cdef inline void dense_border(
-    const real* values, const Job* job, Tile tile, double* sums, double* weight, double* spare
-) noexcept nogil:
-    """The diagonal of ZᵀZ, and its rows for y and for 1."""
-    cdef Py_ssize_t d = job.d, k = job.n_targets, slots = job.tile_rows, i, t, other
-    cdef double* border = sums + 2 * job.width
-    cdef double* target = spare
-    cdef double* weighed = spare + (k + 1) * slots
-    cdef double product
-    fill(weight, tile.rows, slots, 0)
-    for t in range(k + 1):
-        fill(target + t * slots, 0, slots, 1)
-        if t < k:
-            gather(&job.y, t, tile, target + t * slots)
-        for i in range(slots):
-            target[t * slots + i] -= job.shift[d + t]
-            weighed[t * slots + i] = target[t * slots + i] * weight[i]
-        for other in range(t + 1):
-            product = 0
-            for i in range(tile.rows):
-                product += weighed[t * slots + i] * target[other * slots + i]
-            border[t * job.width + d + other] += product
-    values += first_element(job, tile)
-    if job.layout == ROW_MAJOR:
-        row_major_border(values, job, tile, weight, weighed, sums, border)
+cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
+    cdef Job* job = &plan.job
+    cdef Kernel kernel = products_kernel(job, gram, single)
+    cdef Py_ssize_t d = job.d, k = job.n_targets, columns = d + 1 + k, tile_rows, per_row
+    cdef Py_ssize_t bytes_in_row = row_bytes(job), entries = bytes_in_row // 12
+    cdef double work = bytes_in_row
+    job.k, job.width, job.first_row = 0, round_up(d + 1, PAD), 0 if gram else d
+    plan.kernel, plan.has_low_parts, plan.interleaved, plan.most_parts = kernel, False, 1, 1
+    if kernel == kernels.narrow_gram:
+        job.first_row, tile_rows, per_row = 0, clamp(3 * KIB // columns, 128, 512), columns + 4
+        work += columns * columns
+    elif kernel == kernels.sparse_products:
+        tile_rows, per_row = clamp(32 * KIB // (k + 1), 8, 128), k + 1
+        work += 32.0 * entries * (k + 3 + gram * entries // 2)
+    elif kernel == kernels.border:
+        tile_rows = 512 if job.layout == COLUMN_MAJOR else clamp(32 * KIB // columns, 8, 128)
+        per_row = k + 9
+        work += 4 * d * k
     else:
-        column_major_border(values, job, tile, weight, weighed, sums, border)
+        job.first_row = job.first_row // 8 * 8
+        work += (1 if single else 2) * (<double>d * d * gram + 2.0 * d * k) / 2
+        # The limits keep one tile's work short enough for Ctrl-C, and its panels in memory.
+        tile_rows = <Py_ssize_t>min(256.0, 2.0**33 / work, 2.0**19 / d if not gram else 256)
+        per_row = 2 + job.width + min(round_up(k, PAD), PATCH_TARGETS)
+        plan.most_parts = (columns - job.first_row) // 32 + 1
+    # Panels that are a power of two apart would share cache sets.
+    job.tile_rows = round_up(clamp(job.n, 1, max(tile_rows, 1)), 8) | 8
+    plan.n_sums = triangle_start(job) + round_up(columns - job.first_row, 8 if plan.most_parts > 1 or kernel == kernels.gram or single else 1) * job.width
+    plan.n_scratch = job.tile_rows * per_row
+    if kernel == kernels.narrow_gram:
+        plan.n_scratch += (columns + 8) * (columns + 8) * 4
+    # The blocks' sums together take a twentieth of the data's size. Parts each pack all of X, so
+    # two blocks are better unless their sums are nearly as large as that.
+    cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
+    cdef bint has_two = sums_in_x >= 6 or (plan.most_parts == 1 and job.n * work > 256 * plan.n_sums)
+    cdef Py_ssize_t n_blocks = min(sums_in_x // 20, job.n * bytes_in_row // (SLICE_BYTES // 2))
+    cut_rows(plan, SLICE_BYTES // bytes_in_row, max(n_blocks, 1 + has_two), work)
 
 
-cdef inline int sparse_products(
-    const real* values, const index* indices, const Job* job, Tile tile, double* sums,
-    const double* weight, double* border,
-) noexcept nogil:
-    """Shifts stored entries only, so a column with gaps needs a shift of zero. Never scales."""
-    cdef const index* indptr = <const index*>job.indptr + tile.start
-    cdef Py_ssize_t d = job.d, k = job.n_targets, width = job.width, i, j, t, entry, other
-    cdef double* triangle = sums + 2 * width
-    cdef double* border_rows = triangle + (d - job.first_row) * width
-    cdef double z
-    border[k] = 1
-    for i in range(tile.rows):
-        for t in range(k):
-            gather(&job.y, t, Tile(tile.start + i, 1, 0), border + t)
-            border[t] -= job.shift[d + t]
-        for t in range(k + 1):
-            for other in range(t + 1):
-                border_rows[t * width + d + other] += weight[i] * border[t] * border[other]
-        for entry in range(indptr[i], indptr[i + 1]):
-            j = indices[entry]
-            if entry > indptr[i] and j <= indices[entry - 1]:
-                return UNSORTED_INDICES
-            z = weight[i] * (values[entry] - job.shift[j])
-            sums[j] += z * (values[entry] - job.shift[j])
-            sums[width + j] += weight[i] > 0
-            for t in range(k + 1):
-                border_rows[t * width + j] += z * border[t]
-            if j >= job.first_row:
-                for other in range(indptr[i], entry + 1):
-                    triangle[(j - job.first_row) * width + indices[other]] += z * (
-                        values[other] - job.shift[indices[other]]
-                    )
+cdef products(Job job, shift, scale, bint gram, bint single, n_threads):
+    cdef Pass held = Pass.__new__(Pass)
+    cdef Plan* plan = &held.plan
+    cdef Py_ssize_t d = job.d, k = job.n_targets, columns = d + 1 + k, j
+    plan.job = job
+    plan_products(plan, gram, single)
+    cdef Py_ssize_t first = plan.job.first_row, width = plan.job.width, padded = columns + PAD
+    memory = zeros(8 + plan.n_sums + 2 * padded)  # The results are views of it.
+    cdef double* start = view(memory).doubles()
+    cdef double* total = aligned(start)
+    cdef double* shifts = total + plan.n_sums
+    put_columns(shifts, shift, "shift", d, k, 0)
+    put_columns(shifts + padded, scale, "scale", d, k, 1)
+    plan.job.shift, plan.job.scale = shifts, shifts + padded
+    prepare(plan, n_threads, total)
+    run(plan)
+
+    cdef double* squares = total + width
+    cdef double* rows = total + triangle_start(&plan.job)
+    for j in range(first, d):
+        rows[(j - first) * width + j] = squares[j]
+    cdef Py_ssize_t at = total - start, rows_at = rows - start
+    cdef double weight = squares[d]
+    result = empty((2, d + k))
+    cdef double* out = view(result).doubles()
+    copy(out, rows + (d - first) * width, d)
+    copy(out + d + k, squares, d)
+    for j in range(k):
+        out[d + j], out[d + k + d + j] = rows[(d + 1 + j - first) * width + d], squares[d + 1 + j]
+    triangle = memory[rows_at:rows_at + (columns - first) * width].reshape(-1, width)
+    return (
+        (weight, result[0], result[1], triangle[d + 1 - first:, :d], triangle[:d, :d] if gram else None),
+        memory[at:at + d],
+    )
+
+
+cdef int put_columns(
+    double* out, values, str name, Py_ssize_t d, Py_ssize_t k, double default
+) except -1:
+    """From the order of [X, y] to that of [X, 1, y]. `values` may be None."""
+    cdef View given
+    cdef Py_ssize_t j
+    for j in range(d + 1 + k):
+        out[j] = default
+    if values is not None:
+        given = readable_doubles(values, name, (d + k,))
+        copy(out, given.doubles(), d)
+        copy(out + d + 1, given.doubles() + d, k)
     return 0
-
-
-cdef int products_of(
-    const real* values, const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums,
-    double* scratch, packable* panels,
-) noexcept nogil:
-    cdef double* weight = scratch
-    cdef double* spare = scratch + job.tile_rows
-    cdef Tile tile = Tile(start, 0, 0)
-    cdef int fault = 0
-    while not fault and next_tile(job, start, stop, &tile):
-        if check_indices(job, tile):
-            return BAD_INDEX
-        if job.weight.values:
-            gather(&job.weight, 0, tile, weight)
-        else:
-            fill(weight, 0, tile.rows, 1)
-        if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
-            if job.first_row:
-                dense_border(values, job, tile, sums, weight, spare)
-            else:
-                dense_gram(values, job, tile, sums, weight, spare, panels)
-        elif job.layout == CSR_32:
-            fault = sparse_products(
-                values, <const int32_t*>job.indices, job, tile, sums, weight, spare
-            )
-        else:
-            fault = sparse_products(
-                values, <const int64_t*>job.indices, job, tile, sums, weight, spare
-            )
-    return fault
-
-
-cdef int products(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
-) noexcept nogil:
-    cdef double* panels = scratch + 2 * job.tile_rows
-    if job.single:
-        return products_of(<const float*>job.values, job, start, stop, sums, scratch, panels)
-    return products_of(<const double*>job.values, job, start, stop, sums, scratch, panels)
-
-
-cdef int single_products(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
-) noexcept nogil:
-    """Twice as fast: each tile is multiplied in float32, and the tiles are added in float64."""
-    cdef float* panels = <float*>(scratch + 2 * job.tile_rows)
-    if job.single:
-        return products_of(<const float*>job.values, job, start, stop, sums, scratch, panels)
-    return products_of(<const double*>job.values, job, start, stop, sums, scratch, panels)

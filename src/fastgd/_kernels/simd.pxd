@@ -3,6 +3,7 @@ cdef extern from "simd.hpp" nogil:
         LANES            # float64 values in a Vec
         TARGETS_AT_ONCE  # targets whose sums over eight lines fit in the registers
         GRAM_ROWS        # rows of the Gram matrix whose sums over three Vecs fit in them
+        DOTS_ACROSS      # columns whose dot products with four others do
 
     cppclass Vec:
         Vec operator+(Vec)
@@ -15,6 +16,7 @@ cdef extern from "simd.hpp" nogil:
     Vec splat(double x)
     Vec mul_add(Vec a, Vec b, Vec c)              # a·b + c, fused where the processor can
     Vec product_error(Vec a, Vec b, Vec rounded)  # a·b − rounded, without rounding
+    Vec unless_zero(Vec test, Vec a, Vec b)       # a, but b in lanes where test is zero
     double total(Vec a)
     Vec totals(const Vec* a)                      # lane i is total(a[i])
     void transpose(Vec* a)                        # LANES × LANES, in place

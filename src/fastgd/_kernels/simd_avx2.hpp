@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-enum { LANES = 4, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4 };
+enum { LANES = 4, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4, DOTS_ACROSS = 2 };
 struct Vec { __m256d v; };
 struct Mask { __m256i wide; __m128i narrow; };
 #define OP static ALWAYS_INLINE
@@ -21,6 +21,9 @@ OP Vec load_some(const double* p, Mask m) { return {_mm256_maskload_pd(p, m.wide
 OP Vec load_some(const float* p, Mask m) { return {_mm256_cvtps_pd(_mm_maskload_ps(p, m.narrow))}; }
 OP void store(double* p, Vec a) { _mm256_storeu_pd(p, a.v); }
 OP void store(float* p, Vec a) { _mm_storeu_ps(p, _mm256_cvtpd_ps(a.v)); }
+OP Vec unless_zero(Vec test, Vec a, Vec b) {
+    return {_mm256_blendv_pd(a.v, b.v, _mm256_cmp_pd(test.v, _mm256_setzero_pd(), _CMP_EQ_OQ))};
+}
 OP double total(Vec a) {
     __m128d half = _mm_add_pd(_mm256_castpd256_pd128(a.v), _mm256_extractf128_pd(a.v, 1));
     return _mm_cvtsd_f64(_mm_hadd_pd(half, half));

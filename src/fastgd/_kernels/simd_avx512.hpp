@@ -1,6 +1,6 @@
 #include <immintrin.h>
 
-enum { LANES = 8, TARGETS_AT_ONCE = 2, GRAM_ROWS = 8 };
+enum { LANES = 8, TARGETS_AT_ONCE = 2, GRAM_ROWS = 8, DOTS_ACROSS = 4 };
 struct Vec { __m512d v; };
 typedef __mmask8 Mask;
 #define OP static ALWAYS_INLINE
@@ -18,6 +18,9 @@ OP Vec load_some(const double* p, Mask m) { return {_mm512_maskz_loadu_pd(m, p)}
 OP Vec load_some(const float* p, Mask m) { return {_mm512_cvtps_pd(_mm256_maskz_loadu_ps(m, p))}; }
 OP void store(double* p, Vec a) { _mm512_storeu_pd(p, a.v); }
 OP void store(float* p, Vec a) { _mm256_storeu_ps(p, _mm512_cvtpd_ps(a.v)); }
+OP Vec unless_zero(Vec test, Vec a, Vec b) {
+    return {_mm512_mask_blend_pd(_mm512_cmp_pd_mask(test.v, _mm512_setzero_pd(), _CMP_EQ_OQ), a.v, b.v)};
+}
 OP double total(Vec a) { return _mm512_reduce_add_pd(a.v); }
 
 OP __m512d add_neighbours(__m512d a, __m512d b) {

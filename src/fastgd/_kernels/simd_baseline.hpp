@@ -1,7 +1,7 @@
 // 16-byte vectors in portable code: SSE2 on x86-64, NEON on Arm.
 #include <cmath>
 
-enum { LANES = 2, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4 };
+enum { LANES = 2, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4, DOTS_ACROSS = 2 };
 typedef std::ptrdiff_t Mask;
 #define OP static ALWAYS_INLINE
 
@@ -44,6 +44,7 @@ OP Mask first_lanes(std::ptrdiff_t n) { return n; }
 template <class T> OP Vec load(const T* p) { return Vec{p[0], p[1]}; }
 template <class T> OP Vec load_some(const T* p, Mask m) { return Vec{p[0], m > 1 ? p[1] : 0.0}; }
 template <class T> OP void store(T* p, Vec a) { p[0] = T(a[0]); p[1] = T(a[1]); }
+OP Vec unless_zero(Vec test, Vec a, Vec b) { return Vec{test[0] == 0 ? b[0] : a[0], test[1] == 0 ? b[1] : a[1]}; }
 OP double total(Vec a) { return a[0] + a[1]; }
 OP Vec totals(const Vec* a) { return Vec{a[0][0], a[1][0]} + Vec{a[0][1], a[1][1]}; }
 OP void transpose(Vec* a) {

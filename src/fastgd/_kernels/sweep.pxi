@@ -11,7 +11,7 @@ cdef inline void product_of(
     cdef Py_ssize_t step = job.tile_rows if transposed else job.width
     cdef Py_ssize_t out_step = job.width if transposed else job.tile_rows
     cdef Lines lines
-    if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
+    if is_dense(job):
         values += first_element(job, tile)
         lines = lines_of(job, tile, not transposed or job.sums_only)
         if transposed == (job.layout == COLUMN_MAJOR):
@@ -51,20 +51,43 @@ cdef inline void drop_unweighted(
                 residual[i] *= 0
 
 
+cdef inline int predict(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef Py_ssize_t slots = job.tile_rows, t, i
+    cdef Tile tile = Tile(start, 0, 0)
+    cdef Vec whole_sum = splat(0), h
+    while next_tile(job, start, stop, &tile):
+        if check_indices(job, tile):
+            return BAD_INDEX
+        fill(scratch, 0, job.k * slots, 0)
+        add_product(job, tile, False, job.theta, scratch)
+        for t in range(job.k):
+            for i in range((tile.rows + LANES - 1) // LANES):
+                h = load(scratch + t * slots + i * LANES) + splat(job.offset[t])
+                store(scratch + t * slots + i * LANES, h)
+                whole_sum = whole_sum + h
+            scatter_predictions(job, t, tile, scratch + t * slots)
+    sums[0] += total(whole_sum)
+    return 0
+
+
 cdef int sweep(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
     cdef Py_ssize_t k = job.k, width = job.width, slots = job.tile_rows, t, i, padded
     cdef bint weighted = job.weight.values != NULL
-    # Summing each slice apart keeps chains of additions, and so their rounding, short.
-    cdef double* own_sums = scratch
-    cdef double* residuals = own_sums + k * width
+    cdef double* residuals = scratch
     cdef double* weight = residuals + k * slots
+    # Summing each slice apart keeps chains of additions, and so their rounding, short.
+    cdef double* own_sums = sums if job.one_slice else weight + slots
     cdef double* r
     cdef Vec plain, weighed, residual_sum, squares
     cdef double offset
     cdef Tile tile = Tile(start, 0, 0)
-    fill(own_sums, 0, k * width, 0)
+    if job.predictions.values:
+        return predict(job, start, stop, sums, scratch)
+    fill(own_sums, 0, 0 if job.one_slice else k * width, 0)
     while next_tile(job, start, stop, &tile):
         if check_indices(job, tile):
             return BAD_INDEX
@@ -98,23 +121,7 @@ cdef int sweep(
             own_sums[(t + 1) * width - 2] += total(residual_sum)
             own_sums[(t + 1) * width - 1] += total(squares)
         add_product(job, tile, True, residuals, own_sums)
-    add_into(sums, own_sums, k * width)
-    return 0
-
-
-cdef int predict(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
-) noexcept nogil:
-    cdef Py_ssize_t k = job.k, slots = job.tile_rows, t, i
-    cdef Tile tile = Tile(start, 0, 0)
-    while next_tile(job, start, stop, &tile):
-        if check_indices(job, tile):
-            return BAD_INDEX
-        fill(scratch, 0, k * slots, 0)
-        add_product(job, tile, False, job.theta, scratch)
-        for i in range(tile.rows):
-            for t in range(k):
-                job.predictions[row_in(tile, i) * k + t] = scratch[t * slots + i] + job.offset[t]
+    add_into(sums, own_sums, 0 if job.one_slice else k * width)
     return 0
 
 

@@ -36,7 +36,10 @@ def textbook_steps(
     cdef double* theta = thetas.doubles()
     cdef double* gradient = slopes.doubles()
     cdef double* loss = values.doubles()
-    cdef Pass sweep = table and table.start_sweep(kernels.sweep, np.zeros((k, p - 1)), None)
+    cdef Pass sweep = None if table is None else Pass.__new__(Pass)
+    if table is not None:
+        sweep.plan.job = table.job
+        start_sweep(&sweep.plan, row_kernel(&table.job), Operands(k, NULL, NULL), table.n_threads)
     cdef double penalty
     with nogil:
         while step < n_steps and (not step or loss[step - 1] <= limit):

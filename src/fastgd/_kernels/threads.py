@@ -30,6 +30,8 @@ def _core_count() -> int:
 
 def _limit() -> int | None:
     """This thread's own; failing that, the main thread's, so that it covers a pool of workers."""
+    if not _limits:
+        return None
     limits = _limits.get(threading.current_thread()) or _limits.get(threading.main_thread())
     return limits[-1] if limits else None
 

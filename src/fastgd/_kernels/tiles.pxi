@@ -1,7 +1,8 @@
 # A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
 
 from fastgd._kernels.job cimport (
-    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Strided,
+    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Output,
+    Strided, is_dense,
 )
 
 cdef struct Tile:
@@ -25,6 +26,13 @@ cdef inline bint next_tile(
         tile.stripe = 0
         tile.start = max(tile.start, start + stripe * GROUP)
         tile.rows = min(job.tile_rows, stop - tile.start)
+    return tile.rows > 0
+
+
+cdef inline bint next_run(const Job* job, Py_ssize_t stop, Tile* tile) noexcept nogil:
+    """As next_tile, with no stripes."""
+    tile.start += tile.rows
+    tile.rows = min(job.tile_rows, stop - tile.start)
     return tile.rows > 0
 
 
@@ -52,7 +60,7 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
     if job.layout == COLUMN_MAJOR and tile_bytes > CACHED_TILE_BYTES:
         # Of a tile that outgrows the cache, the columns read last are still there.
         lines.fetch.ahead, lines.backwards = 512, not first_reading
-    elif job.sums_only or job.predictions:
+    elif job.sums_only or job.predictions.values:
         # A single reading. AMD's cores follow long rows faster when left to themselves.
         lines.fetch.ahead = 0 if job.amd and job.layout == ROW_MAJOR and job.d >= 256 else 1024
     else:
@@ -94,6 +102,31 @@ cdef void gather(const Strided* source, Py_ssize_t column, Tile tile, double* ou
         gather_from(<const double*>source.values + column, source.row_step, tile, out)
 
 
+cdef inline const double* doubles_of(
+    const Strided* source, Py_ssize_t column, Tile tile, double* spare
+) noexcept nogil:
+    """The same for a tile with no stripes, but in place if that is possible."""
+    if source.row_step == 1 and not source.single:
+        return <const double*>source.values + column * source.column_step + tile.start
+    gather(source, column, tile, spare)
+    return spare
+
+
+cdef inline void scatter_predictions(
+    const Job* job, Py_ssize_t t, Tile tile, const double* values
+) noexcept nogil:
+    cdef double* out = job.predictions.values + t * job.predictions.column_step
+    cdef Py_ssize_t step = job.predictions.row_step, group, i
+    out += tile.start * step
+    if tile.stripe:
+        for group in range(<Py_ssize_t>(<size_t>tile.rows // GROUP)):
+            for i in range(GROUP):
+                out[(group + i * tile.stripe) * step] = values[group * GROUP + i]
+    else:
+        for i in range(tile.rows):
+            out[i * step] = values[i]
+
+
 cdef inline void fill(double* out, Py_ssize_t start, Py_ssize_t stop, double value) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(start, stop):
@@ -124,7 +157,7 @@ cdef inline bint out_of_range(
 
 
 cdef int check_indices(const Job* job, Tile tile) noexcept nogil:
-    if job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR:
+    if is_dense(job):
         return 0
     if job.layout == CSR_32:
         return BAD_INDEX * out_of_range(

@@ -11,7 +11,7 @@ from fastgd._data.base import Costs, Sweep
 from fastgd._data.cuda.gram import add_products
 from fastgd._data.cuda.launch import Launcher
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Moments, ResidualSums
+from fastgd._data.summaries import Moments, Products, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._types import EPS, Array
 
@@ -75,11 +75,17 @@ class Cuda(Rows):
             squares, rows = self.launcher.border(shift)
         # A heuristic, which follows the longest chain of additions: a batch's rows, or a thread's.
         error = EPS * (128 + (self.n_columns / 8 if gram else np.sqrt(self.n_rows) / 8))
-        return Moments.about(shift, self._n_weighted_rows(), squares, rows, error), True
+        d, y_rows = self.n_columns, rows[-1 - self.n_targets : -1]
+        squares = np.concatenate([squares, y_rows[:, d:].diagonal()])
+        gram_rows = rows[:d, :d] if gram else None
+        products = Products(float(rows[-1, -1]), rows[-1, :-1], squares, y_rows[:, :d], gram_rows)
+        return Moments.about(shift, self._n_weighted_rows(), products, error), True
 
     @_on_device
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         rows = cupy.asarray(coef, order="C")
         columns = [self.launcher.predict(row[None])[0, 0] for row in rows]
         predictions = cupy.stack(columns, axis=1) + cupy.asarray(intercept)
-        return self.device.to_callers_library(self._checked(predictions, target_shape))
+        if not cupy.isfinite(predictions).all():
+            self.magnitudes()
+        return self.device.to_callers_library(predictions.reshape(self.n_rows, *target_shape))

@@ -1,0 +1,118 @@
+# The diagonal of ZᵀZ and its rows for 1 and for a few targets, at the speed of reading a dense X.
+# They give the means, the variances and Xᵀy.
+
+
+cdef inline void row_major_border(
+    const real* values, const Job* job, Tile tile, const double* weighed,
+    double* squares, double* rows,
+) noexcept nogil:
+    cdef Lines lines = lines_of(job, tile, True)
+    cdef const real* line[GROUP]
+    cdef Vec z[GROUP]
+    cdef Vec factor[GROUP]
+    cdef Py_ssize_t d = job.d, k = job.n_targets, width = job.width, slots = job.tile_rows
+    cdef Py_ssize_t first = 0, i, j, t
+    cdef Mask mask
+    cdef Vec shift
+    while first < tile.rows:
+        find_group(values, &lines, first, line)
+        j = 0
+        while j < d:
+            prefetch_group(line, j, Fetch(1024, False, job.amd), 0)
+            mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
+            shift = load_some(job.shift + j, mask)
+            for i in range(GROUP):
+                z[i] = load_some(line[i] + j, mask) - shift
+                factor[i] = z[i] * splat(weighed[first + i])
+            add_combination(z, factor, GROUP, squares + j)
+            for t in range(k + 1):
+                for i in range(GROUP):
+                    factor[i] = splat(weighed[t * slots + first + i])
+                add_combination(z, factor, GROUP, rows + t * width + j)
+            j += LANES
+        first += GROUP
+
+
+cdef inline void column_major_border(
+    const real* values, const Job* job, Tile tile, double* weighed,
+    double* squares, double* rows,
+) noexcept nogil:
+    cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, first = 0, i, j, column
+    cdef double* shifted = weighed + (k + 1) * slots
+    cdef Lines lines = lines_of(job, tile, True)
+    cdef Lines copied = Lines(GROUP, tile.rows, 0, slots, Fetch(0, False, False), False)
+    cdef const real* line[GROUP]
+    cdef Vec sums[GROUP]
+    cdef Vec z
+    cdef Mask mask
+    while first < job.d:
+        find_group(values, &lines, first, line)
+        for column in range(GROUP):
+            sums[column] = splat(0)
+        i = 0
+        while i < tile.rows:
+            prefetch_group(line, i, Fetch(512, False, job.amd), 0)
+            mask = first_lanes(min(tile.rows - i, <Py_ssize_t>LANES))
+            for column in range(GROUP):
+                z = load_some(line[column] + i, mask) - splat(job.shift[first + column])
+                z = z if first + column < job.d else splat(0)
+                store(shifted + column * slots + i, z)
+                sums[column] = mul_add(z * load(weighed + i), z, sums[column])
+            i += LANES
+        for j in range(GROUP // LANES):
+            column = first + j * LANES
+            store(squares + column, load(squares + column) + totals(&sums[j * LANES]))
+        dots(<const double*>shifted, &copied, k + 1, weighed, slots, rows + first, job.width)
+        first += GROUP
+
+
+cdef inline void border_of(
+    const real* values, const Job* job, Tile tile, double* weighed, double* squares, double* rows
+) noexcept nogil:
+    if job.layout == ROW_MAJOR:
+        row_major_border(values, job, tile, weighed, squares, rows)
+    else:
+        column_major_border(values, job, tile, weighed, squares, rows)
+
+
+cdef void add_target_sums(
+    const Job* job, Tile tile, bint keep_weighed, double* weight, double* squares, double* rows
+) noexcept nogil:
+    """The sums that need no X. It gathers the weights, and after them each y − shift."""
+    cdef Py_ssize_t d = job.d, slots = job.tile_rows, i, t
+    cdef double* target
+    cdef Vec z, weighed, target_sum, target_squares
+    if job.weight.values:
+        gather(&job.weight, 0, tile, weight)
+    else:
+        fill(weight, 0, tile.rows, 1)
+    fill(weight, tile.rows, slots, 0)
+    for t in range(job.n_targets + 1):
+        target, target_sum, target_squares = weight + t * slots, splat(0), splat(0)
+        if t:
+            gather(&job.y, t - 1, tile, target)
+            fill(target, tile.rows, slots, 0)
+        for i in range(slots // LANES):
+            z = load(target + i * LANES) - splat(job.shift[d + t]) if t else splat(1)
+            weighed = z * load(weight + i * LANES)
+            store(target + i * LANES, weighed if keep_weighed or not t else z)
+            target_sum, target_squares = target_sum + weighed, mul_add(weighed, z, target_squares)
+        rows[t * job.width + d] += total(target_sum)
+        squares[d + t] += total(target_squares)
+
+
+cdef int border(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef double* squares = sums + job.width
+    cdef double* rows = sums + triangle_start(job)
+    cdef Tile tile = Tile(start, 0, 0)
+    cdef Py_ssize_t first
+    while next_tile(job, start, stop, &tile):
+        add_target_sums(job, tile, True, scratch, squares, rows)
+        first = first_element(job, tile)
+        if job.single:
+            border_of(<const float*>job.values + first, job, tile, scratch, squares, rows)
+        else:
+            border_of(<const double*>job.values + first, job, tile, scratch, squares, rows)
+    return 0

@@ -1,0 +1,59 @@
+# Changes to large summaries, each in one reading where NumPy would take several.
+
+ctypedef fused stored:
+    float
+    double
+
+
+cdef View writable_rows(matrix):
+    cdef View rows = view(matrix)
+    if (
+        rows.element != REAL or rows.strided.single or rows.buffer.ndim != 2 or rows.buffer.readonly
+        or rows.strided.column_step != 1 and rows.columns > 1
+    ):
+        raise TypeError("the matrix must be writable float64, with packed rows")
+    return rows
+
+
+def subtract_outer(matrix, left, right, *, bint lower=False):
+    """matrix −= outer(left, right), in place; perhaps in its lower triangle only."""
+    cdef View rows = writable_rows(matrix)
+    cdef View down = readable_doubles(left, "left", (rows.rows,))
+    cdef View across = readable_doubles(right, "right", (rows.columns,))
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(rows.rows):
+            kernels.update(
+                rows.doubles() + i * rows.strided.row_step, across.doubles(), down.doubles()[i],
+                min(i + 1, rows.columns) if lower else rows.columns,
+            )
+
+
+cdef void scale_triangle(
+    const double* rows, Py_ssize_t step, const double* scale, Py_ssize_t d, stored* out
+) noexcept nogil:
+    cdef Py_ssize_t first = 0, i, j
+    while first < d:  # Strips of rows keep both the reading and the writing in cache.
+        for j in range(min(first + 16, d)):
+            for i in range(max(first, j), min(first + 16, d)):
+                out[j * d + i] = <stored>(rows[i * step + j] * scale[i] * scale[j])
+        first += 16
+
+
+def scaled_triangle(matrix, scale, *, bint single=False):
+    """tril(matrix · outer(scale, scale)), in the column-major order that LAPACK factors fastest."""
+    cdef View rows = view(matrix)
+    cdef Py_ssize_t d = len(scale)
+    if rows.element != REAL or rows.strided.single or rows.shape() != (d, d) or (
+        rows.strided.column_step != 1
+    ):
+        rows = readable_doubles(np.ascontiguousarray(matrix), "the matrix", (d, d))
+    cdef View scales = readable_doubles(scale, "scale", (d,))
+    result = zeros((d, d), np.float32 if single else np.float64, "F")
+    cdef void* out = view(result).buffer.buf
+    with nogil:
+        if single:
+            scale_triangle(rows.doubles(), rows.strided.row_step, scales.doubles(), d, <float*>out)
+        else:
+            scale_triangle(rows.doubles(), rows.strided.row_step, scales.doubles(), d, <double*>out)
+    return result

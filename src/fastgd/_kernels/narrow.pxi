@@ -1,0 +1,182 @@
+# Passes over an X of few columns. A row would leave most of a Vec empty, so a Vec holds a part of
+# a column, whatever the layout.
+
+from fastgd._kernels.job cimport NARROW_COLUMNS
+from fastgd._kernels.simd cimport unless_zero
+
+cdef enum:
+    AHEAD_BYTES = 2048
+
+
+cdef inline Vec load_rows(const real* column, Py_ssize_t rows) noexcept nogil:
+    return load(column) if rows == LANES else load_some(column, first_lanes(rows))
+
+
+cdef inline void load_columns(
+    const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
+    Vec* x,
+) noexcept nogil:
+    """Of up to LANES rows and columns. Rows past those are zero."""
+    cdef Py_ssize_t i
+    if row_major:
+        for i in range(LANES):
+            x[i] = load_some(values + i * stride, first_lanes(columns)) if i < rows else splat(0)
+        transpose(x)
+    else:
+        for i in range(LANES):
+            if i < columns:
+                prefetch_near(values + i * stride, AHEAD_BYTES // 4)
+                x[i] = load_rows(values + i * stride, rows)
+
+
+cdef inline void prefetch_rows(const real* values, Py_ssize_t columns) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(<Py_ssize_t>(columns * LANES * sizeof(real) + 63) // 64):
+        prefetch_near(values, 2 * AHEAD_BYTES + 64 * i)
+
+
+cdef inline void sweep_rows(
+    const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d,
+    const Vec* theta, const double* y, const double* weight, double* predictions, Vec* sums,
+) noexcept nogil:
+    """Up to LANES rows. θ ends with the offset, and the sums with Σ w r and Σ w r²."""
+    cdef Vec x[NARROW_COLUMNS]
+    cdef Vec target = splat(0), residual, weighed
+    cdef int j, first
+    if row_major:
+        prefetch_rows(values, d)
+    for j in range((d + LANES - 1) // LANES):
+        first = j * LANES
+        load_columns(
+            values + first * (1 if row_major else stride), row_major, stride, rows,
+            min(d - first, <int>LANES), x + first,
+        )
+    if not predictions:
+        prefetch_near(y, AHEAD_BYTES // 2)
+        target = load_rows(y, rows)
+    residual = theta[d] - target
+    for j in range(d):
+        residual = mul_add(x[j], theta[j], residual)
+    if predictions:
+        store(predictions, residual)
+        sums[d] = sums[d] + residual
+        return
+    weighed = residual
+    if weight:
+        # A row of weight 0 may hold values whose residual overflows. Only NaN in y survives.
+        weighed = load_rows(weight, rows)
+        residual = unless_zero(weighed, residual, target * splat(0))
+        weighed = weighed * residual
+    for j in range(d):
+        sums[j] = mul_add(x[j], weighed, sums[j])
+    sums[d] = sums[d] + weighed
+    sums[d + 1] = mul_add(weighed, residual, sums[d + 1])
+
+
+cdef inline void sweep_tile(
+    const real* values, bint row_major, int d, const Job* job, Py_ssize_t t, Py_ssize_t rows,
+    const double* y, const double* weight, double* predictions, double* out,
+) noexcept nogil:
+    cdef Vec theta[NARROW_COLUMNS + 1]
+    cdef Vec sums[NARROW_COLUMNS + 2]
+    cdef double ones[LANES]
+    cdef Py_ssize_t stride = job.stride, step = stride if row_major else 1, i, j
+    cdef Py_ssize_t whole = <size_t>rows // LANES * LANES
+    for j in range(d):
+        theta[j], sums[j] = splat(job.theta[t * job.width + j]), splat(0)
+    theta[d], sums[d], sums[d + 1] = splat(job.offset[t]), splat(0), splat(0)
+    if predictions:
+        for j in range(whole // LANES):
+            i = j * LANES
+            sweep_rows(
+                values + i * step, row_major, stride, LANES, d, theta, NULL, NULL, predictions + i,
+                sums,
+            )
+    else:
+        for j in range(whole // LANES):
+            i = j * LANES
+            sweep_rows(
+                values + i * step, row_major, stride, LANES, d, theta, y + i,
+                weight + i if weight else NULL, NULL, sums,
+            )
+    if whole < rows:
+        store(ones, splat(1))
+        sweep_rows(
+            values + whole * step, row_major, stride, rows - whole, d, theta, y + whole,
+            weight + whole if weight else ones, predictions + whole if predictions else NULL, sums,
+        )
+    if predictions:
+        out[0] += total(sums[d])
+        return
+    for j in range(d):
+        out[j] += total(sums[j])
+    out[job.width - 2] += total(sums[d])
+    out[job.width - 1] += total(sums[d + 1])
+
+
+cdef inline void sweep_layout(
+    const real* values, int d, const Job* job, Py_ssize_t t, Py_ssize_t rows,
+    const double* y, const double* weight, double* predictions, double* out,
+) noexcept nogil:
+    if job.layout == ROW_MAJOR:
+        sweep_tile(values, True, d, job, t, rows, y, weight, predictions, out)
+    else:
+        sweep_tile(values, False, d, job, t, rows, y, weight, predictions, out)
+
+
+cdef void sweep_width(
+    const real* values, const Job* job, Py_ssize_t t, Py_ssize_t rows,
+    const double* y, const double* weight, double* predictions, double* out,
+) noexcept nogil:
+    """Each width gets loops of its own, so that they unroll."""
+    if job.d == 1:
+        sweep_layout(values, 1, job, t, rows, y, weight, predictions, out)
+    elif job.d == 2:
+        sweep_layout(values, 2, job, t, rows, y, weight, predictions, out)
+    elif job.d == 3:
+        sweep_layout(values, 3, job, t, rows, y, weight, predictions, out)
+    elif job.d == 4:
+        sweep_layout(values, 4, job, t, rows, y, weight, predictions, out)
+    elif job.d == 5:
+        sweep_layout(values, 5, job, t, rows, y, weight, predictions, out)
+    elif job.d == 6:
+        sweep_layout(values, 6, job, t, rows, y, weight, predictions, out)
+    elif job.d == 7:
+        sweep_layout(values, 7, job, t, rows, y, weight, predictions, out)
+    else:
+        sweep_layout(values, 8, job, t, rows, y, weight, predictions, out)
+
+
+cdef int narrow_sweep(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef Py_ssize_t slots = job.tile_rows, t, first
+    cdef const double* weight = NULL
+    cdef const double* y
+    cdef double* predictions = NULL
+    cdef double* out = sums
+    cdef Output output = job.predictions
+    cdef Tile tile = Tile(start, 0, 0)
+    cdef bint in_place
+    while next_run(job, stop, &tile):
+        first = first_element(job, tile)
+        if job.weight.values:
+            weight = doubles_of(&job.weight, 0, tile, scratch)
+        in_place = output.row_step == 1 and tile.rows % LANES == 0
+        for t in range(job.k):
+            y = scratch + 2 * slots  # zeros
+            if output.values:
+                predictions = scratch + slots
+                if in_place:
+                    predictions = output.values + t * output.column_step + tile.start
+            else:
+                out = sums + t * job.width
+                if t < job.n_targets:
+                    y = doubles_of(&job.y, t, tile, scratch + slots)
+            if job.single:
+                sweep_width(<const float*>job.values + first, job, t, tile.rows, y, weight, predictions, out)
+            else:
+                sweep_width(<const double*>job.values + first, job, t, tile.rows, y, weight, predictions, out)
+            if output.values and not in_place:
+                scatter_predictions(job, t, tile, predictions)
+    return 0
