@@ -153,7 +153,7 @@ CALLS = {
         {"theta": (2, 3), "offset": (2, 2)},
     ),
     "predict": (lambda *arrays: table().predict(*arrays), {"theta": (2, 3), "offset": (2,)}),
-    "row_gram": (lambda x: table().row_gram(x, 1.0, single=False), {"x": (3,)}),
+    "row_gram": (lambda x: table().row_gram(x), {"x": (3,)}),
     "subtract_outer": (subtract_outer, {"out": (2, 3), "offset": (2,), "x": (3,)}),
     "textbook_steps": (
         lambda *arrays: textbook_steps(
@@ -209,6 +209,7 @@ def test_the_driver_refuses_a_buffer_that_it_cannot_use(call, name):
         lambda: table().products(np.zeros(1), gram=True),
         lambda: table().products(np.zeros(3), np.ones(4), gram=True),
         lambda: table(y=np.ones((5, 2))).sweep(np.zeros((9, 3)), np.zeros((2, 9)), **PLAIN),
+        lambda: table().transposed_product(False),
         lambda: scaled_triangle(np.ones((2, 3)), np.ones(3)),
         lambda: table().sweep(np.zeros((0, 3)), np.zeros((2, 0)), **PLAIN),
         lambda: table().sweep(np.zeros((1, 3)), (None, None), **PLAIN),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
+from fastgd._kernels.fastgd_driver import Table
 from fastgd._kernels.threads import on_main_thread, thread_count
 from fastgd._types import Array
 
@@ -70,13 +71,28 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_lift_limits)
 
 
-def upper_triangle(matrix: Array) -> Array:
-    """The R of a QR factorisation, with min(shape) rows. May overwrite `matrix`."""
-    from scipy.linalg.lapack import dgeqrt
+def upper_triangle(matrix: Array, n_targets: int) -> Array:
+    """The R of a QR factorisation of [X, y], for each target as if it were the only one.
 
-    rows = min(matrix.shape)
-    # Unlike dgeqrf, dgeqrt uses matrix products even on narrow blocks.
-    return np.triu(dgeqrt(min(rows, 32), matrix, overwrite_a=True)[0][:rows]) if rows else matrix
+    So below X's triangle there is one row at most, of the lengths of the targets' residuals. It
+    may overwrite `matrix`.
+    """
+    from scipy.linalg.lapack import dgemqrt, dgeqrt
+
+    d = matrix.shape[1] - n_targets if n_targets > 1 else matrix.shape[1]
+    rows, beside = min(len(matrix), d), matrix[:, d:]
+    upper = np.zeros((min(len(matrix), d + (n_targets > 1)), matrix.shape[1]), order="F")
+    if rows:
+        # Unlike dgeqrf, dgeqrt uses matrix products even on narrow blocks.
+        reflectors, blocks, _ = dgeqrt(min(rows, 32), matrix[:, :d], overwrite_a=True)
+        upper[:rows, :d] = np.triu(reflectors[:rows])
+        if n_targets > 1:
+            beside = dgemqrt(reflectors[:, :rows], blocks, beside, trans="T", overwrite_c=True)[0]
+            upper[:rows, d:] = beside[:rows]
+    if len(upper) > rows:
+        largest = np.maximum(abs(beside[rows:]).max(axis=0), np.finfo(float).tiny)
+        upper[rows, d:] = largest * np.linalg.norm(beside[rows:] / largest, axis=0)
+    return upper
 
 
 def sparse_product(left: Any, right: Any) -> Any:
@@ -87,6 +103,16 @@ def sparse_product(left: Any, right: Any) -> Any:
     starts = np.unique(np.searchsorted(work, np.arange(0, work[-1] + 1, _PAIRS_AT_A_TIME)))
     edges = itertools.pairwise([*starts, left.shape[0]])
     return sparse.vstack([left[start:stop] @ right for start, stop in edges], format="csr")
+
+
+def products_of_rows(a: Array, b: Array, n_threads: int | None) -> Array:
+    """a @ b.T. If it is large enough for threads they are fastgd's, which leave none spinning."""
+    if a.size * len(b) < _NEVER_THREADED_FLOPS:
+        return np.asarray(a @ b.T)
+    if len(a) < len(b):
+        return products_of_rows(b, a, n_threads).T
+    a = a if a.itemsize in a.strides else np.ascontiguousarray(a)
+    return Table(a, None, None, n_threads).predict(b, np.zeros(len(b)))[0]
 
 
 def dots(a: Array, b: Array) -> Array:

@@ -21,7 +21,8 @@ Stream = dict[str, Any]
 
 def _summaries(stream: Stream) -> tuple[RFactor, Magnitudes]:
     d, largest, mean = len(stream["rounding"]), stream["largest"], DoubleDouble(*stream["mean"])
-    r_factor = RFactor(stream["n_rows"], stream["weight"], mean, stream["factor"], stream["merges"])
+    upper, k = stream["factor"], len(mean.high) - d
+    r_factor = RFactor(stream["n_rows"], stream["weight"], mean, upper, k, stream["merges"])
     return r_factor, Magnitudes(largest[:d], largest[d:-1], largest[-1])
 
 
@@ -52,12 +53,11 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
         largest, r_factor = earlier_largest.merge(largest), earlier.merge(r_factor, data.n_threads)
     if not (np.isfinite(r_factor.upper).all() and np.isfinite(r_factor.weight)):
         raise ValueError("the weighted sums over X or y overflow float64; change their units")
-    n_rows, n_columns = r_factor.upper.shape
     return {
         "n_rows": r_factor.n_rows,
         "weight": r_factor.weight,
         "mean": np.array(r_factor.mean),
-        "factor": np.pad(r_factor.upper, ((0, n_columns - n_rows), (0, 0))),
+        "factor": r_factor.upper,
         "merges": r_factor.merges,
         "largest": np.hstack(largest),
         "rounding": rounding,

@@ -159,7 +159,8 @@ def _optimum(
 def _unit_errors(problem: Problem, factor: Factorisation) -> Array:
     """The standard errors of [intercept, coef] when σ² equals the total weight."""
     errors = np.full(1 + problem.loss.n_columns, np.nan)
-    inverse, dependence, mean = factor.inverse, factor.dependence, problem.loss.x_mean.high
+    inverse, dependence = factor.inverse.explicit(), factor.dependence
+    mean = problem.loss.x_mean.high
     identified = dependence.identified() if dependence else True
     errors[1 + problem.varying] = np.where(identified, inverse.row_norms, np.nan) / problem.scale
     scaled_mean = mean[problem.varying] / problem.scale
@@ -188,7 +189,8 @@ def summarise(
         raise ValueError("summary takes one target; fit a model to each column of y")
     require_factorable(data.n_columns, "summary", "Select fewer columns, or bootstrap with fit.")
     problem, factor = factorise(data, fit_intercept, _COVARIANCE_ERROR)
-    moments, L = problem.loss.moments, factor.inverse.L
+    factor = factor._replace(inverse=(inverse := factor.inverse.explicit()))
+    moments, L = problem.loss.moments, inverse.L
     n, rank = moments.n_rows, L.shape[1] + int(fit_intercept)
     if n <= rank:
         raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor
+from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor, RowGram
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import Array, DoubleDouble
@@ -21,10 +21,12 @@ class Costs(NamedTuple):
     n_rows: float  # perhaps a guess
     n_bytes: float
     bytes_per_second: float
-    gram: float  # beyond the pass that it takes, as are the next two
+    gram: float  # beyond the pass that it takes, as are the next three
+    row_gram: float = np.inf  # where finite, y and the weights are arrays on the host
     single_precision_gram: float = np.inf
     sparse_gram: float = np.inf
-    latency: float = 2e-4  # of a pass
+    latency: float = 1e-4  # of a pass
+    per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
     fits_densely: bool = False  # in memory, as a float64 array
     can_recombine: bool = False  # its columns, by `select` and `times`
 
@@ -111,6 +113,18 @@ class Data(ABC):
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
         """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, 1]. Only full columns are shifted."""
+        raise NotImplementedError
+
+    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
+        """Given the usual length of a row, it is multiplied in float32."""
+        raise NotImplementedError
+
+    def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
+        """Of r = each row of `factors`, unweighted."""
+        raise NotImplementedError
+
+    def combine_columns(self, coef: Array, *, compensated: bool) -> DoubleDouble:
+        """coef @ X.T."""
         raise NotImplementedError
 
     def select(self, columns: Array, *, as_targets: Array) -> "Data":

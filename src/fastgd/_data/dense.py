@@ -11,13 +11,14 @@ from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Exponents, Moments, Products
+from fastgd._data.summaries import Exponents, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
-from fastgd._types import EPS, Array
+from fastgd._types import EPS, Array, DoubleDouble
 
-GRAM_FLOPS, DISK_BYTES_PER_SECOND = 1e11, 1e9
+GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
+_SINGLE_ERROR = 8 * 2.0**-23  # a heuristic: float32 sums are over a tile alone
 
 
 def _is_native_matrix(X: Array) -> bool:
@@ -28,6 +29,25 @@ def _is_mapped(X: Any) -> bool:
     while isinstance(X, np.ndarray):
         X = X.base
     return isinstance(X, mmap.mmap)
+
+
+def _costs(X: Array, n_bytes: int, bytes_per_second: float) -> Costs:
+    (n, d), is_mapped = X.shape, _is_mapped(X)
+    return Costs(
+        n_rows=n,
+        n_bytes=n_bytes,
+        bytes_per_second=DISK_BYTES_PER_SECOND if is_mapped else bytes_per_second,
+        gram=X.size * d / GRAM_FLOPS,
+        row_gram=X.size * n / GRAM_FLOPS,
+        per_vector=4 * X.size / _SWEEP_FLOPS,
+        fits_densely=not is_mapped,
+    )
+
+
+def _summing_error(n_terms: int) -> float:
+    """A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds of
+    additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ."""
+    return EPS * (64 + n_terms / 2**18)
 
 
 def _copied_columns(dataset: Dataset) -> int:
@@ -45,25 +65,31 @@ class Dense(Native):
     def __init__(self, dataset: Dataset) -> None:
         X = dataset.X
         super().__init__(dataset, X if _is_native_matrix(X) else X.astype(np.float64))
-        self.table = Table(self.X, self.y, self.weight, self.n_threads)
+        self.arrays, self.table = self.X, Table(self.X, self.y, self.weight, self.n_threads)
 
     @property
     def costs(self) -> Costs:
-        n, n_bytes, gram = self.n_rows, self.X.nbytes, self.X.size * self.n_columns / GRAM_FLOPS
-        if _is_mapped(self.X):
-            return Costs(n, n_bytes, DISK_BYTES_PER_SECOND, gram)
-        return Costs(n, n_bytes, 2.4e10, gram, single_precision_gram=gram / 2, fits_densely=True)
+        costs = _costs(self.X, self.X.nbytes, 4e10)
+        return costs._replace(single_precision_gram=costs.gram / 2) if costs.fits_densely else costs
+
+    def _transposed_arrays(self) -> Array:
+        return self.X.T
 
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
         products = Products(*self.table.products(shift, gram=gram)[0])
-        # A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds
-        # of additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ.
-        error = EPS * (64 + self.n_rows / 2**18)
+        error = _summing_error(self.n_rows)
         return Moments.about(shift, self._n_weighted_rows(), products, error), True
 
     def single_precision_gram(self, mean: Array, scale: Array) -> Array:
         table = Table(self.X, None, self.weight, self.n_threads)
         return table.products(mean, scale, gram=True, single=True)[0][4]
+
+    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
+        lower = self.table.row_gram(mean, unit)
+        if unit is None:
+            return RowGram(lower, lower.diagonal(), _summing_error(self.n_columns))
+        lower *= unit**2
+        return RowGram(lower, lower.diagonal(), _SINGLE_ERROR)
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)
@@ -78,9 +104,7 @@ class Converted(Partitioned):
 
     @property
     def costs(self) -> Costs:
-        speed = DISK_BYTES_PER_SECOND if (is_mapped := _is_mapped(self.X)) else 4e9
-        gram = self.X.size * self.n_columns / GRAM_FLOPS
-        return Costs(len(self.X), 8 * self.X.size, speed, gram, fits_densely=not is_mapped)
+        return _costs(self.X, 8 * self.X.size, 1e10)
 
     def _blocks(self) -> Iterator[tuple[slice, Data]]:
         copied = self.n_columns if self.exponents else _copied_columns(self.dataset)
@@ -96,6 +120,23 @@ class Converted(Partitioned):
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)
+
+    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
+        step = max(_CONVERTED_ELEMENTS // len(self.X), len(self.X))
+        lower = np.zeros((len(self.X),) * 2)
+        for columns in (slice(start, start + step) for start in range(0, self.n_columns, step)):
+            block = Dense(self.dataset._replace(X=self.X[:, columns], y=None, weight=None))
+            lower += block.row_gram(mean[columns], unit).lower
+        return RowGram(lower, lower.diagonal(), _summing_error(self.n_columns))
+
+    def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
+        blocks = self._blocks()
+        sums = (b.combine_rows(factors[:, rows], compensated=compensated) for rows, b in blocks)
+        return functools.reduce(ResidualSums.merge, sums)
+
+    def combine_columns(self, coef: Array, *, compensated: bool) -> DoubleDouble:
+        parts = (b.combine_columns(coef, compensated=compensated) for _, b in self._blocks())
+        return DoubleDouble(*map(np.hstack, zip(*parts, strict=True)))
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Array:
         predictions = np.empty((len(self.X), *target_shape))

@@ -1,5 +1,6 @@
 """Data that the compiled kernels read in place."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ def with_native_values(values: Any) -> Any:
 
 class Native(Rows):
     table: Table
+    arrays: Any  # X, as a Table takes it
 
     def __init__(self, dataset: Dataset, X: Any) -> None:
         y, weight = with_native_values(dataset.y), with_native_values(dataset.weight)
@@ -38,6 +40,22 @@ class Native(Rows):
         if not is_finite:
             self.magnitudes()
         return predictions.reshape(self.n_rows, *target_shape)
+
+    @abstractmethod
+    def _transposed_arrays(self) -> Any: ...
+
+    def _combine(self, arrays: Any, factors: Array, compensated: bool) -> ResidualSums:
+        table = Table(arrays, -factors.T, None, self.n_threads)
+        return ResidualSums(*table.transposed_product(compensated))
+
+    def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
+        return self._combine(self.arrays, factors, compensated)
+
+    def combine_columns(self, coef: Array, *, compensated: bool) -> DoubleDouble:
+        if compensated:
+            return self._combine(self._transposed_arrays(), coef, compensated).exact_gradient
+        fitted = self.table.predict(coef, np.zeros(len(coef)))[0].T
+        return DoubleDouble(fitted, np.zeros_like(fitted))
 
     def compiled_table(self) -> Table:
         return self.table

@@ -48,7 +48,7 @@ class Rows(Data):
 
     def _factor(self, block: Any) -> Array:
         with blas_threads(block.size * min(block.shape), self.n_threads):
-            return upper_triangle(block)
+            return upper_triangle(block, self.n_targets)
 
     def _n_weighted_rows(self) -> int:
         return self.n_rows if self.weight is None else int(self.xp.count_nonzero(self.weight))
@@ -104,13 +104,14 @@ class Rows(Data):
             block, weight = block[weight > 0], weight[weight > 0]
         if not len(weight):
             mean = DoubleDouble.of(np.zeros(block.shape[1]))
-            return RFactor(0, 0.0, mean, self._to_host(block), 0)
+            return RFactor(0, 0.0, mean, self._to_host(block), self.n_targets, 0)
         anchor, gap = self._centre(block, weight)
         block -= gap
         if self.weight is not None:
             block *= self.xp.sqrt(weight)[:, None]
         mean = two_sum(self._to_host(anchor), self._to_host(gap))
-        return RFactor(len(weight), float(weight.sum()), mean, self._factor(block), 1)
+        upper = self._factor(block)
+        return RFactor(len(weight), float(weight.sum()), mean, upper, self.n_targets, 1)
 
     def r_factor(self) -> RFactor:
         parts = map(self._r_factor_of, self._slices(least_rows=4 * self.n_columns))

@@ -1,5 +1,6 @@
 """SciPy's sparse arrays and matrices, read as CSR."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,19 @@ from fastgd._data.base import Costs, Data
 from fastgd._data.dense import Dense
 from fastgd._data.native import Native, with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Magnitudes, Moments, Products
+from fastgd._data.summaries import Magnitudes, Moments, Products, RowGram
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices
-from fastgd._linalg import sparse_product
+from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices, subtract_outer
+from fastgd._linalg import MAX_FACTORED_COLUMNS, sparse_product
 from fastgd._types import EPS, Array
 
-_MAX_GRAM_ENTRIES = 5e7
+_MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
+
+
+def _summing_error(n_terms: float) -> float:
+    """A heuristic. Terms are added one by one, for eps / 2 each at worst, in two blocks or more.
+    Equal ones, as from dummies, round alike, so the error is taken to grow as their number does."""
+    return float(EPS * (64 + n_terms / 64))
 
 
 def _check_range(indices: Array, end: int) -> None:
@@ -57,12 +64,12 @@ class Sparse(Native):
         index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
         values = np.ascontiguousarray(with_native_values(X.data))
         indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
-        self.X, self.arrays = X, (values, indices, indptr)
-        self.table = Table((*self.arrays, self.n_columns), self.y, self.weight, self.n_threads)
+        self.X, self.arrays = X, (values, indices, indptr, self.n_columns)
+        self.table = Table(self.arrays, self.y, self.weight, self.n_threads)
 
     def _summed(self, rows: slice) -> Any:
         """A float64 copy of these rows, each column once and in order."""
-        values, indices, indptr = self.arrays
+        values, indices, indptr, _ = self.arrays
         bounds = indptr[rows.start : rows.stop + 1]
         entries = slice(bounds[0], bounds[-1])
         X = sparse.csr_array(
@@ -73,13 +80,39 @@ class Sparse(Native):
         X.sum_duplicates()
         return X
 
-    @property
+    @functools.cached_property
     def costs(self) -> Costs:
-        n_stored = len(self.arrays[0])
-        pairs = n_stored**2 / self.n_rows
-        gram = pairs / 1e8 if min(pairs, self.n_columns**2) <= _MAX_GRAM_ENTRIES else np.inf
-        n, n_bytes = self.n_rows, 12 * n_stored
-        return Costs(n, n_bytes, 6e9, gram=pairs / 3e9, sparse_gram=gram, can_recombine=True)
+        (_, indices, indptr, d), n = self.arrays, self.n_rows
+        n_stored, lengths = len(indices), np.diff(indptr).astype(float)
+        pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
+        if n <= min(d, MAX_FACTORED_COLUMNS):
+            _check_structure(self.X)
+            row_gram = (np.bincount(indices[: indptr[-1]]) ** 2.0).sum() / _PAIRS_PER_SECOND
+        return Costs(
+            n_rows=n,
+            n_bytes=12 * n_stored + 24 * n,
+            bytes_per_second=2e10,
+            gram=pairs / _PAIRS_PER_SECOND,
+            row_gram=row_gram + 1e-8 * n_stored,
+            sparse_gram=pairs / 1e8 if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
+            per_vector=n_stored / 8e9,
+            can_recombine=True,
+        )
+
+    def _transposed_arrays(self) -> Any:
+        columns = self._summed(slice(0, self.n_rows)).tocsc()
+        return columns.data, columns.indices, columns.indptr, self.n_rows
+
+    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
+        columns = Table(self._transposed_arrays(), None, None, self.n_threads)
+        products = Products(*columns.products(np.zeros(self.n_rows), gram=True)[0])
+        lower, ones, square = products.gram, np.ones(self.n_rows), mean @ mean
+        assert lower is not None
+        overlap = self.combine_columns(mean[None], compensated=False).high[0] - square / 2
+        subtract_outer(lower, overlap, ones, lower=True)
+        subtract_outer(lower, ones, overlap, lower=True)
+        error = _summing_error(np.diff(self.X.indptr).max() + self.n_columns / 64)
+        return RowGram(lower, products.squares + square, error)
 
     def _dense_rows(self, rows: slice) -> Any:
         return self._summed(rows).toarray()
@@ -97,9 +130,7 @@ class Sparse(Native):
         n_rows = self._n_weighted_rows()
         # Shifting a column with gaps would fill them. Its mean cannot dwarf its deviation anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
-        # A heuristic. Rows are added one by one, for eps / 2 each at worst, in two blocks or more.
-        # Equal terms, as from dummies, round alike, so the error is taken to grow as n does.
-        error = EPS * (64 + self.n_rows / 64)
+        error = _summing_error(self.n_rows)
         return Moments.about(shift, n_rows, Products(*products), error), movable
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:

@@ -15,7 +15,7 @@ from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import EPS, Array, DoubleDouble
 
 
-def two_sum(a: Array, b: Array) -> DoubleDouble:
+def two_sum(a: Array | float, b: Array) -> DoubleDouble:
     """Knuth's: a + b rounded, and its rounding error."""
     rounded = a + b
     taken = rounded - a
@@ -31,6 +31,11 @@ class ResidualSums:
         whole = high if low is None else high + np.where(np.isfinite(low), low, 0)
         self.gradient, self.residuals, self.squares = whole[:, :-2], whole[:, -2], whole[:, -1]
 
+    @property
+    def exact_gradient(self) -> DoubleDouble:
+        low = np.zeros_like(self._high) if self._low is None else self._low
+        return DoubleDouble(self._high[:, :-2], low[:, :-2])
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._high, self._low)
 
@@ -38,6 +43,14 @@ class ResidualSums:
     def merge(self, other: "ResidualSums") -> "ResidualSums":
         high, low = two_sum(self._high, other._high)
         return ResidualSums(high, low + sum(s._low for s in (self, other) if s._low is not None))
+
+
+class RowGram(NamedTuple):
+    """(X − mean)·(X − mean)ᵀ, unweighted. Its rounding is bounded as that of `Moments` is."""
+
+    lower: Array
+    summed: Array
+    relative_error: float
 
 
 class Exponents(NamedTuple):
@@ -132,12 +145,13 @@ class Moments:
 
 @dataclass(frozen=True)
 class RFactor:
-    """The R of a QR factorisation of √w · ([X, y] − mean). Merging them is tall-skinny QR."""
+    """The `upper_triangle` of √w · ([X, y] − mean). Merging them is tall-skinny QR."""
 
     n_rows: int  # of positive weight
     weight: float
     mean: DoubleDouble
-    upper: Array  # at most as many rows as columns
+    upper: Array
+    n_targets: int
     merges: int  # the longest chain of factorisations behind it
 
     @property
@@ -152,16 +166,17 @@ class RFactor:
         mean, between = _pool(self, other)
         stacked = np.vstack([self.upper, other.upper, between])
         with blas_threads(stacked.size * min(stacked.shape), n_threads):
-            upper = upper_triangle(stacked)
+            upper = upper_triangle(stacked, self.n_targets)
         merges = max(self.merges, other.merges) + 1
-        return RFactor(self.n_rows + other.n_rows, self.weight + other.weight, mean, upper, merges)
+        n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
+        return RFactor(n_rows, weight, mean, upper, self.n_targets, merges)
 
     def rescaled(self, exponents: Exponents) -> "RFactor":
         columns = np.append(exponents.x, exponents.y)
         mean = DoubleDouble(*np.ldexp(self.mean, -columns))
         upper = np.ldexp(self.upper, -columns - exponents.weight // 2)
         weight = float(np.ldexp(self.weight, -exponents.weight))
-        return RFactor(self.n_rows, weight, mean, upper, self.merges)
+        return RFactor(self.n_rows, weight, mean, upper, self.n_targets, self.merges)
 
     def moments(self, d: int) -> Moments:
         """RᵀR's diagonal and its rows for y, where X has the first d columns."""

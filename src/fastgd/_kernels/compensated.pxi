@@ -198,7 +198,8 @@ cdef int compensated_sweep(
                 two_sum(&high, &low, splat(0) - load(r + i * LANES), splat(0))
                 store(r + i * LANES, high)
                 store(r_low + i * LANES, low)
-            add_compensated_product(job, tile, False, job.theta + t * width, NULL, r, r_low)
+            if not job.sums_only:
+                add_compensated_product(job, tile, False, job.theta + t * width, NULL, r, r_low)
             for i in range(padded):
                 if weight[i] == 0:
                     r[i] = r_low[i] = 0

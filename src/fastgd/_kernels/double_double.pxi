@@ -1,7 +1,5 @@
 # Sums held as a high and a low part, good to about 32 digits.
 
-from libc.math cimport fma
-
 
 cdef inline void two_sum(double* high, double* low, double term, double term_low) noexcept nogil:
     cdef double rounded = high[0] + term
@@ -12,20 +10,18 @@ cdef inline void two_sum(double* high, double* low, double term, double term_low
 
 def compensated_intercepts(coef, x, y):
     """y − coef @ x. Each of x, y and the result is a pair of high and low parts."""
-    cdef Py_ssize_t k = len(coef), d = coef.shape[1], t, j
+    cdef Py_ssize_t k = len(coef), d = coef.shape[1], t
     cdef View coefs = readable_doubles(coef, "coef", (k, d))
     cdef View x_high = readable_doubles(x[0], "x", (d,)), x_low = readable_doubles(x[1], "x", (d,))
     cdef View y_high = readable_doubles(y[0], "y", (k,)), y_low = readable_doubles(y[1], "y", (k,))
     result = empty((2, k))
     cdef double* out = view(result).doubles()
-    cdef double high, low, factor, product, error
+    cdef double high, low
     for t in range(k):
         high, low = y_high.doubles()[t], y_low.doubles()[t]
-        for j in range(d):
-            factor = coefs.doubles()[t * d + j]
-            product = factor * x_high.doubles()[j]
-            error = fma(factor, x_high.doubles()[j], -product) + factor * x_low.doubles()[j]
-            two_sum(&high, &low, -product, -error)
+        kernels.subtract_dot(
+            &high, &low, coefs.doubles() + t * d, x_high.doubles(), x_low.doubles(), d
+        )
         out[t], out[k + t] = high, 0
         two_sum(out + t, out + k + t, low, 0)
     return result[0], result[1]

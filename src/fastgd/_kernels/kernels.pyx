@@ -16,17 +16,12 @@ include "interleaved.pxi"
 include "narrow_gram.pxi"
 include "border.pxi"
 include "csr_products.pxi"
-
-
-cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t j
-    for j in range(d):
-        theta[j] -= rate * gradient[j]
-
+include "vectors.pxi"
 
 cdef Kernels kernels = Kernels(
     sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
     interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
-    single_gram=single_gram, sparse_products=sparse_products, update=update, lanes=LANES,
+    single_gram=single_gram, sparse_products=sparse_products, update=update, largest=largest,
+    subtract_dot=subtract_dot, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

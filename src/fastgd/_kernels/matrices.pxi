@@ -57,3 +57,16 @@ def scaled_triangle(matrix, scale, *, bint single=False):
         else:
             scale_triangle(rows.doubles(), rows.strided.row_step, scales.doubles(), d, <double*>out)
     return result
+
+
+def largest(rows, weights):
+    """max |row · weights| along the last axis: 0 if that is empty, and NaN if an entry is."""
+    cdef Py_ssize_t d = len(weights), i
+    rows = np.ascontiguousarray(rows)
+    cdef View values = readable_doubles(rows, "rows", (*rows.shape[:rows.ndim - 1], d))
+    cdef View factors = readable_doubles(weights, "weights", (d,))
+    result = zeros(rows.shape[:rows.ndim - 1])
+    cdef View out = view(result)
+    for i in range(out.buffer.len // 8):
+        out.doubles()[i] = kernels.largest(values.doubles() + i * d, factors.doubles(), d)
+    return result

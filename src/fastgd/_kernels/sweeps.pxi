@@ -121,7 +121,7 @@ cdef double multiply(Job job, Operands theta, Output out, n_threads) except? -1:
     cdef Plan plan
     cdef double whole_sum = 0
     cdef Py_ssize_t i
-    job.predictions, job.n_targets, job.weight.values = out, 0, NULL
+    job.predictions, job.n_targets, job.weight.values, job.sums_only = out, 0, NULL, False
     plan.job = job
     start_sweep(&plan, plain_kernel(&job, theta.k), theta, n_threads)
     try:
@@ -186,7 +186,10 @@ cdef int sweep_by_columns(
         totals[t * step] = totals[t * step + 1] = 0
     while first < n:
         slab.values, slab.n = <const char*>job.values + first * row_step, min(rows, n - first)
-        residuals_by_columns(slab, theta, r, n_threads)
+        if job.sums_only:
+            memset(r, 0, k * rows * sizeof(double))
+        else:
+            residuals_by_columns(slab, theta, r, n_threads)
         for t in range(k):
             for i in range(slab.n):
                 target = value_at(&job.y, first + i, t) if job.n_targets else 0

@@ -37,30 +37,40 @@ cdef class Table:
         self.views.append(values)
         return values
 
+    cdef sums(self, Operands theta, const double* low, bint less_y, bint compensated):
+        cdef Py_ssize_t k = theta.k, d = self.job.d
+        if not k or less_y and self.job.n_targets not in (0, k):
+            raise TypeError("coef must have a row for each target")
+        result = empty((1 + compensated, k, d + 2))
+        cdef double* out = view(result).doubles()
+        cdef Pass sweep = Pass.__new__(Pass)
+        cdef Job* job = &sweep.plan.job
+        job[0] = self.job
+        job.n_targets, job.sums_only = job.n_targets * less_y, not theta.coef
+        if compensated:
+            start_sweep(&sweep.plan, kernels.compensated_sweep, theta, self.n_threads)
+            if low:
+                copy(<double*>job.offset + k, low, k)
+            finish_sweep(&sweep.plan, out, d + 2, out + d)
+        else:
+            plain_sweep(job, theta, out, d + 2, out + d, self.n_threads)
+        return result
+
     def sweep(self, coef, intercept, bint less_y, bint compensated):
         """[Σ w r x, Σ w r, Σ w r²] for each row of coef, as (1 + compensated, k, d + 2).
 
         The intercept is a pair of high and low parts.
         """
-        cdef Py_ssize_t k = len(coef), d = self.job.d
-        if not k or less_y and self.job.n_targets not in (0, k):
-            raise TypeError("coef must have a row for each target")
-        cdef View rows = readable_doubles(coef, "coef", (k, d))
+        cdef Py_ssize_t k = len(coef)
+        cdef View rows = readable_doubles(coef, "coef", (k, self.job.d))
         cdef View high = readable_doubles(intercept[0], "intercept", (k,))
         cdef View low = readable_doubles(intercept[1], "intercept", (k,))
         cdef Operands theta = Operands(k, rows.doubles(), high.doubles())
-        result = empty((1 + compensated, k, d + 2))
-        cdef double* out = view(result).doubles()
-        cdef Pass sweep = Pass.__new__(Pass)
-        sweep.plan.job = self.job
-        sweep.plan.job.n_targets *= less_y
-        if compensated:
-            start_sweep(&sweep.plan, kernels.compensated_sweep, theta, self.n_threads)
-            copy(<double*>sweep.plan.job.offset + k, low.doubles(), k)
-            finish_sweep(&sweep.plan, out, d + 2, out + d)
-        else:
-            plain_sweep(&sweep.plan.job, theta, out, d + 2, out + d, self.n_threads)
-        return result
+        return self.sums(theta, low.doubles(), less_y, compensated)
+
+    def transposed_product(self, bint compensated):
+        """What `sweep` would give at θ = 0, for X.T @ −y. It skips X @ θ."""
+        return self.sums(Operands(self.job.n_targets, NULL, NULL), NULL, True, compensated)
 
     def predict(self, coef, intercept):
         """X @ coef.T + intercept, and False if some of that may not be finite."""
@@ -80,15 +90,15 @@ cdef class Table:
         """
         return products(self.job, shift, scale, gram, single, self.n_threads)
 
-    def row_gram(self, mean, scale, *, bint single):
-        """The lower triangle of Z·Zᵀ, with Z = X − mean; or scale · (X − mean), if `single`."""
+    def row_gram(self, mean, unit=None):
+        """The lower triangle of Z·Zᵀ, with Z = X − mean; or, in float32, (X − mean) / unit."""
         if not is_dense(&self.job):
             raise TypeError("X must be dense")
         cdef View means = readable_doubles(mean, "mean", (self.job.d,))
         cdef Job job = transposed(self.job)
         job.n_targets, job.weight.values, job.row_shift = 0, NULL, means.strided
-        scales = np.full(job.d, scale, float) if single else None
-        return products(job, None, scales, True, single, self.n_threads)[0][4]
+        scales = None if unit is None else np.full(job.d, 1 / unit)
+        return products(job, None, scales, True, unit is not None, self.n_threads)[0][4]
 
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import ResidualSums
+from fastgd._kernels.fastgd_driver import largest
 from fastgd._linalg import dots, norms
 from fastgd._model.loss import DataLoss
 from fastgd._model.standardised import Standardised
@@ -12,8 +13,8 @@ from fastgd._types import EPS, Array, DoubleDouble
 
 # Heuristics, relative to the size of the terms: the rounding in a pass's sum over rows, which is
 # about √m · eps / 2 after m ≤ 4096 additions; and in a residual's much shorter sum over columns.
-_SUMMING_ERROR, _RESIDUAL_ERROR = 32 * EPS, 4 * EPS
-_HUGE_MEAN = 1e-6 / _SUMMING_ERROR  # Past this, a plain Hessian product keeps under six digits.
+SUMMING_ERROR, _RESIDUAL_ERROR = 32 * EPS, 4 * EPS
+_HUGE_MEAN = 1e-6 / SUMMING_ERROR  # Past this, a plain Hessian product keeps under six digits.
 
 
 class Point(NamedTuple):
@@ -25,6 +26,9 @@ class Point(NamedTuple):
     value: Array  # with the penalty
     gradient_error: Array  # a bound on the rounding in any entry
     compensated: bool = False
+    # The share of that bound which lies in the residuals. It acts as an error in y does, so the
+    # condition of X magnifies it once, not twice.
+    residual_error: Array | float = 0.0
 
 
 class Problem(Standardised):
@@ -36,10 +40,10 @@ class Problem(Standardised):
         error = self.summing_error(self.loss.moments) * self.y_std
         return Point(coef, self.loss.y_mean, -self.cross, self.y_std**2, error)
 
-    def plain_error(self, u: Array, value: Array, y_std: Array | float) -> Array:
+    def plain_errors(self, u: Array, value: Array, y_std: Array | float) -> tuple[Array, Array]:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""
-        summing = _SUMMING_ERROR * self.max_rms * np.sqrt(value)
-        return np.asarray(summing + _RESIDUAL_ERROR * (norms(u * self.rms) + y_std))
+        summing = SUMMING_ERROR * self.max_rms * np.sqrt(value)
+        return summing, _RESIDUAL_ERROR * (norms(u * self.rms) + y_std)
 
     def _centred(self, sums: ResidualSums) -> tuple[Array, Array, Array]:
         """The gradient and the value without the penalty, and the mean residual."""
@@ -56,19 +60,21 @@ class Problem(Standardised):
         sums = self.loss.data.gradient(coef, intercept, compensated=compensated)
         gradient, value, residual = self._centred(sums)
         gradient += self.ridge * u
-        error = self.plain_error(u, value + residual**2, self.y_std)
+        error, in_residuals = self.plain_errors(u, value + residual**2, self.y_std)
+        error += in_residuals
         if compensated:  # That error is of second order. Four roundings to float64 follow.
-            error = _SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
+            error = SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
+            in_residuals *= SUMMING_ERROR
         value += (self.ridge * u * u).sum(axis=1)
         intercept = DoubleDouble(intercept.high, intercept.low - residual)  # for rounded means
-        return Point(coef, intercept, gradient, value, error, compensated)
+        return Point(coef, intercept, gradient, value, error, compensated, in_residuals)
 
     def hessp_error(self, u: Array) -> Array:
         """Rounding in any entry of `hessp(u)`."""
         length = norms(u)
         if self.max_rms > _HUGE_MEAN:
-            return _SUMMING_ERROR * length
-        return self.plain_error(u, length**2, 0)
+            return SUMMING_ERROR * length
+        return np.asarray(np.add(*self.plain_errors(u, length**2, 0)))
 
     def hessp(
         self, u: Array, penalised: slice = slice(None), *, compensated: bool = False
@@ -85,12 +91,15 @@ class Problem(Standardised):
             curvature[penalised] += dots(pull, u[penalised])
         return product, curvature
 
-    def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
-        """(intercept, coef) after a move in u, each rounded once."""
-        change = self.coef_of(move)
-        low = point.intercept.low - np.einsum("ij,j->i", change, self.loss.x_mean.high)
-        coef = point.coef + change
+    def changed(self, coef: Array, intercept: DoubleDouble, change: Array) -> tuple[Array, Array]:
+        """(intercept, coef) after a change of coef, each rounded once."""
+        low = intercept.low - np.einsum("ij,j->i", change, self.loss.x_mean.high)
+        coef, std = coef + change, self.loss.x_std
         # A move under √eps refines digits that coef cannot hold, but that a large mean carries
         # into the intercept. Any other move gets the intercept that fits its coef.
-        is_tiny = abs(move).max(axis=1, initial=0) <= 1e-8 * self.size(self.u_of(coef))
-        return np.where(is_tiny, point.intercept.high + low, self.loss.intercepts(coef).high), coef
+        is_tiny = largest(change, std) <= 1e-8 * np.maximum(largest(coef, std), self.y_std)
+        return np.where(is_tiny, intercept.high + low, self.loss.intercepts(coef).high), coef
+
+    def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
+        """The same, after a move in u."""
+        return self.changed(point.coef, point.intercept, self.coef_of(move))

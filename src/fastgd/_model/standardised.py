@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import Moments
+from fastgd._kernels.fastgd_driver import largest, scaled_triangle
 from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
 from fastgd._types import EPS, Array
@@ -67,33 +68,34 @@ class Standardised:
         return np.asarray(coef[..., self._kept] * self.scale)
 
     def coef_of(self, u: Array) -> Array:
+        if isinstance(self._kept, slice):
+            return np.asarray(u / self.scale)
         coef = np.zeros((len(u), self.loss.n_columns))
         coef[:, self._kept] = u / self.scale
         return coef
 
     def size(self, u: Array) -> Array:
         """For each target, what errors are relative to."""
-        return np.asarray(np.maximum(abs(u * self.std).max(axis=-1, initial=0), self.y_std))
+        return np.asarray(np.maximum(largest(u, self.std), self.y_std))
 
     @functools.cached_property
     def cross(self) -> Array:
         """Minus the gradient at u = 0."""
         moments, d = self.loss.moments, self.loss.n_columns
-        cross = moments.cross / moments.weight
+        cross, mean = moments.cross, moments.mean.high
         if not self.loss.fit_intercept:
-            cross += np.outer(moments.mean.high[d:], moments.mean.high[:d])
-        return np.asarray(cross[:, self._kept] / self.scale)
+            cross = cross + np.outer(moments.weight * mean[d:], mean[:d])
+        return np.asarray(cross[:, self._kept] / (moments.weight * self.scale))
 
     def gram(self, moments: Moments) -> Array:
-        """The lower triangle of A, without the ridge."""
+        """A without the ridge, as a `scaled_triangle`."""
         assert moments.gram is not None
-        kept = self._kept
-        gram = moments.gram[kept if isinstance(kept, slice) else np.ix_(kept, kept)] / self.scale
-        gram /= moments.weight * self.scale[:, None]
+        kept, gram = self._kept, moments.gram
+        gram = gram if isinstance(kept, slice) else gram[np.ix_(kept, kept)]
         if not self.loss.fit_intercept:
-            mean = moments.mean.high[self.varying] / self.scale
-            gram += np.outer(mean, mean)
-        return np.asarray(gram)
+            mean = moments.mean.high[self.varying]
+            gram = gram + np.outer(moments.weight * mean, mean)
+        return scaled_triangle(gram, 1 / (self.scale * np.sqrt(moments.weight)))
 
     def summing_error(self, moments: Moments) -> float:
         """A bound on the rounding in an entry of `gram`, or of `cross` over y's deviation."""

@@ -35,11 +35,9 @@ class Task(NamedTuple):
         loss = self.problem.loss
         self.trace.add(loss.to_callers(intercept, coef), loss.callers_total(value))
 
-    def measure(self, coef: Array, value: Array, max_error: Array) -> Point:
-        """The point at coef, by a plain pass if its gradient would be within `max_error`."""
+    def measure(self, coef: Array, *, compensated: bool) -> Point:
         problem = self.problem
-        error = problem.plain_error(problem.u_of(coef), value, problem.y_std)
-        point = problem.evaluate(coef, compensated=bool((error > max_error).any()))
+        point = problem.evaluate(coef, compensated=compensated)
         self.trace.correct_loss(problem.loss.callers_total(point.value))
         return point
 

@@ -96,7 +96,8 @@ class ConjugateGradients(Solver):
                     status = Status.CONVERGED if done else Status.STALLED
                     break
                 coef = problem.moved(point, cg.move)[1]
-                point = task.measure(coef, value, allowed / (4 * amplification))
+                plain = np.add(*problem.plain_errors(problem.u_of(coef), value, problem.y_std))
+                point = task.measure(coef, compensated=(4 * amplification * plain > allowed).any())
                 cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
                 start = problem.u_of(coef)
                 continue

@@ -14,9 +14,13 @@ from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
 from fastgd._solvers.factor import Factorisation, cholesky_factorisation, qr_factorisation
+from fastgd._solvers.inverse import InverseFactor
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array
+
+# Heuristics. The second is how far a bound on rounding is ever taken to overstate it.
+_PLAIN_CHANCES, _MAX_SLACK = 2, 100
 
 
 @dataclass(frozen=True)
@@ -75,30 +79,46 @@ class QR(Direct):
         return Result(trace.theta, Status.CONVERGED, cls.name)
 
 
+def _step_error(inverse: InverseFactor, summing: Array, in_residuals: Array | float) -> Array:
+    """In any entry of a step, from these two kinds of rounding in the gradient."""
+    return np.asarray(summing * inverse.amplification + in_residuals * inverse.max_row_norm)
+
+
 def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: Array) -> Status:
-    """Step until the error is within `goal`; or, if the steps run out first, within tol."""
-    problem, inverse = task.problem, factor.inverse
+    """Step until the error is within `goal`; or, if the steps run out first, within tol.
+
+    A compensated pass over many targets costs several plain ones, and the bound that calls for it
+    allows for the worst order of the rows. A step is the error plus the gradient's rounding, so
+    one that is well within the goal shows both to be. Two plain passes are given that chance.
+    """
+    problem, inverse, u = task.problem, factor.inverse, task.problem.u_of(coef)
     done, previous = np.zeros(len(value), bool), np.full(1, np.inf)
-    size = problem.size(problem.u_of(coef))
+    size, chances = problem.size(u), _PLAIN_CHANCES * (len(value) > 2)
     while not done.all():
         value = value + EPS * problem.y_std**2  # what subtraction may have lost of it
-        point = task.measure(coef, value, goal / 2 * size / inverse.amplification)  # half the goal
+        bound = _step_error(inverse, *problem.plain_errors(u, value, problem.y_std))
+        is_plain = bool((bound <= goal / 2 * size).all())
+        is_chance = not is_plain and chances > 0 and (bound <= _MAX_SLACK * goal * size).all()
+        point = task.measure(coef, compensated=not (is_plain or is_chance))
         whitened = inverse.whiten(point.gradient)
         distance, move = norms(whitened), -inverse.colour(whitened)
         intercept, coef = problem.moved(point, move)
         u, value = problem.u_of(coef), np.maximum(point.value - distance**2, 0)
         size = problem.size(u)
-        # After the step, what is left comes from the factor's error and from the gradient's.
-        error = inverse.max_row_norm * factor.contraction * distance
-        error += point.gradient_error * inverse.amplification
+        # After the step, what is left comes from the gradient's error and from the factor's.
+        error = _step_error(inverse, point.gradient_error - point.residual_error, point.residual_error)
+        if is_chance:
+            error, chances = np.minimum(error, 4 * inverse.max_row_norm * distance), chances - 1
+        error += inverse.max_row_norm * factor.contraction * distance
         if task.trace.n_iter == task.trace.max_iter:
             is_close = abs(move).max(axis=1, initial=0) + error <= task.tol * size
             return Status.CONVERGED if is_close.all() else Status.OUT_OF_STEPS
-        # No float64 coef lies nearer to the optimum than its own rounding.
-        rounding = EPS * (abs(u).sum(axis=1) + problem.y_std) + point.gradient_error * inverse.norm
-        done |= (error <= goal * size) | (point.compensated & (distance <= rounding))
+        done |= error <= goal * size
+        if point.compensated:  # No float64 coef lies nearer to the optimum than its own rounding.
+            rounding = EPS * (abs(u).sum(axis=1) + problem.y_std)
+            done |= distance <= rounding + point.gradient_error * inverse.norm
         if not (done | (distance < previous / 2)).all():
             return Status.STALLED
         task.step_to(intercept, coef, value)
-        previous = distance
+        previous = previous if is_chance else distance
     return Status.CONVERGED

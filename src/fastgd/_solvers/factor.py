@@ -8,41 +8,13 @@ from scipy.linalg import lapack, solve_triangular
 from fastgd._linalg import blas_threads, norms, upper_triangle
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
+from fastgd._solvers.inverse import Explicit, InverseFactor, inverse_cholesky, inverse_of_triangle
 from fastgd._solvers.rank import Dependence, back_substitute, find_dependence
 from fastgd._types import Array
 
 # Heuristics.
 _LARGE_MEAN = 30  # in standard deviations: past it, null vectors are measured in compensated passes
-_LEAST_PIVOT = 100  # times the Gram matrix's error
-
-
-class InverseFactor:
-    """L, with LᵀA·L ≈ I outside X's null space. As a preconditioner it is L·Lᵀ."""
-
-    null_metric: Array | None = None
-
-    def __init__(self, L: Array) -> None:
-        self.L, self.row_norms, size = L, norms(L), abs(L)
-        mixed = size.sum(axis=0).max(initial=0) * size.sum(axis=1).max(initial=0)
-        # ‖L‖₂² is at most ‖L‖₁·‖L‖∞, and at most the sum of its squares.
-        self.norm = float(np.sqrt(min(mixed, (self.row_norms**2).sum())))
-        self.max_row_norm = float(self.row_norms.max(initial=0))
-        self.amplification = self.max_row_norm * self.norm  # for errors of random sign
-
-    def whiten(self, gradient: Array) -> Array:
-        with blas_threads(self.L.size, 1):
-            return np.asarray(gradient @ self.L)
-
-    def colour(self, whitened: Array) -> Array:
-        with blas_threads(self.L.size, 1):
-            return np.asarray(whitened @ self.L.T)
-
-    def apply(self, gradient: Array) -> Array:
-        return self.colour(self.whiten(gradient))
-
-    def sensitivity(self, column_errors: Array) -> float:
-        """Under 1, it proves that no direction is as small as the columns' errors."""
-        return float(np.sqrt(((column_errors * self.row_norms) ** 2).sum()))
+LEAST_PIVOT = 100  # times the Gram matrix's error
 
 
 class Factorisation(NamedTuple):
@@ -53,35 +25,24 @@ class Factorisation(NamedTuple):
     optimum_error: float = np.inf  # a bound on each entry's, relative to ‖u‖ + y's deviation
 
 
-def _inverted(upper: Array) -> InverseFactor | None:
-    L, singular = lapack.dtrtri(upper, overwrite_c=True) if len(upper) else (upper, False)
-    return None if singular else InverseFactor(L)
-
-
-def inverse_cholesky(gram: Array, ridge: Array) -> InverseFactor | None:
-    """From the lower triangle of A without its ridge."""
-    penalised = gram.copy()
-    penalised.flat[:: len(gram) + 1] += ridge
-    upper, failed = lapack.dpotrf(penalised.T, overwrite_a=True)
-    return None if failed else _inverted(upper)
-
-
-def _solved(Rc: Array, rank: int) -> tuple[InverseFactor, Array] | None:
+def _solved(Rc: Array, rank: int, n_threads: int | None) -> tuple[InverseFactor, Array] | None:
     """R⁻¹ and R⁻¹·c, from Rc = [R | c]. R has `rank` columns, and need not be triangular yet."""
-    upper = upper_triangle(np.array(Rc, order="F"))[:rank]
-    inverse = _inverted(upper[:, :rank].copy("F"))
+    k = Rc.shape[1] - rank
+    upper = (upper_triangle(np.array(Rc, order="F"), k) if np.tril(Rc, -1).any() else Rc)[:rank]
+    inverse = inverse_of_triangle(upper[:, :rank].T.copy("F"), k, n_threads)
     return (inverse, back_substitute(upper, rank).T) if inverse else None
 
 
 def _from_r_factor(
-    problem: Standardised, Rc: Array, merges: int, omitted: float = 0.0
+    problem: Standardised, Rc: Array, merges: int, n_threads: int | None, omitted: float = 0.0
 ) -> tuple[InverseFactor, Array, Dependence | None]:
     """From [R | c] of any shape, by the rank rule.
 
     The rule comes before the penalty, since a ridge optimum has no part in the null space.
     """
     d, k, errors = len(problem.varying), len(problem.y_std), problem.column_errors(merges)
-    solved, dependence = _solved(Rc, d) if problem.is_tall and d <= len(Rc) else None, None
+    solved = _solved(Rc, d, n_threads) if problem.is_tall and d <= len(Rc) else None
+    dependence = None
     if not (solved and solved[0].sensitivity(errors.total) < 1):
         dependence = find_dependence(problem, Rc, errors, omitted)
     basis = dependence.least_norm_basis(problem.log_units) if dependence else None
@@ -91,32 +52,44 @@ def _from_r_factor(
         penalty = np.sqrt(problem.ridge)[:, None] * (np.eye(d) if basis is None else basis)
         Rc = np.vstack([Rc, np.pad(penalty, ((0, 0), (0, k)))])
     if dependence or problem.ridge.any():
-        solved = _solved(Rc, Rc.shape[1] - k)
+        solved = _solved(Rc, Rc.shape[1] - k, n_threads)
     assert solved is not None  # What the rule keeps is far from singular.
     if basis is None:
         return *solved, None
-    return InverseFactor(basis @ solved[0].L), solved[1] @ basis.T, dependence
+    return Explicit(solved[0].whiten(basis), n_threads), solved[1] @ basis.T, dependence
 
 
 def qr_factorisation(problem: Standardised, n_threads: int | None) -> Factorisation:
     Rc, r_factor = problem.r_factor(), problem.loss.r_factor()
     with blas_threads(Rc.size * min(Rc.shape), n_threads):
-        inverse, optimum, dependence = _from_r_factor(problem, Rc, r_factor.merges)
+        inverse, optimum, dependence = _from_r_factor(problem, Rc, r_factor.merges, n_threads)
     # Over all the columns. The cap is a heuristic: refinement checks that each step halves.
     error = r_factor.relative_error * np.sqrt(len(problem.varying))
     return Factorisation(min(error * inverse.norm, 0.5), inverse, optimum, dependence)
 
 
-def _pivoted_cholesky(gram: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
-    """[R | c] by Cholesky with pivots above tol; the columns that were pivots; and the rest."""
-    upper, order, rank, _ = lapack.dpstrf(gram.T, tol=tol)
-    rank *= gram.diagonal().max() > tol  # LAPACK takes its first pivot whatever the tolerance.
-    basic, free = order[:rank] - 1, order[rank:] - 1
-    Rc = np.empty((rank, len(gram) + len(cross)))
-    Rc[:, order - 1] = np.triu(upper[:rank])
-    if rank:
-        Rc[:, len(gram) :] = solve_triangular(Rc[:, basic], cross[:, basic].T, trans="T")
-    return Rc, basic, free
+def pivoted_cholesky(lower: Array, tol: float) -> tuple[Array, Array, Array]:
+    """R, by Cholesky with pivots above tol; the columns that were pivots; and the rest."""
+    has_pivot = lower.diagonal().max() > tol  # LAPACK takes its first whatever the tolerance.
+    factor, order, rank, _ = lapack.dpstrf(lower, tol=tol, lower=True, overwrite_a=True)
+    R = np.empty((rank * has_pivot, len(lower)), order="F")
+    R[:, order - 1] = np.triu(factor.T[: len(R)])
+    return R, order[: len(R)] - 1, order[len(R) :] - 1
+
+
+def null_vectors(R: Array, basic: Array, free: Array) -> Array:
+    """Each free column, less its fit by the basic ones."""
+    null = np.zeros((len(free), R.shape[1]))
+    null[:, basic] = -solve_triangular(R[:, basic], R[:, free], check_finite=False).T
+    null[np.arange(len(free)), free] = 1
+    return null
+
+
+def _pivoted_with_targets(lower: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
+    """As `pivoted_cholesky`, with [R | c] for R."""
+    R, basic, free = pivoted_cholesky(lower, tol)
+    c = solve_triangular(R[:, basic], cross[:, basic].T, trans="T") if len(R) else cross.T[:0]
+    return np.hstack([R, c]), basic, free
 
 
 def _deflated_cholesky(problem: Problem, gram: Array, error: float) -> tuple[Array, float] | None:
@@ -126,14 +99,12 @@ def _deflated_cholesky(problem: Problem, gram: Array, error: float) -> tuple[Arr
     over X measures that. One-hot and repeated columns are common, and QR would cost them many.
     """
     d, errors, omitted = len(gram), problem.column_errors(), 0.0
-    Rc, basic, free = _pivoted_cholesky(gram, problem.cross, _LEAST_PIVOT * error)
+    Rc, basic, free = _pivoted_with_targets(gram, problem.cross, LEAST_PIVOT * error)
     if not len(basic):
         return None
     square, targets = Rc[:, basic], Rc[:, d:]
     if len(free):
-        null = np.zeros((len(free), d))
-        null[:, basic] = -solve_triangular(square, Rc[:, free]).T
-        null[np.arange(len(free)), free] = 1
+        null = null_vectors(Rc[:, :d], basic, free)
         # A plain pass rounds in proportion to the columns' means.
         cancels = (norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any()
         product, curvature = problem.hessp(null, penalised=slice(0), compensated=bool(cancels))
@@ -146,7 +117,7 @@ def _deflated_cholesky(problem: Problem, gram: Array, error: float) -> tuple[Arr
             null, correction, floor = null[real], correction[:, real], floor[real]
             schur = (null @ product[real].T - correction.T @ correction) / np.outer(floor, floor)
             cross = (problem.cross @ null.T - targets.T @ correction) / floor
-            corner = _pivoted_cholesky(schur, cross, 1)[0]
+            corner = _pivoted_with_targets(schur.T, cross, 1)[0]
             below = np.zeros((len(corner), Rc.shape[1]))
             below[:, free[real]] = corner[:, : len(real)] * floor
             below[:, d:] = corner[:, len(real) :]
@@ -159,22 +130,24 @@ def _deflated_cholesky(problem: Problem, gram: Array, error: float) -> tuple[Arr
 
 def cholesky_factorisation(problem: Problem, max_contraction: float) -> Factorisation | None:
     """None if squaring X has cost too many digits."""
+    n_threads, k = problem.loss.data.n_threads, len(problem.y_std)
     if not (d := len(problem.varying)):
-        return Factorisation(0, InverseFactor(np.empty((0, 0))), problem.cross, None, 0)
-    moments = problem.loss.moments_with_gram()
+        return Factorisation(0, Explicit(np.empty((0, 0)), 1), problem.cross, None, 0)
+    moments, dependence = problem.loss.moments_with_gram(), None
     # The norm of a matrix of errors of random sign is about √d times an entry.
-    gram, error = problem.gram(moments), problem.summing_error(moments) * np.sqrt(d)
-    with blas_threads(d**3 / 3, problem.loss.data.n_threads):
-        inverse, dependence = inverse_cholesky(gram, problem.ridge), None
-        trusted = inverse and error * inverse.norm**2 <= max_contraction
-        if inverse and trusted and inverse.sensitivity(problem.column_errors().total) < 1:
-            optimum = inverse.apply(problem.cross)
-        elif found := _deflated_cholesky(problem, gram, error):
-            inverse, optimum, dependence = _from_r_factor(problem, found[0], 0, found[1])
-        else:
-            return None
+    entry_error = problem.summing_error(moments)
+    error = entry_error * np.sqrt(d)
+    inverse = inverse_cholesky(problem.gram(moments), problem.ridge, k, n_threads)
+    trusted = inverse and error * inverse.norm**2 <= max_contraction
+    if inverse and trusted and inverse.sensitivity(problem.column_errors().total) < 1:
+        optimum = inverse.apply(problem.cross)
+    else:
+        with blas_threads(d**3 / 3, n_threads):
+            if not (found := _deflated_cholesky(problem, problem.gram(moments), error)):
+                return None
+            inverse, optimum, dependence = _from_r_factor(problem, found[0], 0, n_threads, found[1])
     contraction = error * inverse.norm**2
     # ‖A⁻¹‖ times the rounding in an entry of A·u − cross, which is the gradient too.
-    optimum_error = np.inf if dependence else contraction / np.sqrt(d)
+    optimum_error = np.inf if dependence else entry_error * inverse.amplification
     factor = Factorisation(contraction, inverse, optimum, dependence, optimum_error)
     return factor if contraction <= max_contraction else None

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from fastgd._kernels.fastgd_driver import scaled_triangle
 from fastgd._linalg import MAX_FACTORED_COLUMNS, blas_threads, sparse_product
 from fastgd._model.problem import Problem
-from fastgd._solvers.factor import inverse_cholesky
+from fastgd._solvers.inverse import inverse_cholesky
 from fastgd._types import Array
 
 # Damping makes dependent columns factorable, and the descent makes up for it. As far as these
@@ -62,8 +63,8 @@ def float32_cholesky(problem: Problem) -> Preconditioner | None:
     gram = loss.data.single_precision_gram(loss.x_mean.high, scale)
     if len(varying) < loss.n_columns:
         gram = gram[np.ix_(varying, varying)]
-    with blas_threads(len(gram) ** 3 / 3, loss.data.n_threads):
-        return inverse_cholesky(gram, problem.ridge)
+    lower = scaled_triangle(gram, np.ones(len(gram)), single=True)
+    return inverse_cholesky(lower, problem.ridge, loss.data.n_targets + 1, loss.data.n_threads)
 
 
 class _SchurComplement:

@@ -1,0 +1,45 @@
+# Loops over one row of coefficients.
+
+from libc.math cimport fabs
+from libc.string cimport memcpy
+
+
+cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t d) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(d):
+        theta[j] -= rate * gradient[j]
+
+
+cdef double largest(const double* values, const double* weights, Py_ssize_t d) noexcept nogil:
+    """max |values · weights|. Positive floats are ordered as their bits are, and NaN comes last."""
+    cdef int64_t most = 0, bits
+    cdef double size
+    cdef Py_ssize_t j
+    for j in range(d):
+        size = fabs(values[j] * weights[j])
+        memcpy(&bits, &size, 8)
+        most = max(most, bits)
+    memcpy(&size, &most, 8)
+    return size
+
+
+cdef void subtract_dot(
+    double* high, double* low, const double* coef, const double* x, const double* x_low,
+    Py_ssize_t d,
+) noexcept nogil:
+    """high + low −= coef · (x + x_low), in compensated arithmetic."""
+    cdef double lanes[LANES]
+    cdef Vec sum_high = splat(0), sum_low = splat(0)
+    cdef Py_ssize_t j = 0
+    cdef Mask mask
+    while j < d:
+        mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
+        two_product_add(
+            &sum_high, &sum_low, load_some(coef + j, mask), load_some(x + j, mask),
+            load_some(x_low + j, mask), True,
+        )
+        j += LANES
+    store(lanes, sum_high)
+    for j in range(min(d, <Py_ssize_t>LANES)):
+        add_one_product(high, low, -1, lanes[j], 0)
+    low[0] -= total(sum_low)
