@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastgd._solvers import plan
-from fastgd._solvers.plan import Prices
+from fastgd._solvers.prices import Prices
 
 ROUTES = ["small", "gram", "diagonal", "impatient", "rough"]
 FACTOR_PASSES = {"impatient": 4, "diagonal": 2000, "rough": 2000, "no factor": np.inf}
@@ -26,16 +26,18 @@ def force_route(monkeypatch, name):
             except StopIteration as end:
                 return end.value
 
-    def with_other_prices(self, data):
-        original(self, data)
+    def with_other_prices(self, data, tol):
+        original(self, data, tol)
         self.is_small = False
         if name != "gram":
             self.cholesky = FACTOR_PASSES[name] if self.cholesky < np.inf else np.inf
             self.preconditioned = 2 if name == "rough" and self.preconditioned < np.inf else np.inf
+            self.dual = FACTOR_PASSES[name] if self.dual < np.inf else np.inf
             self.qr = 2 * FACTOR_PASSES[name]
 
     if name != "small":
         monkeypatch.setattr(plan, "_follow", lambda steps, task: follow(checked(steps, task), task))
         monkeypatch.setattr(Prices, "__init__", with_other_prices)
         reason = "the test asks for it" if name == "gram" else None
-        monkeypatch.setattr(Prices, "reason_to_factor", lambda self, tol: reason)
+        monkeypatch.setattr(Prices, "reason_to_factor", lambda self: reason)
+        monkeypatch.setattr(Prices, "is_worth", lambda self, price: False)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from fastgd import GDRegressor, solve
-from fastgd._solvers.plan import Prices
+from fastgd._solvers.prices import Prices
 from fastgd._solvers.result import Status
 
 
@@ -22,7 +22,7 @@ def gaussian(n, d, condition=1):
     [
         (lambda rng: gaussian(50, 3), {}, "cholesky", "X is small"),
         (lambda rng: gaussian(50, 3, 1e8), {}, "qr", "too nearly dependent"),
-        (lambda rng: gaussian(5, 30), {}, "qr", "X is small"),
+        (lambda rng: gaussian(5, 30), {}, "cholesky", "X is small"),
         (lambda rng: np.ones((50, 3)), {}, "cholesky", "no column varies"),
         (lambda rng: gaussian(40_000, 20), {}, "cholesky", "passes over X"),
         (lambda rng: one_hot(rng, 30_000, [25_000]), {"alpha": 1.0}, "cg", "too large"),
@@ -76,8 +76,8 @@ def test_descent_goes_on_if_the_preconditioner_that_it_gave_way_to_cannot_be_bui
     y = rng.standard_normal(400)
     right, original = solve(X, y, alpha=1.0).coef, Prices.__init__
 
-    def with_no_factor(self, data):
-        original(self, data)
+    def with_no_factor(self, data, tol):
+        original(self, data, tol)
         self.is_small, self.cholesky, self.qr = False, np.inf, np.inf
         self.preconditioned, self.precondition = 2, lambda problem: None
 

@@ -103,6 +103,10 @@ class Data(ABC):
     def residuals(self, coef: Array, intercept: Array) -> Array:
         """y less the predictions, on the host, in no particular order of rows."""
 
+    def sample(self) -> Array | None:
+        """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""
+        return None
+
     def compiled_table(self) -> Table | None:
         """The rows, if a compiled loop can pass over them without calling Python."""
         return None

@@ -11,14 +11,14 @@ from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import Exponents, Moments, Products, ResidualSums, RowGram
+from fastgd._data.summaries import SINGLE_PRECISION_ERROR, Exponents, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import EPS, Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
-_SINGLE_ERROR = 8 * 2.0**-23  # a heuristic: float32 sums are over a tile alone
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 192, 48
 
 
 def _is_native_matrix(X: Array) -> bool:
@@ -72,6 +72,11 @@ class Dense(Native):
         costs = _costs(self.X, self.X.nbytes, 4e10)
         return costs._replace(single_precision_gram=costs.gram / 2) if costs.fits_densely else costs
 
+    def sample(self) -> Array:
+        (n, d), X = self.X.shape, self.X
+        rows, columns = (_SAMPLE_ROWS, _SAMPLE_COLUMNS) if n > d else (_SAMPLE_COLUMNS, _SAMPLE_ROWS)
+        return X[:: -(-n // rows), :: -(-d // columns)].astype(float)
+
     def _transposed_arrays(self) -> Array:
         return self.X.T
 
@@ -89,7 +94,7 @@ class Dense(Native):
         if unit is None:
             return RowGram(lower, lower.diagonal(), _summing_error(self.n_columns))
         lower *= unit**2
-        return RowGram(lower, lower.diagonal(), _SINGLE_ERROR)
+        return RowGram(lower, lower.diagonal(), SINGLE_PRECISION_ERROR)
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents)

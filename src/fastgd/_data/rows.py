@@ -14,7 +14,7 @@ from fastgd._inputs.dataset import Dataset, host_array
 from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import Array, DoubleDouble
 
-_PILOT_ROWS = 64
+_PILOT_ROWS, _PILOT_ELEMENTS = 64, 2**14
 _MAX_CANCELLATION = 100  # in centring a sum of squares, before the pass is repeated
 
 
@@ -77,7 +77,7 @@ class Rows(Data):
         return anchor, self.xp.einsum("i,ij->j", weight / weight.sum(), block)
 
     def _first_shift(self) -> Array:
-        n_rows = min(max(self.block_elements // self.n_columns, 4), _PILOT_ROWS)
+        n_rows = min(max(_PILOT_ELEMENTS // (self.n_columns + self.n_targets), 12), _PILOT_ROWS)
         block, weight = self._block(slice(0, None, -(-self.n_rows // n_rows)))
         anchor, gap = self._centre(block, weight)
         shift = self._to_host(anchor + gap)

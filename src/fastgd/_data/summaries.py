@@ -14,6 +14,9 @@ from fastgd._kernels.fastgd_driver import subtract_outer
 from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import EPS, Array, DoubleDouble
 
+# A heuristic `relative_error` for products in float32, whose sums are over one tile alone.
+SINGLE_PRECISION_ERROR = 8 * 2.0**-23
+
 
 def two_sum(a: Array | float, b: Array) -> DoubleDouble:
     """Knuth's: a + b rounded, and its rounding error."""

@@ -1,22 +1,26 @@
 # The diagonal of ZᵀZ and its rows for 1 and for a few targets, at the speed of reading a dense X.
 # They give the means, the variances and Xᵀy.
 
+cdef enum:
+    CACHED_COLUMNS = 4096  # whose sums stay in cache
+
 
 cdef inline void row_major_border(
-    const real* values, const Job* job, Tile tile, const double* weighed,
-    double* squares, double* rows,
+    const real* values, const Job* job, Tile tile, Py_ssize_t first_column, Py_ssize_t d,
+    const double* weighed, double* squares, double* rows,
 ) noexcept nogil:
+    """Of the columns from first_column to d."""
     cdef Lines lines = lines_of(job, tile, True)
     cdef const real* line[GROUP]
     cdef Vec z[GROUP]
     cdef Vec factor[GROUP]
-    cdef Py_ssize_t d = job.d, k = job.n_targets, width = job.width, slots = job.tile_rows
+    cdef Py_ssize_t k = job.n_targets, width = job.width, slots = job.tile_rows
     cdef Py_ssize_t first = 0, i, j, t
     cdef Mask mask
     cdef Vec shift
     while first < tile.rows:
         find_group(values, &lines, first, line)
-        j = 0
+        j = first_column
         while j < d:
             prefetch_group(line, j, Fetch(1024, False, job.amd), 0)
             mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
@@ -69,10 +73,14 @@ cdef inline void column_major_border(
 cdef inline void border_of(
     const real* values, const Job* job, Tile tile, double* weighed, double* squares, double* rows
 ) noexcept nogil:
-    if job.layout == ROW_MAJOR:
-        row_major_border(values, job, tile, weighed, squares, rows)
-    else:
+    cdef Py_ssize_t first = 0, end
+    if job.layout == COLUMN_MAJOR:
         column_major_border(values, job, tile, weighed, squares, rows)
+        return
+    while first < job.d:
+        end = min(first + CACHED_COLUMNS, job.d)
+        row_major_border(values, job, tile, first, end, weighed, squares, rows)
+        first = end
 
 
 cdef void add_target_sums(

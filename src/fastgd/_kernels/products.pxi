@@ -38,8 +38,7 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
         tile_rows, per_row = clamp(32 * KIB // (k + 1), 8, 128), k + 1
         work += 32.0 * entries * (k + 3 + gram * entries // 2)
     elif kernel == kernels.border:
-        tile_rows = 512 if job.layout == COLUMN_MAJOR else clamp(32 * KIB // columns, 8, 128)
-        per_row = k + 9
+        tile_rows, per_row = 512 if job.layout == COLUMN_MAJOR else 128, k + 9
         work += 4 * d * k
     else:
         job.first_row = job.first_row // 8 * 8

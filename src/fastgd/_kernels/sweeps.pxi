@@ -143,7 +143,7 @@ cdef inline bint is_cut_by_columns(const Job* job) noexcept nogil:
     """Few rows cannot be shared among threads, and wide column-major X is read twice anyway."""
     if not is_dense(job) or job.d <= job.n and job.d < WIDE_COLUMNS or job.n < 2:
         return False
-    if job.layout == COLUMN_MAJOR:
+    if job.layout == COLUMN_MAJOR or job.sums_only and job.d > job.n:
         return job.d >= WIDE_COLUMNS or job.n * row_bytes(job) >= 4 * WAKING_WORK
     return job.d >= WIDE_COLUMNS and job.n < min(job.d // 32, 256)
 

@@ -40,6 +40,10 @@ cdef void subtract_dot(
         )
         j += LANES
     store(lanes, sum_high)
+    sum_high, sum_low = splat(high[0]), splat(low[0] - total(sum_low))
     for j in range(min(d, <Py_ssize_t>LANES)):
-        add_one_product(high, low, -1, lanes[j], 0)
-    low[0] -= total(sum_low)
+        two_sum(&sum_high, &sum_low, splat(-lanes[j]), splat(0))
+    store(lanes, sum_high)
+    high[0] = lanes[0]
+    store(lanes, sum_low)
+    low[0] = lanes[0]

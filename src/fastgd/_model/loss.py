@@ -4,6 +4,8 @@ The intercept is eliminated: it is always mean(y) − mean(X) · coef. Summaries
 in the units that `exponents` give. A *value* is a mean square, so 2 / Σ w times the loss.
 """
 
+import functools
+
 import numpy as np
 
 from fastgd._data import Data
@@ -45,7 +47,8 @@ class Loss:
     def from_callers(self, theta: Array) -> tuple[Array, Array]:
         """(intercept, coef) from the caller's θ."""
         x, y, _ = self.exponents
-        return np.ldexp(theta[:, 0], -y), np.ldexp(theta[:, 1:], x - y[:, None])
+        coef = np.ldexp(theta[:, 1:], x - y[:, None]) if x.any() or y.any() else theta[:, 1:]
+        return np.ldexp(theta[:, 0], -y), coef
 
     def to_callers(self, intercept: Array, coef: Array) -> Array:
         x, y, _ = self.exponents
@@ -91,6 +94,12 @@ class DataLoss(Loss):
     def moments_with_gram(self) -> Moments:
         self._with_gram = self._with_gram or self.data.moments(gram=True)
         return self._with_gram
+
+    @functools.cached_property
+    def single_precision_correlations(self) -> Array:
+        """The lower triangle, multiplied in float32. Without an intercept they are about zero."""
+        scale = np.where(self.x_std, 1 / (self.x_std * np.sqrt(self.moments.weight)), 0)
+        return self.data.single_precision_gram(self.x_mean.high, scale)
 
     def r_factor(self) -> RFactor:
         self._r_factor = self._r_factor or self.data.r_factor()

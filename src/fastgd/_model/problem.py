@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import ResidualSums
-from fastgd._kernels.fastgd_driver import largest
+from fastgd._kernels.fastgd_driver import largest, scaled_triangle
 from fastgd._linalg import dots, norms
 from fastgd._model.loss import DataLoss
 from fastgd._model.standardised import Standardised
@@ -39,6 +39,11 @@ class Problem(Standardised):
         coef = np.zeros((len(self.y_std), self.loss.n_columns))
         error = self.summing_error(self.loss.moments) * self.y_std
         return Point(coef, self.loss.y_mean, -self.cross, self.y_std**2, error)
+
+    def single_precision_gram(self) -> Array:
+        """As `gram`, in float32."""
+        lower = self.of_varying(self.loss.single_precision_correlations)
+        return scaled_triangle(lower, self.std, single=True)
 
     def plain_errors(self, u: Array, value: Array, y_std: Array | float) -> tuple[Array, Array]:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""

@@ -87,11 +87,13 @@ class Standardised:
             cross = cross + np.outer(moments.weight * mean[d:], mean[:d])
         return np.asarray(cross[:, self._kept] / (moments.weight * self.scale))
 
+    def of_varying(self, matrix: Array) -> Array:
+        return matrix if isinstance(self._kept, slice) else matrix[np.ix_(self._kept, self._kept)]
+
     def gram(self, moments: Moments) -> Array:
         """A without the ridge, as a `scaled_triangle`."""
         assert moments.gram is not None
-        kept, gram = self._kept, moments.gram
-        gram = gram if isinstance(kept, slice) else gram[np.ix_(kept, kept)]
+        gram = self.of_varying(moments.gram)
         if not self.loss.fit_intercept:
             mean = moments.mean.high[self.varying]
             gram = gram + np.outer(moments.weight * mean, mean)

@@ -9,18 +9,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._linalg import dots, norms
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
 from fastgd._solvers.factor import Factorisation, cholesky_factorisation, qr_factorisation
 from fastgd._solvers.inverse import InverseFactor
+from fastgd._solvers.preconditioners import float32_cholesky
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array
 
 # Heuristics. The second is how far a bound on rounding is ever taken to overstate it.
 _PLAIN_CHANCES, _MAX_SLACK = 2, 100
+_MAX_FLOAT32_CONTRACTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,21 @@ class Cholesky(Direct):
 
     def factorise(self, problem: Problem) -> Factorisation | None:
         return cholesky_factorisation(problem, self.max_contraction)
+
+
+class Float32Cholesky(Direct):
+    """The same at half the price, for a well-conditioned X. It always needs refining."""
+
+    name = "cholesky"
+
+    def factorise(self, problem: Problem) -> Factorisation | None:
+        error = SINGLE_PRECISION_ERROR * np.sqrt(len(problem.varying))
+        inverse = float32_cholesky(problem)
+        if not inverse or (contraction := error * inverse.norm**2) > _MAX_FLOAT32_CONTRACTION:
+            return None
+        if inverse.sensitivity(problem.column_errors().total) >= 1:
+            return None
+        return Factorisation(contraction, inverse, inverse.apply(problem.cross), None)
 
 
 class QR(Direct):

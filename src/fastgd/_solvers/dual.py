@@ -105,11 +105,11 @@ class _Factor:
         step = self.inverse.apply(self.projected(vectors) / self.scale) / self.scale
         return self.projected(step)
 
-    def worst_steps(self) -> Array:
-        """The steps from an error in each scaled residual: of random signs, and at its worst."""
-        sample = self.solve(probes(len(self.scale))[:1] * self.scale)
-        worst = self.inverse.power_method[1] * self.inverse.norm / self.scale
-        return np.vstack([sample, self.projected(worst[None])])
+    def worst_step(self) -> Array:
+        """From an error of 1 in each scaled residual: of random signs, plus one at its worst."""
+        sample = self.inverse.apply(probes(len(self.scale))[:1])
+        worst = self.inverse.power_method[1] * self.inverse.norm
+        return self.projected((sample + np.copysign(1, sample @ worst) * worst) / self.scale)
 
     def leave_out_dependent_rows(self, max_contraction: float) -> bool:
         """Find the null space, and refine it on X. False unless it is null but for rounding."""
@@ -183,10 +183,10 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
         compensated = bool((leaked + rounding > goal / 4 * size).any())
         leaked += rounding * (SUMMING_ERROR if compensated else 1)
         change = rows.combine(
-            step if gain else np.vstack([step, factor.worst_steps()]), compensated=compensated
+            step if gain else np.vstack([step, factor.worst_step()]), compensated=compensated
         )
         lengths = largest(change, loss.x_std)
-        gain = gain or 2 * float(lengths[k:].max())  # of error in coef, for one in a scaled residual
+        gain = gain or 2 * float(lengths[k])  # of error in coef, for one in a scaled residual
         a += step
         new_intercept, coef = problem.changed(coef, intercept, change[:k])
         task.step_to(new_intercept, coef, factor.ridge * np.maximum(dots(a, target), 0) + unfitted**2)

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from fastgd._kernels.fastgd_driver import scaled_triangle
 from fastgd._linalg import MAX_FACTORED_COLUMNS, blas_threads, sparse_product
 from fastgd._model.problem import Problem
-from fastgd._solvers.inverse import inverse_cholesky
+from fastgd._solvers.inverse import InverseFactor, inverse_cholesky
 from fastgd._types import Array
 
 # Damping makes dependent columns factorable, and the descent makes up for it. As far as these
@@ -57,14 +57,9 @@ class CallersUnits(Jacobi):
         super().__init__(problem, weights)
 
 
-def float32_cholesky(problem: Problem) -> Preconditioner | None:
-    loss, varying = problem.loss, problem.varying
-    scale = problem.coef_of(np.ones((1, len(varying))))[0] / np.sqrt(loss.moments.weight)
-    gram = loss.data.single_precision_gram(loss.x_mean.high, scale)
-    if len(varying) < loss.n_columns:
-        gram = gram[np.ix_(varying, varying)]
-    lower = scaled_triangle(gram, np.ones(len(gram)), single=True)
-    return inverse_cholesky(lower, problem.ridge, loss.data.n_targets + 1, loss.data.n_threads)
+def float32_cholesky(problem: Problem) -> InverseFactor | None:
+    lower, data = problem.single_precision_gram(), problem.loss.data
+    return inverse_cholesky(lower, problem.ridge, data.n_targets + 1, data.n_threads)
 
 
 class _SchurComplement:

@@ -1,0 +1,92 @@
+"""What each method would cost, from the shape of X and where it lives. All are heuristics."""
+
+import functools
+import math
+
+import numpy as np
+
+from fastgd._data import Data
+from fastgd._linalg import MAX_FACTORED_COLUMNS
+from fastgd._solvers.base import LEAST_TOL
+from fastgd._solvers.preconditioners import float32_cholesky, schur_complement
+
+_MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
+_SMALL_ELEMENTS = 2**18
+_LAPACK_FLOPS, _SECONDS_PER_COEFFICIENT = 7e10, 5e-9
+_MAX_STRETCH, _CORRELATED = 1e3, 4
+
+
+def factor_seconds(size: float) -> float:
+    """Besides its d³ operations, a factor is copied and scanned a few times."""
+    if size > MAX_FACTORED_COLUMNS:
+        return math.inf
+    return size**3 / 3 / _LAPACK_FLOPS + 3e-9 * size**2
+
+
+class Prices:
+    """In passes over X, to reach `tol`; infinity where a method cannot be used."""
+
+    def __init__(self, data: Data, tol: float) -> None:
+        costs, d, k = data.costs, data.n_columns, data.n_targets
+        self.costs, self._data, self._tol = costs, data, min(max(tol, LEAST_TOL), 0.1)
+        n, read = costs.n_rows, costs.n_bytes / costs.bytes_per_second + costs.latency
+        # A conjugate step carries the probe beside the targets.
+        seconds = max(read, (k + 1) * costs.per_vector) + (k + 1) * d * _SECONDS_PER_COEFFICIENT
+        short, long = sorted((n, d))
+        factor = factor_seconds(short)
+        self.can_recombine, self.is_small = costs.can_recombine, n * (d + k - 1) <= _SMALL_ELEMENTS
+        # Even independent columns are correlated by chance, and that sets the rate of descent.
+        self._best_rate = min(math.sqrt(short / long), 0.9)
+        self.cholesky = (costs.gram + factor + read) / seconds if n > d else math.inf
+        self.dual = (costs.row_gram + factor) / seconds + 1 if n <= d else math.inf
+        self.qr = math.inf
+        if factor < math.inf and (n > d or n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely):
+            # Any column might be dependent, which takes an SVD to settle.
+            self.qr = (2 * long + 20 * d) * short**2 / _LAPACK_FLOPS / seconds
+        dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
+        sparse = costs.sparse_gram + factor_seconds(d / 2) if n > d else math.inf
+        self.precondition = float32_cholesky if dense < sparse else schur_complement
+        # A rough factor gains about two digits a step, and its descent is then checked.
+        self.preconditioned = min(dense, sparse) / seconds + 4 + 2 * math.log(self._tol, 1e-2)
+
+    @functools.cached_property
+    def _stretch(self) -> float:
+        """How many times smaller a sample's least eigenvalue is than chance would make it."""
+        if (sample := self._data.sample()) is None:
+            return 1.0
+        sample -= sample.mean(axis=0)
+        lengths = np.linalg.norm(sample, axis=0)
+        is_usable = (lengths > 0) & np.isfinite(lengths)
+        sample = sample[:, is_usable] / lengths[is_usable]
+        sample = sample[1:].T if len(sample) < len(sample.T) else sample  # Centring ties the rows.
+        long, short = sample.shape
+        if not long > short > 1:
+            return 1.0
+        values = np.linalg.eigvalsh(sample.T @ sample)
+        chance = (1 - math.sqrt(short / long)) ** 2 * values.mean()  # Marchenko and Pastur's
+        return float(max(chance / max(values[0], chance / _MAX_STRETCH), 1))
+
+    def is_worth(self, price: float) -> bool:
+        """Whether it is little more than Jacobi's descent. X is sampled only if that may tell."""
+        descent = 1.5 * (3 + math.log(self._tol, self._best_rate))
+        return price <= descent or (
+            price <= descent * _MAX_STRETCH**0.5 and price <= descent * self._stretch**0.5
+        )
+
+    def suits_float32(self, price: float, passes_a_step: int) -> bool:
+        """It halves the price of a factor. Each step then gains six digits, at best."""
+        steps = math.ceil(math.log(self._tol, 1e-6) - 1e-9)
+        is_cheaper = price / 2 > 1.5 + steps * passes_a_step and not self.is_small
+        can = self.costs.single_precision_gram < math.inf and price < math.inf
+        return can and is_cheaper and self._stretch < _CORRELATED
+
+    def starts_in_float32(self) -> bool:
+        return self.suits_float32(self.cholesky, 1) and self.is_worth(self.cholesky / 2 + 2)
+
+    def reason_to_factor(self) -> str | None:
+        if self.is_small:
+            return "X is small"
+        factor = min(self.cholesky, self.dual, self.qr)
+        if factor <= self.preconditioned and self.is_worth(factor):
+            return f"a factor costs only {factor:.1f} passes over X"
+        return None
