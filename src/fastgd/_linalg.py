@@ -22,7 +22,7 @@ _NEVER_THREADED_FLOPS = 1e5
 _WORTH_THREADS_FLOPS = 2e9
 _PAIRS_AT_A_TIME = 5e6
 
-_held: list[Any] = []  # the limits in force, innermost last
+_held: list[tuple[int, Any]] = []  # the counts and limits in force, innermost last
 
 
 @functools.cache
@@ -43,9 +43,12 @@ def _has_blas_to_itself() -> bool:
 
 def blas_threads(flops: float, n_threads: int | None) -> contextlib.AbstractContextManager[None]:
     """Lower BLAS's thread count, if that is safe, around calls of about `flops` operations each."""
-    if flops < _NEVER_THREADED_FLOPS or not _has_blas_to_itself():
+    if flops < _NEVER_THREADED_FLOPS:
         return contextlib.nullcontext()
-    return _limited(thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1)
+    count = thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1
+    if (_held and _held[-1][0] <= count) or not _has_blas_to_itself():
+        return contextlib.nullcontext()
+    return _limited(count)
 
 
 @contextlib.contextmanager
@@ -54,7 +57,7 @@ def _limited(count: int) -> Iterator[None]:
     above = [blas.filepath for blas in libraries.lib_controllers if (blas.num_threads or 0) > count]
     # Only `with` makes threadpoolctl give up this thread's claim on OpenBLAS afterwards.
     with libraries.select(filepath=above).limit(limits=count) as limit:
-        _held.append(limit)
+        _held.append((count, limit))
         try:
             yield
         finally:
@@ -64,7 +67,7 @@ def _limited(count: int) -> Iterator[None]:
 def _lift_limits() -> None:
     """A child that a daemon thread forks has no fit to lift them."""
     while _held:
-        _held.pop().restore_original_limits()
+        _held.pop()[1].restore_original_limits()
 
 
 if sys.platform != "win32":
@@ -118,6 +121,11 @@ def products_of_rows(a: Array, b: Array, n_threads: int | None) -> Array:
 def dots(a: Array, b: Array) -> Array:
     """Row by row."""
     return np.asarray(np.einsum("ij,ij->i", a, b))
+
+
+def length(vector: Array) -> float:
+    """np.linalg.norm would wake BLAS's threads."""
+    return float(norms(vector[None])[0])
 
 
 def norms(rows: Array) -> Array:

@@ -25,6 +25,7 @@ class Costs(NamedTuple):
     row_gram: float = np.inf  # where finite, y and the weights are arrays on the host
     single_precision_gram: float = np.inf
     sparse_gram: float = np.inf
+    n_disjoint: int = 0  # at most so many columns share no row with each other
     latency: float = 1e-4  # of a pass
     per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
     fits_densely: bool = False  # in memory, as a float64 array
@@ -102,6 +103,10 @@ class Data(ABC):
     @abstractmethod
     def residuals(self, coef: Array, intercept: Array) -> Array:
         """y less the predictions, on the host, in no particular order of rows."""
+
+    def without_empty_columns(self, coef: Array) -> tuple["Data", Array] | None:
+        """It, and the columns that it has, if some are empty and have no part in coef."""
+        return None
 
     def sample(self) -> Array | None:
         """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""

@@ -13,10 +13,12 @@ from fastgd._data.rows import require_finite
 from fastgd._data.summaries import Magnitudes, Moments, Products, RowGram
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices, subtract_outer
-from fastgd._linalg import MAX_FACTORED_COLUMNS, sparse_product
+from fastgd._linalg import MAX_FACTORED_COLUMNS, length, sparse_product
 from fastgd._types import EPS, Array
 
 _MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
+_FEW_COLUMNS = 500  # Their factor costs too little for its size to matter.
+_ENTRIES_PER_COLUMN = 100  # With more, empty columns cost less than the search for them.
 
 
 def _summing_error(n_terms: float) -> float:
@@ -86,18 +88,43 @@ class Sparse(Native):
         n_stored, lengths = len(indices), np.diff(indptr).astype(float)
         pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
         if n <= min(d, MAX_FACTORED_COLUMNS):
-            _check_structure(self.X)
-            row_gram = (np.bincount(indices[: indptr[-1]]) ** 2.0).sum() / _PAIRS_PER_SECOND
+            row_gram = (self._column_counts**2.0).sum() / _PAIRS_PER_SECOND
+        can_multiply, n_disjoint = min(pairs, d**2) <= _MAX_GRAM_ENTRIES, 0
+        if can_multiply and n > d > _FEW_COLUMNS:  # Disjoint columns have n entries at most.
+            n_disjoint = int(np.sort(self._column_counts).cumsum().searchsorted(n, "right"))
         return Costs(
             n_rows=n,
             n_bytes=12 * n_stored + 24 * n,
             bytes_per_second=2e10,
             gram=pairs / _PAIRS_PER_SECOND,
             row_gram=row_gram + 1e-8 * n_stored,
-            sparse_gram=pairs / 1e8 if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
+            sparse_gram=pairs / 1.2e8 if can_multiply else np.inf,
+            n_disjoint=n_disjoint,
             per_vector=n_stored / 8e9,
             can_recombine=True,
         )
+
+    @functools.cached_property
+    def _column_counts(self) -> Array:
+        _, indices, indptr, d = self.arrays
+        _check_range(stored := indices[: indptr[-1]], d)
+        return np.bincount(stored, minlength=d)
+
+    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
+        values, indices, indptr, d = self.arrays
+        if len(indices) > _ENTRIES_PER_COLUMN * d:
+            return None
+        is_used = coef.any(axis=0) | (self._column_counts > 0)
+        if not 0 < len(used := np.flatnonzero(is_used)) < d:
+            return None
+        places = np.cumsum(is_used, dtype=indices.dtype) - 1
+        X = sparse.csr_array((self.n_rows, len(used)))  # Its constructor would read the arrays.
+        X.data, X.indices, X.indptr = values, places.take(indices[: indptr[-1]]), indptr
+        names = self.headers.X.names and tuple(self.headers.X.names[j] for j in used)
+        headers = self.headers._replace(X=self.headers.X._replace(names=names))
+        data = Sparse(self.dataset._replace(X=X, rounding=self.rounding[used], headers=headers))
+        data._column_counts = self._column_counts[used]
+        return data, used
 
     def _transposed_arrays(self) -> Any:
         columns = self._summed(slice(0, self.n_rows)).tocsc()
@@ -106,7 +133,7 @@ class Sparse(Native):
     def row_gram(self, mean: Array, unit: float | None) -> RowGram:
         columns = Table(self._transposed_arrays(), None, None, self.n_threads)
         products = Products(*columns.products(np.zeros(self.n_rows), gram=True)[0])
-        lower, ones, square = products.gram, np.ones(self.n_rows), mean @ mean
+        lower, ones, square = products.gram, np.ones(self.n_rows), length(mean) ** 2
         assert lower is not None
         overlap = self.combine_columns(mean[None], compensated=False).high[0] - square / 2
         subtract_outer(lower, overlap, ones, lower=True)

@@ -38,10 +38,12 @@ cdef inline void row_major_border(
 
 
 cdef inline void column_major_border(
-    const real* values, const Job* job, Tile tile, double* weighed,
-    double* squares, double* rows,
+    const real* values, const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t end,
+    double* weighed, double* squares, double* rows,
 ) noexcept nogil:
-    cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, first = 0, i, j, column
+    cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, i, j, column
+    # Short columns end too soon to look ahead in, so the next group's are fetched.
+    cdef Fetch fetch = Fetch(512 if job.n > 2 * slots else GROUP * job.stride * sizeof(real), False, job.amd)
     cdef double* shifted = weighed + (k + 1) * slots
     cdef Lines lines = lines_of(job, tile, True)
     cdef Lines copied = Lines(GROUP, tile.rows, 0, slots, Fetch(0, False, False), False)
@@ -49,13 +51,13 @@ cdef inline void column_major_border(
     cdef Vec sums[GROUP]
     cdef Vec z
     cdef Mask mask
-    while first < job.d:
+    while first < end:
         find_group(values, &lines, first, line)
         for column in range(GROUP):
             sums[column] = splat(0)
         i = 0
         while i < tile.rows:
-            prefetch_group(line, i, Fetch(512, False, job.amd), 0)
+            prefetch_group(line, i, fetch, 0)
             mask = first_lanes(min(tile.rows - i, <Py_ssize_t>LANES))
             for column in range(GROUP):
                 z = load_some(line[column] + i, mask) - splat(job.shift[first + column])
@@ -73,12 +75,13 @@ cdef inline void column_major_border(
 cdef inline void border_of(
     const real* values, const Job* job, Tile tile, double* weighed, double* squares, double* rows
 ) noexcept nogil:
-    cdef Py_ssize_t first = 0, end
+    cdef Py_ssize_t own = job.d // job.n_parts // GROUP * GROUP, first = job.part * own, end
+    cdef Py_ssize_t own_end = job.d if job.part == job.n_parts - 1 else first + own
     if job.layout == COLUMN_MAJOR:
-        column_major_border(values, job, tile, weighed, squares, rows)
+        column_major_border(values, job, tile, first, own_end, weighed, squares, rows)
         return
-    while first < job.d:
-        end = min(first + CACHED_COLUMNS, job.d)
+    while first < own_end:
+        end = min(first + CACHED_COLUMNS, own_end)
         row_major_border(values, job, tile, first, end, weighed, squares, rows)
         first = end
 
@@ -105,8 +108,9 @@ cdef void add_target_sums(
             weighed = z * load(weight + i * LANES)
             store(target + i * LANES, weighed if keep_weighed or not t else z)
             target_sum, target_squares = target_sum + weighed, mul_add(weighed, z, target_squares)
-        rows[t * job.width + d] += total(target_sum)
-        squares[d + t] += total(target_squares)
+        if job.part == job.n_parts - 1:  # which also has X's last Vec
+            rows[t * job.width + d] += total(target_sum)
+            squares[d + t] += total(target_squares)
 
 
 cdef int border(

@@ -75,6 +75,7 @@ cdef struct Kernels:
     Kernel interleaved_sweep  # Its theta and sums have each `lanes` rows interleaved.
     Kernel border, narrow_gram, gram, single_gram, sparse_products
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil
+    void (*mix)(double*, double, const double*, double, Py_ssize_t) noexcept nogil
     double (*largest)(const double*, const double*, Py_ssize_t) noexcept nogil
     void (*subtract_dot)(
         double*, double*, const double*, const double*, const double*, Py_ssize_t

@@ -29,6 +29,26 @@ def subtract_outer(matrix, left, right, *, bint lower=False):
             )
 
 
+def mix_rows(matrix, keep, others, add, places=None):
+    """matrix[places] = keep · matrix[places] + add · others, in place, with a factor for each row.
+
+    `keep` may be None for 1, and `places` for all the rows.
+    """
+    cdef View rows = writable_rows(matrix)
+    cdef Py_ssize_t count = len(others), d = rows.columns, i, place
+    cdef View given = readable_doubles(others, "others", (count, d))
+    cdef View kept = readable_doubles(add if keep is None else keep, "keep", (count,))
+    cdef View added = readable_doubles(add, "add", (count,))
+    for i in range(count):
+        place = i if places is None else places[i]
+        if not 0 <= place < rows.rows:
+            raise IndexError("there is no such row")
+        kernels.mix(
+            rows.doubles() + place * rows.strided.row_step, 1 if keep is None else kept.doubles()[i],
+            given.doubles() + i * d, added.doubles()[i], d,
+        )
+
+
 cdef void scale_triangle(
     const double* rows, Py_ssize_t step, const double* scale, Py_ssize_t d, stored* out
 ) noexcept nogil:

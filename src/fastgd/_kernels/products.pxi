@@ -28,6 +28,7 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     cdef Kernel kernel = products_kernel(job, gram, single)
     cdef Py_ssize_t d = job.d, k = job.n_targets, columns = d + 1 + k, tile_rows, per_row
     cdef Py_ssize_t bytes_in_row = row_bytes(job), entries = bytes_in_row // 12
+    cdef Py_ssize_t row_unit = 1
     cdef double work = bytes_in_row
     job.k, job.width, job.first_row = 0, round_up(d + 1, PAD), 0 if gram else d
     plan.kernel, plan.has_low_parts, plan.interleaved, plan.most_parts = kernel, False, 1, 1
@@ -40,8 +41,9 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     elif kernel == kernels.border:
         tile_rows, per_row = 512 if job.layout == COLUMN_MAJOR else 128, k + 9
         work += 4 * d * k
+        plan.most_parts = d // 512 + 1
     else:
-        job.first_row = job.first_row // 8 * 8
+        job.first_row, row_unit = job.first_row // 8 * 8, 8
         work += (1 if single else 2) * (<double>d * d * gram + 2.0 * d * k) / 2
         # The limits keep one tile's work short enough for Ctrl-C, and its panels in memory.
         tile_rows = <Py_ssize_t>min(256.0, 2.0**33 / work, 2.0**19 / d if not gram else 256)
@@ -49,7 +51,7 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
         plan.most_parts = (columns - job.first_row) // 32 + 1
     # Panels that are a power of two apart would share cache sets.
     job.tile_rows = round_up(clamp(job.n, 1, max(tile_rows, 1)), 8) | 8
-    plan.n_sums = triangle_start(job) + round_up(columns - job.first_row, 8 if plan.most_parts > 1 or kernel == kernels.gram or single else 1) * job.width
+    plan.n_sums = triangle_start(job) + round_up(columns - job.first_row, row_unit) * job.width
     plan.n_scratch = job.tile_rows * per_row
     if kernel == kernels.narrow_gram:
         plan.n_scratch += (columns + 8) * (columns + 8) * 4
@@ -58,7 +60,10 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
     cdef bint has_two = sums_in_x >= 6 or (plan.most_parts == 1 and job.n * work > 256 * plan.n_sums)
     cdef Py_ssize_t n_blocks = min(sums_in_x // 20, job.n * bytes_in_row // (SLICE_BYTES // 2))
-    cut_rows(plan, SLICE_BYTES // bytes_in_row, max(n_blocks, 1 + has_two), work)
+    n_blocks = max(n_blocks, 1 + has_two)
+    if kernel == kernels.border and plan.most_parts > 1:  # Its parts repeat next to nothing.
+        n_blocks = min(n_blocks, job.n // 1024)
+    cut_rows(plan, SLICE_BYTES // bytes_in_row, n_blocks, work)
 
 
 cdef products(Job job, shift, scale, bint gram, bint single, n_threads):

@@ -10,6 +10,12 @@ cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t 
         theta[j] -= rate * gradient[j]
 
 
+cdef void mix(double* row, double keep, const double* other, double add, Py_ssize_t d) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(d):
+        row[j] = keep * row[j] + add * other[j]
+
+
 cdef double largest(const double* values, const double* weights, Py_ssize_t d) noexcept nogil:
     """max |values · weights|. Positive floats are ordered as their bits are, and NaN comes last."""
     cdef int64_t most = 0, bits

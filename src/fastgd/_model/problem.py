@@ -1,11 +1,12 @@
 """The standardised problem of rows that can be read: gradients, and bounds on their rounding."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._data.summaries import ResidualSums
-from fastgd._kernels.fastgd_driver import largest, scaled_triangle
+from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
 from fastgd._linalg import dots, norms
 from fastgd._model.loss import DataLoss
 from fastgd._model.standardised import Standardised
@@ -34,6 +35,10 @@ class Point(NamedTuple):
 class Problem(Standardised):
     loss: DataLoss
 
+    @functools.cached_property
+    def _per_weight(self) -> Array:
+        return np.asarray(1 / (self.loss.moments.weight * self.scale))
+
     def origin(self) -> Point:
         """coef = 0, which the moments describe without another pass."""
         coef = np.zeros((len(self.y_std), self.loss.n_columns))
@@ -56,9 +61,9 @@ class Problem(Standardised):
         # already made Σ r as small as rounding.
         weight = self.loss.moments.weight
         residual = sums.residuals / weight * self.loss.fit_intercept
-        gradient = sums.gradient / weight - residual[:, None] * self.loss.x_mean.high
+        subtract_outer(sums.gradient, residual * weight, self.loss.x_mean.high)
         value = np.maximum(sums.squares / weight - residual**2, 0)
-        return gradient[:, self._kept] / self.scale, value, residual
+        return self.of_columns(sums.gradient) * self._per_weight, value, residual
 
     def evaluate(self, coef: Array, *, compensated: bool = False) -> Point:
         intercept, u = self.loss.intercepts(coef), self.u_of(coef)

@@ -65,7 +65,7 @@ class Standardised:
         return np.asarray(np.log(self.scale) + self.loss.exponents.x[self._kept] * np.log(2))
 
     def u_of(self, coef: Array) -> Array:
-        return np.asarray(coef[..., self._kept] * self.scale)
+        return np.asarray(self.of_columns(coef) * self.scale)
 
     def coef_of(self, u: Array) -> Array:
         if isinstance(self._kept, slice):
@@ -85,7 +85,11 @@ class Standardised:
         cross, mean = moments.cross, moments.mean.high
         if not self.loss.fit_intercept:
             cross = cross + np.outer(moments.weight * mean[d:], mean[:d])
-        return np.asarray(cross[:, self._kept] / (moments.weight * self.scale))
+        return np.asarray(self.of_columns(cross) / (moments.weight * self.scale))
+
+    def of_columns(self, rows: Array) -> Array:
+        """Those that vary."""
+        return rows if isinstance(self._kept, slice) else rows.take(self._kept, axis=-1)
 
     def of_varying(self, matrix: Array) -> Array:
         return matrix if isinstance(self._kept, slice) else matrix[np.ix_(self._kept, self._kept)]

@@ -1,6 +1,7 @@
 """What every solver is given, and how it is run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 from fastgd._model.problem import Point, Problem
@@ -34,6 +35,11 @@ class Task(NamedTuple):
     def step_to(self, intercept: Array, coef: Array, value: Array) -> None:
         loss = self.problem.loss
         self.trace.add(loss.to_callers(intercept, coef), loss.callers_total(value))
+
+    def step_lazily(self, where: Callable[[], tuple[Array, Array]], value: Array) -> None:
+        """`where` gives the intercept and coef, if anyone asks for them before the next step."""
+        loss = self.problem.loss
+        self.trace.add_lazily(lambda: loss.to_callers(*where()), loss.callers_total(value))
 
     def measure(self, coef: Array, *, compensated: bool) -> Point:
         problem = self.problem

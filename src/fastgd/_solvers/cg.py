@@ -1,5 +1,6 @@
 """Preconditioned conjugate gradients, to the optimum of least norm."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
 # Heuristics, as are the small factors of safety below.
-_MAX_RESTARTS, _MAX_ALTERNATIONS = 8, 3
+_MAX_RESTARTS, _MAX_ALTERNATIONS, _REFRESH = 8, 3, 4
 _STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
 _HARMLESS_DRIFT = 16  # The bound on it is pessimistic by more than this.
 _MAX_UNIT_RATIO = 1e4  # Past this, descent in the caller's units runs out of digits.
@@ -77,15 +78,20 @@ class ConjugateGradients(Solver):
         cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
         start, first_rho = problem.u_of(point.coef), cg.rho.sum()
         status, passes, restarts, drift, longest = Status.ILL_CONDITIONED, 0, 0, 0.0, 0.0
+        allowed = rounding = point.gradient_error
         while lanczos.rank is not Rank.UNRESOLVED:
             # No step within X's row space is longer than 1 / λmin.
             if lanczos.rank and longest * lanczos.lambda_min > _STRAY_STEP:
                 status = Status.STRAYED
                 break
-            allowed, error = task.tol * problem.size(start + cg.move), cg.error(lanczos.lambda_min)
+            error = cg.error(lanczos.lambda_min)
             amplification = preconditioner.amplification / lanczos.lambda_min
-            # The gradient is updated, not measured, so it has drifted from the true one.
-            floor = (point.gradient_error + problem.hessp_error(cg.move)) * amplification
+            # These change slowly, so they are brought up to date only now and then, or to stop.
+            if not passes % _REFRESH or (error <= np.maximum(allowed, rounding * amplification)).any():
+                allowed = task.tol * problem.size(start + cg.move)
+                # The gradient is updated, not measured, so it has drifted from the true one.
+                rounding = point.gradient_error + problem.hessp_error(cg.move)
+            floor = rounding * amplification
             active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
 
             if lanczos.rank and not len(active):
@@ -99,7 +105,7 @@ class ConjugateGradients(Solver):
                 plain = np.add(*problem.plain_errors(problem.u_of(coef), value, problem.y_std))
                 point = task.measure(coef, compensated=(4 * amplification * plain > allowed).any())
                 cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
-                start = problem.u_of(coef)
+                start, rounding = problem.u_of(coef), point.gradient_error
                 continue
 
             reduction = np.sqrt(cg.rho.sum() / first_rho) if first_rho else 0.0
@@ -108,20 +114,18 @@ class ConjugateGradients(Solver):
                 break
             if (passes := passes + 1) > 3 * task.trace.max_iter + 100:
                 raise Halt(Status.OUT_OF_STEPS)  # The probe's passes are not steps, but must end.
-            requests = [cg.direction[active]] + ([] if lanczos.rank else [lanczos.request])
+            requests = [cg.directions(active)] + ([] if lanczos.rank else [lanczos.request])
             penalised = slice(len(active) if problem.ridge_is_negligible else None)
             product, curvature = problem.hessp(np.vstack(requests), penalised)
             if not lanczos.rank:
                 lanczos.accept(product[-1:], curvature[-1:])
             if len(active):
-                rows = slice(None) if len(active) == len(value) else active  # A slice is no copy.
                 rho = cg.rho[active]
-                length, _ = cg.step(rows, product[: len(active)], curvature[: len(active)])
-                if not np.isfinite(length).all():
+                if not (step := cg.step(active, product[: len(active)], curvature[: len(active)])):
                     break
-                longest = max(longest, length.max())
-                value[active] = np.maximum(value[active] - length * rho, 0)
-                task.step_to(*problem.moved(point, cg.move), value)
+                longest = max(longest, step[0].max())
+                value[active] = np.maximum(value[active] - step[0] * rho, 0)
+                task.step_lazily(functools.partial(problem.moved, point, cg.move), value)
         return status, problem.moved(point, cg.move)[1], drift
 
     def _to_least_norm(self, task: Task, lanczos: Lanczos, coef: Array) -> Status:

@@ -122,14 +122,14 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
         distance, move = norms(whitened), -inverse.colour(whitened)
         intercept, coef = problem.moved(point, move)
         u, value = problem.u_of(coef), np.maximum(point.value - distance**2, 0)
-        size = problem.size(u)
+        size, length = problem.size(u), abs(move).max(axis=1, initial=0)
         # After the step, what is left comes from the gradient's error and from the factor's.
         error = _step_error(inverse, point.gradient_error - point.residual_error, point.residual_error)
         if is_chance:
-            error, chances = np.minimum(error, 4 * inverse.max_row_norm * distance), chances - 1
+            error, chances = np.minimum(error, 4 * length), chances - 1
         error += inverse.max_row_norm * factor.contraction * distance
         if task.trace.n_iter == task.trace.max_iter:
-            is_close = abs(move).max(axis=1, initial=0) + error <= task.tol * size
+            is_close = length + error <= task.tol * size
             return Status.CONVERGED if is_close.all() else Status.OUT_OF_STEPS
         done |= error <= goal * size
         if point.compensated:  # No float64 coef lies nearer to the optimum than its own rounding.

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from fastgd._data.summaries import two_sum
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
-from fastgd._linalg import blas_threads, dots, norms, products_of_rows
+from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
 from fastgd._model.problem import SUMMING_ERROR, Problem
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.factor import LEAST_PIVOT, null_vectors, pivoted_cholesky
@@ -62,12 +62,12 @@ class _Factor:
 
     def __init__(self, rows: _Rows, *, single: bool) -> None:
         self.rows, self.single, problem, loss = rows, single, rows.problem, rows.problem.loss
-        self.ridge, length = problem.penalty.alpha / loss.moments.weight, np.linalg.norm(loss.x_std)
-        gram, squares, error = rows.data.row_gram(loss.x_mean.high, length if single else None)
+        self.ridge, unit = problem.penalty.alpha / loss.moments.weight, length(loss.x_std)
+        gram, squares, error = rows.data.row_gram(loss.x_mean.high, unit if single else None)
         self.gram = gram if isinstance(rows.kept, slice) else gram[np.ix_(rows.kept, rows.kept)]
-        squares = np.maximum(squares[rows.kept], EPS * length**2)
+        squares = np.maximum(squares[rows.kept], EPS * unit**2)
         self.scale = np.sqrt(squares * rows.root**2 + self.ridge)
-        self.error = error + EPS * np.linalg.norm(loss.x_rms[problem.varying]) / length  # the mean's
+        self.error = error + EPS * length(problem.rms * problem.scale) / unit  # the mean's
         self.null = rows.root[None][: int(loss.fit_intercept)]  # orthonormal rows
         self.null_error = 0.0
 
@@ -109,7 +109,7 @@ class _Factor:
         """From an error of 1 in each scaled residual: of random signs, plus one at its worst."""
         sample = self.inverse.apply(probes(len(self.scale))[:1])
         worst = self.inverse.power_method[1] * self.inverse.norm
-        return self.projected((sample + np.copysign(1, sample @ worst) * worst) / self.scale)
+        return self.projected((sample + np.copysign(1, (sample * worst).sum()) * worst) / self.scale)
 
     def leave_out_dependent_rows(self, max_contraction: float) -> bool:
         """Find the null space, and refine it on X. False unless it is null but for rounding."""
@@ -213,5 +213,5 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
         intercept = loss.intercepts(coef)
         residual = rows.misfit(coef, intercept, rows.y, compensated=is_compensated)
         if loss.fit_intercept:  # for rounded means
-            intercept = DoubleDouble(intercept.high, intercept.low + residual @ rows.root)
+            intercept = DoubleDouble(intercept.high, intercept.low + (residual * rows.root).sum(axis=1))
         residual -= factor.ridge * a

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from fastgd._linalg import blas_threads, norms, products_of_rows
+from fastgd._linalg import blas_threads, length, norms, products_of_rows
 from fastgd._types import Array
 
 # Heuristics.
@@ -68,13 +68,13 @@ class Explicit(InverseFactor):
         self.L, self.n_threads, self.row_norms, self.rank = L, n_threads, norms(L), L.shape[1]
         self.max_row_norm = float(self.row_norms.max(initial=0))
         # ‖L‖₂² is at most the sum of its squares, and at most ‖L‖₁·‖L‖∞.
-        self.norm = float(np.sqrt(self.row_norms @ self.row_norms))
+        self.norm = length(self.row_norms)
         if self.norm > 3 * self.max_row_norm:
             size = abs(L)
             self.norm = min(self.norm, np.sqrt(size.sum(axis=0).max() * size.sum(axis=1).max()))
         if self.norm > 3 * self.max_row_norm:
-            estimate = max(np.linalg.norm(self.power_method[1]), self.max_row_norm)
-            self.norm = min(self.norm, _POWER_MARGIN * float(estimate))
+            estimate = max(length(self.power_method[1]), self.max_row_norm)
+            self.norm = min(self.norm, _POWER_MARGIN * estimate)
 
     def whiten(self, gradient: Array) -> Array:
         return products_of_rows(gradient, self.L.T, self.n_threads)
@@ -91,8 +91,7 @@ class Explicit(InverseFactor):
         return self
 
     def sensitivity(self, column_errors: Array) -> float:
-        errors = column_errors * self.row_norms
-        return float(np.sqrt(errors @ errors))
+        return length(column_errors * self.row_norms)
 
 
 class Substitution(InverseFactor):
@@ -101,7 +100,7 @@ class Substitution(InverseFactor):
     def __init__(self, lower: Array, n_threads: int | None) -> None:
         self.lower, self.n_threads, self.rank = lower, n_threads, len(lower)
         sampled, largest = self.power_method
-        self.norm = _POWER_MARGIN * float(np.linalg.norm(largest))
+        self.norm = _POWER_MARGIN * length(largest)
         # A few probes can miss one dominant direction, so the power method's is added.
         rows = np.sqrt((sampled**2).mean(axis=0) + largest**2)
         self.max_row_norm = min(_POWER_MARGIN * float(rows.max()), self.norm)

@@ -5,6 +5,7 @@ import enum
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
+from fastgd._kernels.fastgd_driver import largest, mix_rows
 from fastgd._linalg import dots, norms
 from fastgd._model.problem import Problem
 from fastgd._solvers.preconditioners import Preconditioner
@@ -22,30 +23,35 @@ class Recurrence:
     """
 
     def __init__(self, gradient: Array, preconditioner: Preconditioner) -> None:
-        self.preconditioner, self.gradient = preconditioner, gradient.copy()
-        self.preconditioned = preconditioner.apply(gradient)
-        self.rho, self.direction = dots(gradient, self.preconditioned), -self.preconditioned
-        self.move = np.zeros_like(gradient)
+        self.preconditioner, self.gradient = preconditioner, np.array(gradient, order="C")
+        preconditioned, self._ones = preconditioner.apply(gradient), np.ones(gradient.shape[1])
+        self.rho, self._largest = dots(gradient, preconditioned), largest(preconditioned, self._ones)
+        self.direction, self.move = np.negative(preconditioned, order="C"), np.zeros(gradient.shape)
 
-    def step(self, rows: Array | slice, product: Array, curvature: Array) -> tuple[Array, Array]:
-        """Given A·p and pᵀA·p for these rows. Returns their α, the step's length, and β."""
-        length = self.rho[rows] / curvature
-        self.move[rows] += length[:, None] * self.direction[rows]
-        self.gradient[rows] += length[:, None] * product
-        self.preconditioned[rows] = self.preconditioner.apply(self.gradient[rows])
-        rho = dots(self.gradient[rows], self.preconditioned[rows])
+    def directions(self, rows: Array) -> Array:
+        return self.direction if len(rows) == len(self.rho) else self.direction[rows]
+
+    def step(self, rows: Array, product: Array, curvature: Array) -> tuple[Array, Array] | None:
+        """Given A·p and pᵀA·p for these rows. Returns their α and β, if a step can be taken."""
+        if not np.isfinite(length := self.rho[rows] / curvature).all():
+            return None
+        mix_rows(self.move, None, self.directions(rows), length, rows)
+        mix_rows(self.gradient, None, product, length, rows)
+        gradient = self.gradient if len(rows) == len(self.rho) else self.gradient[rows]
+        preconditioned = self.preconditioner.apply(gradient)
+        rho, self._largest[rows] = dots(gradient, preconditioned), largest(preconditioned, self._ones)
         beta, self.rho[rows] = rho / self.rho[rows], rho
-        self.direction[rows] = beta[:, None] * self.direction[rows] - self.preconditioned[rows]
+        mix_rows(self.direction, beta, preconditioned, -np.ones(len(rows)), rows)
         return length, beta
 
     def error(self, lambda_min: float) -> Array:
         """z / λmin, which bounds the error in M's norm. A heuristic 2 carries it to each entry."""
-        return np.asarray(2 * abs(self.preconditioned).max(axis=1) / lambda_min)
+        return 2 * self._largest / lambda_min
 
     def is_rounding(self, problem: Problem) -> Array:
         """Which gradients are mostly rounding. Descending on one invents small eigenvalues."""
         error = problem.hessp_error(self.move)
-        small = abs(self.gradient).max(axis=1) <= error
+        small = largest(self.gradient, self._ones) <= error
         return np.asarray(small | (self.rho <= error**2 * self.preconditioner.amplification))
 
 
@@ -89,11 +95,11 @@ class Lanczos:
         if recurrence is None:
             self._restart(product, curvature[0])
             return
-        (length,), (beta,) = recurrence.step(slice(None), product, curvature)
-        if not np.isfinite((1 + beta) / length):
+        step = recurrence.step(np.arange(1), product, curvature)
+        if step is None or not np.isfinite((1 + step[1]) / step[0]):
             self.rank = Rank.UNRESOLVED
             return
-        self._steps.append((length, beta))
+        self._steps.append((step[0][0], step[1][0]))
         probe, n_steps = self.probe + recurrence.move, len(self._steps)
         # ρ / λmin bounds the energy that is left. The 4 is a heuristic margin.
         is_spent = 4 * np.sqrt(recurrence.rho / self.lambda_min) <= norms(probe * self._errors)

@@ -49,8 +49,8 @@ class NullSpace:
             if not len(active := np.flatnonzero((error > goals) & ~descent.is_rounding(problem))):
                 return np.asarray(vectors + descent.move)
             self.budget -= len(active)
-            length, _ = descent.step(active, *problem.hessp(descent.direction[active], rows))
-            if self.budget < 0 or not np.isfinite(length).all():
+            step = descent.step(active, *problem.hessp(descent.directions(active), rows))
+            if self.budget < 0 or step is None:
                 raise OutOfReach
 
     def _orthogonalised(self, vectors: Array, floor: float) -> Array:

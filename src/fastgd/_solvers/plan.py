@@ -124,6 +124,9 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
 
 
 def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
+    if narrower := data.without_empty_columns(trace.theta[:, 1:]):
+        data = narrower[0]
+        trace.narrow(narrower[1])
     penalty, d = Penalty(settings.alpha), data.n_columns
     if not settings.textbook:
         prices = Prices(data, tol)

@@ -35,11 +35,12 @@ class Jacobi:
     amplification = 1.0
 
     def __init__(self, problem: Problem, weights: Array | None = None) -> None:
+        self._is_identity = weights is None
         self.weights = np.ones(len(problem.varying)) if weights is None else weights
         self.null_metric: Array | None = 1 / self.weights
 
     def apply(self, gradient: Array) -> Array:
-        return gradient * self.weights
+        return gradient if self._is_identity else gradient * self.weights
 
     def sensitivity(self, column_errors: Array) -> float:
         return float((column_errors * np.sqrt(self.weights)).max())
@@ -63,7 +64,7 @@ def float32_cholesky(problem: Problem) -> InverseFactor | None:
 
 
 class _SchurComplement:
-    """M is [[D, C], [Cᵀ, E]] over [X, 1], with D diagonal, and UᵀU = E − CᵀD⁻¹C.
+    """M is [[D, C], [Cᵀ, E]] over [X, 1], with D diagonal, and U·Uᵀ = E − CᵀD⁻¹C.
 
     Eliminating the 1 is what centres X.
     """
@@ -77,7 +78,7 @@ class _SchurComplement:
         solution = np.pad(gradient, ((0, 0), (0, 1))).T
         first = solution[self.disjoint] / self.D
         with blas_threads(self.U.size, 1):
-            rest = lapack.dpotrs(self.U, solution[~self.disjoint] - self.C.T @ first)[0]
+            rest = lapack.dpotrs(self.U, solution[~self.disjoint] - self.C.T @ first, lower=True)[0]
         solution[self.disjoint], solution[~self.disjoint] = first - self.C @ rest / self.D, rest
         return solution[:-1].T
 
@@ -103,7 +104,8 @@ def schur_complement(problem: Problem) -> Preconditioner | None:
     """Disjoint columns are eliminated for next to nothing, so only the rest need a dense factor."""
     loss, kept = problem.loss, np.append(problem.varying, problem.loss.n_columns)
     scale = problem.coef_of(np.ones((1, len(problem.varying))))[0]
-    gram = loss.data.sparse_gram(loss.x_mean.high, scale, loss.moments.weight)[kept][:, kept]
+    gram = loss.data.sparse_gram(loss.x_mean.high, scale, loss.moments.weight)
+    gram = gram if len(kept) == gram.shape[0] else gram[kept][:, kept]
     log_ratio = np.median(problem.log_units) - problem.log_units
     shift = problem.ridge + np.clip(_MEDIAN_DAMPING * np.exp(2 * log_ratio), *_DAMPING_LIMITS)
     gram = gram + sparse.diags_array(np.append(shift, 0))
@@ -111,8 +113,8 @@ def schur_complement(problem: Problem) -> Preconditioner | None:
     if not 0 < (~disjoint).sum() <= MAX_FACTORED_COLUMNS:
         return None
     D, C = gram.diagonal()[disjoint, None], gram[disjoint][:, ~disjoint]
-    schur = gram[~disjoint][:, ~disjoint].toarray()
-    schur -= sparse_product(C.T.tocsr(), (C / D).tocsr()).toarray()
+    eliminated = sparse_product(C.T.tocsr(), sparse.diags_array(1 / D[:, 0], format="csr") @ C)
+    schur = (gram[~disjoint][:, ~disjoint] - eliminated).toarray()
     with blas_threads(len(schur) ** 3 / 3, loss.data.n_threads):
-        U, failed = lapack.dpotrf(schur.T, overwrite_a=True, clean=False)
+        U, failed = lapack.dpotrf(schur.T, lower=True, overwrite_a=True, clean=False)
     return None if failed else _SchurComplement(disjoint, D, C, U, shift)

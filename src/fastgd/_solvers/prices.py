@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._linalg import MAX_FACTORED_COLUMNS
+from fastgd._linalg import MAX_FACTORED_COLUMNS, blas_threads
 from fastgd._solvers.base import LEAST_TOL
 from fastgd._solvers.preconditioners import float32_cholesky, schur_complement
 
@@ -44,10 +44,10 @@ class Prices:
             # Any column might be dependent, which takes an SVD to settle.
             self.qr = (2 * long + 20 * d) * short**2 / _LAPACK_FLOPS / seconds
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
-        sparse = costs.sparse_gram + factor_seconds(d / 2) if n > d else math.inf
+        sparse = costs.sparse_gram + factor_seconds(d - costs.n_disjoint) if n > d else math.inf
         self.precondition = float32_cholesky if dense < sparse else schur_complement
-        # A rough factor gains about two digits a step, and its descent is then checked.
-        self.preconditioned = min(dense, sparse) / seconds + 4 + 2 * math.log(self._tol, 1e-2)
+        # A rough factor gains about two digits a step, and each step needs two solves with it.
+        self.preconditioned = min(dense, sparse) / seconds + 4 + 1.5 * math.log(self._tol, 1e-2)
 
     @functools.cached_property
     def _stretch(self) -> float:
@@ -62,7 +62,8 @@ class Prices:
         long, short = sample.shape
         if not long > short > 1:
             return 1.0
-        values = np.linalg.eigvalsh(sample.T @ sample)
+        with blas_threads(sample.size * short, 1):
+            values = np.linalg.eigvalsh(sample.T @ sample)
         chance = (1 - math.sqrt(short / long)) ** 2 * values.mean()  # Marchenko and Pastur's
         return float(max(chance / max(values[0], chance / _MAX_STRETCH), 1))
 

@@ -36,12 +36,34 @@ class Trace:
     ) -> None:
         self.settings, self.target_shape, self.callback = settings, shape, callback
         self.max_iter, self.keeps_path = settings.max_iter, settings.store_path
-        self.theta, self.n_iter = start, -1  # until the start is recorded
+        self._theta: Array | Callable[[], Array] = start
+        self.n_iter = -1  # until the start is recorded
+        self._columns: Array | slice = slice(None)
+        self._width = start.shape[1]
         self._solver: str | None = None
         self._n_earlier = 0  # steps, by other solvers
         self.learning_rate: float | None = None
         self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
         self._bar: Any = None
+
+    @property
+    def theta(self) -> Array:
+        if callable(self._theta):
+            self._theta = self._theta()
+        return self._theta
+
+    def narrow(self, columns: Array) -> None:
+        """Leave out the other columns, whose coefficients stay zero. Solutions have them all."""
+        self._columns = np.append(0, columns + 1)
+        self._theta = self.theta.take(self._columns, axis=1)
+        self._path = np.empty((0, *self._theta.shape))
+
+    def _widened(self, thetas: Array) -> Array:
+        if isinstance(self._columns, slice):
+            return thetas
+        whole = np.zeros((*thetas.shape[:-1], self._width))
+        whole[..., self._columns] = thetas
+        return whole
 
     def progress_bar(self) -> contextlib.AbstractContextManager[Any]:
         if self.settings.verbose:
@@ -63,13 +85,13 @@ class Trace:
         quiet = replace(self.settings, max_iter=max_iter, store_path=False, verbose=False)
         return Trace(quiet, start, ())
 
-    def extend(self, thetas: Array, losses: Array) -> None:
+    def _record(self, last: Array | Callable[[], Array], losses: Array, path: Array | None) -> None:
         if self.n_iter + len(losses) > self.max_iter:
             raise Halt(Status.OUT_OF_STEPS)
         self._losses = _append(self._losses, self.n_iter + 1, losses)
-        if self.keeps_path:
-            self._path = _append(self._path, self.n_iter + 1, thetas)
-        self.theta = thetas[-1].copy()
+        if self.keeps_path and path is not None:
+            self._path = _append(self._path, self.n_iter + 1, path)
+        self._theta = last
         self.n_iter += len(losses)
         if self._bar is not None:
             self._bar.set_postfix(loss=losses[-1], refresh=False)
@@ -77,8 +99,18 @@ class Trace:
         if self.callback and self.n_iter and self.callback(self.solution()):
             raise Halt(Status.STOPPED)
 
+    def extend(self, thetas: Array, losses: Array) -> None:
+        self._record(thetas[-1].copy(), losses, thetas)
+
     def add(self, theta: Array, loss: float) -> None:
-        self.extend(theta[None], np.array([loss]))
+        """It keeps θ, which must not change afterwards."""
+        self._record(theta, np.array([loss]), theta[None])
+
+    def add_lazily(self, theta: Callable[[], Array], loss: float) -> None:
+        if self.keeps_path or self.n_iter + 1 == self.max_iter:  # The next would be refused.
+            self.add(theta(), loss)
+        else:
+            self._record(theta, np.array([loss]), None)
 
     def correct_loss(self, loss: float) -> None:
         """Replace the last step's predicted loss with the measured one, if it is this solver's."""
@@ -88,14 +120,15 @@ class Trace:
     def solution(self, result: Result | None = None) -> Solution:
         has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
         targets = slice(None) if self.target_shape else 0
+        theta, path = self._widened(self.theta), self._widened(self._path[:n_points])
         return Solution(
-            coef=self.theta[targets, 1:].copy(),
-            intercept=self.theta[targets, 0].copy() if has_intercept else np.float64(0),
+            coef=theta[targets, 1:].copy(),
+            intercept=theta[targets, 0].copy() if has_intercept else np.float64(0),
             loss=float(self._losses[self.n_iter]),
             n_iter=self.n_iter,
             converged=result is not None and result.status is Status.CONVERGED,
             loss_curve=self._losses[:n_points],
-            path=self._path[:n_points, targets, 1 - has_intercept :] if self.keeps_path else None,
+            path=path[:, targets, 1 - has_intercept :] if self.keeps_path else None,
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,
