@@ -15,10 +15,10 @@ from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels.fastgd_driver import (
     Table,
-    scaled_triangle,
-    subtract_outer,
     compensated_intercepts,
     plain_loss_gradient,
+    scaled_triangle,
+    subtract_outer,
     textbook_steps,
 )
 

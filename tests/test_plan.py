@@ -79,7 +79,7 @@ def test_descent_goes_on_if_the_preconditioner_that_it_gave_way_to_cannot_be_bui
     def with_no_factor(self, data, tol):
         original(self, data, tol)
         self.is_small, self.cholesky, self.qr = False, np.inf, np.inf
-        self.preconditioned, self.precondition = 2, lambda problem: None
+        self.preconditioned, self.precondition = 2, lambda problem: (lambda _: None, 0)
 
     monkeypatch.setattr(Prices, "__init__", with_no_factor)
     assert_allclose(solve(X, y, alpha=1.0).coef, right, atol=1e-10)

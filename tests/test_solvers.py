@@ -19,8 +19,9 @@ from fastgd._solvers.block_elimination import BlockElimination
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.direct import QR, Cholesky
 from fastgd._solvers.gd import GradientDescent
-from fastgd._solvers.preconditioners import CallersUnits, float32_cholesky, schur_complement
+from fastgd._solvers.preconditioners import CallersUnits, float32_cholesky
 from fastgd._solvers.result import Status
+from fastgd._solvers.schur import Elimination
 
 # Each way to hold X, and the kind of data that it makes.
 KINDS = {
@@ -39,7 +40,7 @@ SOLVERS = {
     "Jacobi": (ConjugateGradients(), "cg", KINDS),
     "caller's units": (ConjugateGradients(CallersUnits), "cg", KINDS),
     "float32": (ConjugateGradients(float32_cholesky), "cg", ["rows", "columns"]),
-    "Schur": (ConjugateGradients(schur_complement), "cg", ["sparse"]),
+    "Schur": (ConjugateGradients(lambda p: Elimination(p).factorise(p)), "cg", ["sparse"]),
     "block": (BlockElimination(np.array([1, 4]), ConjugateGradients().solve), "cg", ["sparse"]),
 }
 PAIRS = [(name, kind) for name, (*_, kinds) in SOLVERS.items() for kind in kinds]

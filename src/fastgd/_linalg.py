@@ -17,6 +17,7 @@ from fastgd._kernels.threads import on_main_thread, thread_count
 from fastgd._types import Array
 
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
+LAPACK_FLOPS = 7e10
 _NEVER_THREADED_FLOPS = 1e5
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
@@ -72,6 +73,13 @@ def _lift_limits() -> None:
 
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_lift_limits)
+
+
+def factor_seconds(size: float) -> float:
+    """Nominal, for Cholesky's. Besides its d³ operations, it is copied and scanned a few times."""
+    if size > MAX_FACTORED_COLUMNS:
+        return np.inf
+    return size**3 / 3 / LAPACK_FLOPS + 3e-9 * size**2
 
 
 def upper_triangle(matrix: Array, n_targets: int) -> Array:

@@ -25,7 +25,6 @@ class Costs(NamedTuple):
     row_gram: float = np.inf  # where finite, y and the weights are arrays on the host
     single_precision_gram: float = np.inf
     sparse_gram: float = np.inf
-    n_disjoint: int = 0  # at most so many columns share no row with each other
     latency: float = 1e-4  # of a pass
     per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
     fits_densely: bool = False  # in memory, as a float64 array

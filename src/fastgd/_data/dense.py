@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Costs, Data, Sweep
+from fastgd._data.base import Costs, Data
 from fastgd._data.native import Native, has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
-from fastgd._data.summaries import SINGLE_PRECISION_ERROR, Exponents, Moments, Products, ResidualSums, RowGram
+from fastgd._data.summaries import (
+    SINGLE_PRECISION_ERROR,
+    Exponents,
+    Moments,
+    Products,
+    ResidualSums,
+    RowGram,
+)
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import EPS, Array, DoubleDouble
@@ -74,7 +81,9 @@ class Dense(Native):
 
     def sample(self) -> Array:
         (n, d), X = self.X.shape, self.X
-        rows, columns = (_SAMPLE_ROWS, _SAMPLE_COLUMNS) if n > d else (_SAMPLE_COLUMNS, _SAMPLE_ROWS)
+        rows, columns = (
+            (_SAMPLE_ROWS, _SAMPLE_COLUMNS) if n > d else (_SAMPLE_COLUMNS, _SAMPLE_ROWS)
+        )
         return X[:: -(-n // rows), :: -(-d // columns)].astype(float)
 
     def _transposed_arrays(self) -> Array:

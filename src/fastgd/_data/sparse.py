@@ -17,7 +17,6 @@ from fastgd._linalg import MAX_FACTORED_COLUMNS, length, sparse_product
 from fastgd._types import EPS, Array
 
 _MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
-_FEW_COLUMNS = 500  # Their factor costs too little for its size to matter.
 _ENTRIES_PER_COLUMN = 100  # With more, empty columns cost less than the search for them.
 
 
@@ -89,17 +88,13 @@ class Sparse(Native):
         pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
         if n <= min(d, MAX_FACTORED_COLUMNS):
             row_gram = (self._column_counts**2.0).sum() / _PAIRS_PER_SECOND
-        can_multiply, n_disjoint = min(pairs, d**2) <= _MAX_GRAM_ENTRIES, 0
-        if can_multiply and n > d > _FEW_COLUMNS:  # Disjoint columns have n entries at most.
-            n_disjoint = int(np.sort(self._column_counts).cumsum().searchsorted(n, "right"))
         return Costs(
             n_rows=n,
             n_bytes=12 * n_stored + 24 * n,
             bytes_per_second=2e10,
             gram=pairs / _PAIRS_PER_SECOND,
             row_gram=row_gram + 1e-8 * n_stored,
-            sparse_gram=pairs / 1.2e8 if can_multiply else np.inf,
-            n_disjoint=n_disjoint,
+            sparse_gram=pairs / 1e8 if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
             per_vector=n_stored / 8e9,
             can_recombine=True,
         )

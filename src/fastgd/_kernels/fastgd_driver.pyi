@@ -25,7 +25,13 @@ class Table:
 class UnsortedIndices(Exception): ...
 
 def plain_loss_gradient(
-    theta: object, X: object, y: object, weight: object, out: object, n_threads: int | None, rate: float = 0
+    theta: object,
+    X: object,
+    y: object,
+    weight: object,
+    out: object,
+    n_threads: int | None,
+    rate: float = 0,
 ) -> tuple[float, Array] | None: ...
 def textbook_steps(
     source: Table | Callable[[Array], tuple[float, Array]], *arrays: Array, **settings: float

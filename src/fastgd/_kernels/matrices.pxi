@@ -53,6 +53,8 @@ cdef void scale_triangle(
     const double* rows, Py_ssize_t step, const double* scale, Py_ssize_t d, stored* out
 ) noexcept nogil:
     cdef Py_ssize_t first = 0, i, j
+    for j in range(d):
+        memset(out + j * d, 0, j * sizeof(stored))
     while first < d:  # Strips of rows keep both the reading and the writing in cache.
         for j in range(min(first + 16, d)):
             for i in range(max(first, j), min(first + 16, d)):
@@ -69,7 +71,7 @@ def scaled_triangle(matrix, scale, *, bint single=False):
     ):
         rows = readable_doubles(np.ascontiguousarray(matrix), "the matrix", (d, d))
     cdef View scales = readable_doubles(scale, "scale", (d,))
-    result = zeros((d, d), np.float32 if single else np.float64, "F")
+    result = empty((d, d), np.float32 if single else np.float64, "F")
     cdef void* out = view(result).buffer.buf
     with nogil:
         if single:

@@ -43,7 +43,7 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
     cdef double totals[2]
     # The pass may write the gradient while it still reads X, which `out` might overlap.
     cdef View spare = view(empty(d)) if out is not None and is_cut_by_columns(&job) else gradient
-    plain_sweep(&job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, n_threads)
+    plain_sweep(&job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, means_of(n_threads))
     if spare is not gradient:
         copy(gradient.doubles(), spare.doubles(), d)
     if rate:
@@ -58,19 +58,21 @@ cdef double serial_loss_gradient(
     cdef Plan plan
     cdef Py_ssize_t j
     cdef double loss = NAN
+    cdef void* memory = NULL
     memset(&plan, 0, sizeof(Plan))
     if n >= 0 and d > 0:
         plan.job.layout, plan.job.stride = COLUMN_MAJOR if d == 1 else ROW_MAJOR, d
         plan.job.values, plan.job.single, plan.job.n, plan.job.d = X, single, n, d
         plan.job.y, plan.job.n_targets = Strided(y, single, 1, 1), 1
         plan_sweep(&plan, row_kernel(&plan.job), 1)
-        allocate(&plan, NULL)
-    if plan.allocation:
+        memory = malloc(lay_out(&plan, NULL, NULL) * sizeof(double))
+    if memory:
+        lay_out(&plan, memory, NULL)
         copy(plan.theta, theta, d)
         execute(&plan)
         copy(gradient, plan.sums, d)
         loss = plan.sums[plan.job.width - 1] / 2
-        free(plan.allocation)
+        free(memory)
     else:
         for j in range(d):
             gradient[j] = NAN

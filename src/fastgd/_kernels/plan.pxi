@@ -1,8 +1,7 @@
 # How a pass is cut into blocks, slices and tiles, and run on a team of threads.
 
-from cpython.ref cimport Py_INCREF, Py_XDECREF, PyObject
 from libc.stdint cimport uintptr_t
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
 from fastgd._kernels.job cimport BAD_INDEX, Job, Kernel, is_dense, round_up
@@ -37,8 +36,7 @@ cdef struct Plan:
     double work
     Py_ssize_t most_parts, n_blocks, n_sums, n_scratch
     Py_ssize_t interleaved  # rows of theta, and of the sums
-    void* allocation    # from calloc
-    PyObject* array     # or else from NumPy
+    bint has_begun[MAX_SHARES]  # each member
     double* theta       # k padded rows, then the 2·k offsets
     double* sums        # n_sums for the first block, which end as the total
     double* later_sums  # n_sums for each other block
@@ -76,13 +74,17 @@ cdef void cut_rows(
     plan.n_members, plan.job.part, plan.job.n_parts = 1, 0, 1
 
 
+cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
+    memset(values, 0, count * sizeof(double))
+
+
 cdef inline double* aligned(void* memory) noexcept nogil:
     """The start of the next cache line."""
     return <double*>memory + (-<uintptr_t>memory % 64) // 8
 
 
 cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
-    """Give every part a cache line of its own in zeroed memory, and return the doubles needed.
+    """Give every part a cache line of its own in `memory`, if any, and return the doubles needed.
 
     The first block's sums go to `total` instead, unless that is NULL.
     """
@@ -92,24 +94,18 @@ cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
     cdef Py_ssize_t n_sums = (plan.n_blocks - (total != NULL)) * plan.n_sums
     plan.n_scratch = round_up(plan.n_scratch, 8)
     if memory:
-        job.amd = on_amd
-        plan.theta = aligned(memory)
+        job.amd, plan.theta = on_amd, aligned(memory)
+        job.theta, job.offset = plan.theta, plan.theta + n_rows * job.width
         plan.sums = total if total else plan.theta + n_theta
         plan.scratch = plan.theta + n_theta + n_sums
         plan.later_sums = plan.scratch - (plan.n_blocks - 1) * plan.n_sums
-        job.theta, job.offset = plan.theta, plan.theta + n_rows * job.width
+        clear(plan.theta, n_theta)
+        memset(plan.has_begun, 0, plan.n_members * sizeof(bint))
     return 16 + n_theta + n_sums + plan.n_members * plan.n_scratch
 
 
-cdef bint allocate(Plan* plan, double* total) noexcept nogil:
-    plan.allocation = calloc(lay_out(plan, NULL, total), 8)
-    lay_out(plan, plan.allocation, total)
-    return plan.allocation != NULL
-
-
-cdef void release(Plan* plan) noexcept:
-    free(plan.allocation)
-    Py_XDECREF(plan.array)
+cdef inline double* sums_of(const Plan* plan, Py_ssize_t block) noexcept nogil:
+    return plan.later_sums + (block - 1) * plan.n_sums if block else plan.sums
 
 
 cdef int run_slice(
@@ -118,9 +114,15 @@ cdef int run_slice(
     cdef Plan* plan = <Plan*>context
     cdef Job job = plan.job
     cdef Py_ssize_t block = share // job.n_parts
-    cdef double* sums = plan.later_sums + (block - 1) * plan.n_sums if block else plan.sums
+    cdef double* scratch = plan.scratch + member * plan.n_scratch
+    # Memory is cleared by the thread that uses it, so that it is in that thread's cache.
+    if not plan.has_begun[member]:
+        plan.has_begun[member] = True
+        clear(scratch, plan.n_scratch)
+    if job.n_parts == 1 and start == block * plan.cuts.block_rows:
+        clear(sums_of(plan, block), plan.n_sums)
     job.part = share % job.n_parts
-    return plan.kernel(&job, start, stop, sums, plan.scratch + member * plan.n_scratch)
+    return plan.kernel(&job, start, stop, sums_of(plan, block), scratch)
 
 
 cdef void add_blocks(Plan* plan) noexcept nogil:
@@ -145,6 +147,9 @@ cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
 cdef int execute(Plan* plan) except -1 nogil:
     """It touches the interpreter only `on_main_thread`, or to raise for a CSR matrix."""
     cdef int fault
+    cdef Py_ssize_t block
+    for block in range(plan.n_blocks if plan.job.n_parts > 1 else 0):
+        clear(sums_of(plan, block), plan.n_sums)
     if is_one_slice(plan):
         fault = run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
     else:
@@ -170,39 +175,53 @@ class UnsortedIndices(Exception):
     """A row of a CSR matrix repeats a column, or has its columns out of order."""
 
 
-cdef int prepare(Plan* plan, n_threads, double* total=NULL) except -1:
-    """Choose the threads, and allocate. The caller then releases the plan."""
+@cython.final
+@cython.internal
+cdef class Means:
+    """What passes may use, one after another: threads, and memory, which is slow to touch afresh."""
+
+    cdef object n_threads
+    cdef void* small
+    cdef View large
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        free(self.small)
+
+    cdef void* reserve(self, Py_ssize_t size) except NULL:
+        if size > self.size:
+            free(self.small)
+            self.small, self.large, self.size = NULL, None, 0
+            if size > SLICE_BYTES // 4:  # NumPy asks for large pages.
+                self.large = view(empty(size))
+            else:
+                self.small = malloc(size * sizeof(double))
+                if not self.small:
+                    raise MemoryError("no memory for the sums of a pass over X")
+            self.size = size
+        return self.small if self.small else self.large.buffer.buf
+
+
+cdef Means means_of(n_threads):
+    cdef Means means = Means.__new__(Means)
+    means.n_threads = n_threads
+    return means
+
+
+cdef int prepare(Plan* plan, Means means, double* total=NULL) except -1:
+    """Choose the threads, and lay out the memory."""
     cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
     cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_shares, plan.work / WAKING_WORK)
     if useful > 1:
-        plan.n_members = min(useful, thread_count(n_threads))
+        plan.n_members = min(useful, thread_count(means.n_threads))
         n_parts = (plan.n_members + plan.n_blocks - 1) // plan.n_blocks
         plan.cuts.n_parts = plan.job.n_parts = min(n_parts, n_shares // plan.n_blocks)
     # A brief pass is over before Ctrl-C could be noticed.
     plan.on_main_thread = plan.work >= STARTING_WORK and on_main_thread()
-    plan.allocation = plan.array = NULL
-    cdef Py_ssize_t size = lay_out(plan, NULL, total)
-    if size > SLICE_BYTES // 4:  # NumPy asks for large pages, which are far quicker to touch.
-        array = zeros(size)
-        lay_out(plan, view(array).doubles(), total)
-        Py_INCREF(array)
-        plan.array = <PyObject*>array
-    elif not allocate(plan, total):
-        raise MemoryError("no memory for the sums of a pass over X")
+    lay_out(plan, means.reserve(lay_out(plan, NULL, total)), total)
     return 0
 
 
 cdef int run(Plan* plan) except -1:
     with nogil:
         return execute(plan)
-
-
-@cython.final
-@cython.internal
-cdef class Pass:
-    """A plan, whose memory is freed with this."""
-
-    cdef Plan plan
-
-    def __dealloc__(self):
-        release(&self.plan)

@@ -66,22 +66,21 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     cut_rows(plan, SLICE_BYTES // bytes_in_row, n_blocks, work)
 
 
-cdef products(Job job, shift, scale, bint gram, bint single, n_threads):
-    cdef Pass held = Pass.__new__(Pass)
-    cdef Plan* plan = &held.plan
+cdef products(Job job, shift, scale, bint gram, bint single, Means means):
+    cdef Plan plan
     cdef Py_ssize_t d = job.d, k = job.n_targets, columns = d + 1 + k, j
     plan.job = job
-    plan_products(plan, gram, single)
+    plan_products(&plan, gram, single)
     cdef Py_ssize_t first = plan.job.first_row, width = plan.job.width, padded = columns + PAD
-    memory = zeros(8 + plan.n_sums + 2 * padded)  # The results are views of it.
+    memory = empty(8 + plan.n_sums + 2 * padded)  # The results are views of it.
     cdef double* start = view(memory).doubles()
     cdef double* total = aligned(start)
     cdef double* shifts = total + plan.n_sums
     put_columns(shifts, shift, "shift", d, k, 0)
     put_columns(shifts + padded, scale, "scale", d, k, 1)
     plan.job.shift, plan.job.scale = shifts, shifts + padded
-    prepare(plan, n_threads, total)
-    run(plan)
+    prepare(&plan, means, total)
+    run(&plan)
 
     cdef double* squares = total + width
     cdef double* rows = total + triangle_start(&plan.job)
@@ -108,7 +107,7 @@ cdef int put_columns(
     """From the order of [X, y] to that of [X, 1, y]. `values` may be None."""
     cdef View given
     cdef Py_ssize_t j
-    for j in range(d + 1 + k):
+    for j in range(d + 1 + k + PAD):
         out[j] = default
     if values is not None:
         given = readable_doubles(values, name, (d + k,))

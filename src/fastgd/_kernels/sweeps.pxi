@@ -105,10 +105,9 @@ cdef struct Operands:
     const double* intercept  # (k,), likewise
 
 
-cdef int start_sweep(Plan* plan, Kernel kernel, Operands theta, n_threads) except -1:
-    """The caller then releases the plan."""
+cdef int start_sweep(Plan* plan, Kernel kernel, Operands theta, Means means) except -1:
     plan_sweep(plan, kernel, theta.k)
-    prepare(plan, n_threads)
+    prepare(plan, means)
     if theta.coef:
         put_theta(plan, theta.coef)
     if theta.intercept:
@@ -116,21 +115,18 @@ cdef int start_sweep(Plan* plan, Kernel kernel, Operands theta, n_threads) excep
     return 0
 
 
-cdef double multiply(Job job, Operands theta, Output out, n_threads) except? -1:
+cdef double multiply(Job job, Operands theta, Output out, Means means) except? -1:
     """out = X @ coef.T + intercept. Returns a sum that is finite if all of out is."""
     cdef Plan plan
     cdef double whole_sum = 0
     cdef Py_ssize_t i
     job.predictions, job.n_targets, job.weight.values, job.sums_only = out, 0, NULL, False
     plan.job = job
-    start_sweep(&plan, plain_kernel(&job, theta.k), theta, n_threads)
-    try:
-        run(&plan)
-        for i in range(plan.n_sums):
-            whole_sum += plan.sums[i]
-        return whole_sum
-    finally:
-        release(&plan)
+    start_sweep(&plan, plain_kernel(&job, theta.k), theta, means)
+    run(&plan)
+    for i in range(plan.n_sums):
+        whole_sum += plan.sums[i]
+    return whole_sum
 
 
 cdef Job transposed(Job job) noexcept nogil:
@@ -148,19 +144,16 @@ cdef inline bint is_cut_by_columns(const Job* job) noexcept nogil:
     return job.d >= WIDE_COLUMNS and job.n < min(job.d // 32, 256)
 
 
-cdef int residuals_by_columns(Job job, Operands theta, double* out, n_threads) except -1:
+cdef int residuals_by_columns(Job job, Operands theta, double* out, Means means) except -1:
     """out = (X @ coef.T + intercept).T, as a sum over X's columns."""
     cdef Plan plan
     cdef Py_ssize_t n = job.n, t, i
     plan.job = transposed(job)
     plan.job.y, plan.job.n_targets = Strided(theta.coef, False, 1, job.d), theta.k
     plan.job.weight.values, plan.job.sums_only = NULL, True
-    start_sweep(&plan, plain_kernel(&plan.job, theta.k), Operands(theta.k, NULL, NULL), n_threads)
-    try:
-        run(&plan)
-        take_sums(&plan, 0, n, out, n)
-    finally:
-        release(&plan)
+    start_sweep(&plan, plain_kernel(&plan.job, theta.k), Operands(theta.k, NULL, NULL), means)
+    run(&plan)
+    take_sums(&plan, 0, n, out, n)
     for t in range(theta.k):
         for i in range(t * n, (t + 1) * n):
             out[i] = (theta.intercept[t] if theta.intercept else 0) - out[i]
@@ -173,7 +166,7 @@ cdef inline double value_at(const Strided* matrix, Py_ssize_t i, Py_ssize_t j) n
 
 
 cdef int sweep_by_columns(
-    Job job, Operands theta, double* gradient, Py_ssize_t step, double* totals, n_threads
+    Job job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Means means
 ) except -1:
     cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, first = 0, rows = min(n, SLAB_ROWS), t, i
     cdef Py_ssize_t row_step = (job.stride if job.layout == ROW_MAJOR else 1) * (4 if job.single else 8)
@@ -187,9 +180,9 @@ cdef int sweep_by_columns(
     while first < n:
         slab.values, slab.n = <const char*>job.values + first * row_step, min(rows, n - first)
         if job.sums_only:
-            memset(r, 0, k * rows * sizeof(double))
+            clear(r, k * rows)
         else:
-            residuals_by_columns(slab, theta, r, n_threads)
+            residuals_by_columns(slab, theta, r, means)
         for t in range(k):
             for i in range(slab.n):
                 target = value_at(&job.y, first + i, t) if job.n_targets else 0
@@ -200,7 +193,7 @@ cdef int sweep_by_columns(
                 totals[t * step + 1] += residual * weight * residual
         multiply(
             transposed(slab), Operands(k, r, NULL),
-            Output(later, 1, d) if first else Output(gradient, 1, step), n_threads,
+            Output(later, 1, d) if first else Output(gradient, 1, step), means,
         )
         for t in range(k if first else 0):
             for i in range(d):
@@ -210,18 +203,15 @@ cdef int sweep_by_columns(
 
 
 cdef int plain_sweep(
-    const Job* job, Operands theta, double* gradient, Py_ssize_t step, double* totals, n_threads
+    const Job* job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Means means
 ) except -1:
     """Write Σ w r x to rows of `gradient`, and Σ w r and Σ w r² to rows of `totals`."""
     cdef Plan plan
     if is_cut_by_columns(job):
-        return sweep_by_columns(job[0], theta, gradient, step, totals, n_threads)
+        return sweep_by_columns(job[0], theta, gradient, step, totals, means)
     plan.job = job[0]
-    start_sweep(&plan, plain_kernel(job, theta.k), theta, n_threads)
-    try:
-        return finish_sweep(&plan, gradient, step, totals)
-    finally:
-        release(&plan)
+    start_sweep(&plan, plain_kernel(job, theta.k), theta, means)
+    return finish_sweep(&plan, gradient, step, totals)
 
 
 cdef int finish_sweep(Plan* plan, double* gradient, Py_ssize_t step, double* totals) except -1:
@@ -231,14 +221,14 @@ cdef int finish_sweep(Plan* plan, double* gradient, Py_ssize_t step, double* tot
     return 0
 
 
-cdef bint predict(const Job* job, Operands theta, double* out, n_threads) except -1:
+cdef bint predict(const Job* job, Operands theta, double* out, Means means) except -1:
     """out = X @ coef.T + intercept, of shape (n, k). False if some of it may not be finite."""
     cdef Py_ssize_t n = job.n, k = theta.k, t, i
     cdef double whole_sum = 0
     if not (is_cut_by_columns(job) and n <= SLAB_ROWS):
-        return isfinite(multiply(job[0], theta, Output(out, k, 1), n_threads))
+        return isfinite(multiply(job[0], theta, Output(out, k, 1), means))
     cdef View spare = view(empty(k * n))
-    residuals_by_columns(job[0], theta, spare.doubles(), n_threads)
+    residuals_by_columns(job[0], theta, spare.doubles(), means)
     for i in range(n):
         for t in range(k):
             out[i * k + t] = spare.doubles()[t * n + i]

@@ -6,16 +6,17 @@ cdef class Table:
     """X, y and weights in this process's memory, as float32 or float64.
 
     X is an array with contiguous rows or columns, or (data, indices, indptr, d) of a CSR matrix.
+    Its passes share memory, so only one thread may use it at a time.
     """
 
     cdef Job job
     cdef list views
-    cdef object n_threads
+    cdef Means means
 
     def __cinit__(self, X, y, weight, n_threads):
         cdef Job* job = &self.job
         cdef View values
-        self.views, self.n_threads = [], n_threads
+        self.views, self.means = [], means_of(n_threads)
         if not (
             describe_csr(job, self.held(X[0]), self.held(X[1]), self.held(X[2]), X[3])
             if isinstance(X, tuple) else describe_dense(job, self.held(X))
@@ -43,17 +44,17 @@ cdef class Table:
             raise TypeError("coef must have a row for each target")
         result = empty((1 + compensated, k, d + 2))
         cdef double* out = view(result).doubles()
-        cdef Pass sweep = Pass.__new__(Pass)
-        cdef Job* job = &sweep.plan.job
+        cdef Plan plan
+        cdef Job* job = &plan.job
         job[0] = self.job
         job.n_targets, job.sums_only = job.n_targets * less_y, not theta.coef
         if compensated:
-            start_sweep(&sweep.plan, kernels.compensated_sweep, theta, self.n_threads)
+            start_sweep(&plan, kernels.compensated_sweep, theta, self.means)
             if low:
                 copy(<double*>job.offset + k, low, k)
-            finish_sweep(&sweep.plan, out, d + 2, out + d)
+            finish_sweep(&plan, out, d + 2, out + d)
         else:
-            plain_sweep(job, theta, out, d + 2, out + d, self.n_threads)
+            plain_sweep(job, theta, out, d + 2, out + d, self.means)
         return result
 
     def sweep(self, coef, intercept, bint less_y, bint compensated):
@@ -81,14 +82,14 @@ cdef class Table:
         cdef View offsets = readable_doubles(intercept, "intercept", (k,))
         result = empty((self.job.n, k))
         cdef Operands theta = Operands(k, rows.doubles(), offsets.doubles())
-        return result, predict(&self.job, theta, view(result).doubles(), self.n_threads)
+        return result, predict(&self.job, theta, view(result).doubles(), self.means)
 
     def products(self, shift, scale=None, *, bint gram, bint single=False):
         """The fields of `Products` for ([X, y] − shift) · scale, and each CSR column's entries.
 
         Only `single` products are scaled.
         """
-        return products(self.job, shift, scale, gram, single, self.n_threads)
+        return products(self.job, shift, scale, gram, single, self.means)
 
     def row_gram(self, mean, unit=None):
         """The lower triangle of Z·Zᵀ, with Z = X − mean; or, in float32, (X − mean) / unit."""
@@ -98,14 +99,14 @@ cdef class Table:
         cdef Job job = transposed(self.job)
         job.n_targets, job.weight.values, job.row_shift = 0, NULL, means.strided
         scales = None if unit is None else np.full(job.d, 1 / unit)
-        return products(job, None, scales, True, unit is not None, self.n_threads)[0][4]
+        return products(job, None, scales, True, unit is not None, self.means)[0][4]
 
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""
         if self.job.layout != ROW_MAJOR or self.job.single or self.job.stride != self.job.d:
             raise TypeError("X must be contiguous, row-major and float64")
-        cdef Pass sweep = Pass.__new__(Pass)
-        sweep.plan.job = self.job
-        start_sweep(&sweep.plan, kernels.read, Operands(1, NULL, NULL), self.n_threads)
-        run(&sweep.plan)
-        return sweep.plan.sums[0]
+        cdef Plan plan
+        plan.job = self.job
+        start_sweep(&plan, kernels.read, Operands(1, NULL, NULL), self.means)
+        run(&plan)
+        return plan.sums[0]

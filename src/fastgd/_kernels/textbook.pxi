@@ -9,7 +9,6 @@ cdef int table_gradient(
     for t in range(k):
         plan.theta[k * width + t] = theta[t * (d + 1)]
         copy(plan.theta + t * width, theta + t * (d + 1) + 1, d)
-    memset(plan.sums, 0, plan.n_blocks * plan.n_sums * sizeof(double))
     execute(plan)
     loss[0] = 0
     for t in range(k):
@@ -36,15 +35,15 @@ def textbook_steps(
     cdef double* theta = thetas.doubles()
     cdef double* gradient = slopes.doubles()
     cdef double* loss = values.doubles()
-    cdef Pass sweep = None if table is None else Pass.__new__(Pass)
+    cdef Plan plan
     if table is not None:
-        sweep.plan.job = table.job
-        start_sweep(&sweep.plan, row_kernel(&table.job), Operands(k, NULL, NULL), table.n_threads)
+        plan.job = table.job
+        start_sweep(&plan, row_kernel(&table.job), Operands(k, NULL, NULL), table.means)
     cdef double penalty
     with nogil:
         while step < n_steps and (not step or loss[step - 1] <= limit):
-            if sweep is not None:
-                table_gradient(&sweep.plan, theta, gradient, loss + step)
+            if table is not None:
+                table_gradient(&plan, theta, gradient, loss + step)
             else:
                 with gil:
                     losses[step], gradients[step] = source(path[step])

@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._model.problem import Point, Problem
+from fastgd._model.problem import Point
 from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
 from fastgd._solvers.krylov import Lanczos, Rank, Recurrence
 from fastgd._solvers.null_space import NullSpace, OutOfReach
-from fastgd._solvers.preconditioners import CallersUnits, Jacobi, Preconditioner
+from fastgd._solvers.preconditioners import CallersUnits, Jacobi, Precondition
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
@@ -41,7 +40,7 @@ class ConjugateGradients(Solver):
     """
 
     name = "cg"
-    precondition: Callable[[Problem], Preconditioner | None] = Jacobi
+    precondition: Precondition = Jacobi
     pass_budget: float = math.inf
 
     def _run(self, task: Task) -> Status:
@@ -63,14 +62,16 @@ class ConjugateGradients(Solver):
         sensitivity = preconditioner.sensitivity(problem.column_errors().total)
         return status if sensitivity**2 < lanczos.lambda_min else Status.RANK_UNCERTAIN
 
-    def _is_over_budget(self, passes: int, reduction: float, tol: float) -> bool:
-        """So far `passes` have shrunk the gradient by the factor `reduction`."""
-        budget = self.pass_budget
+    def _is_over_budget(self, reductions: list[float], tol: float) -> bool:
+        """Given how far the gradient had shrunk before each pass, and has now."""
+        budget, passes, reduction = self.pass_budget, len(reductions) - 1, reductions[-1]
         if passes >= 2 * budget:
             return True  # However near the end looks, this bounds the time wasted.
-        if budget == math.inf or passes < max(1, budget // 20) or reduction <= tol:
+        if budget == math.inf or passes < max(1, budget // 20) or not min(reductions) > tol:
             return False
-        return reduction >= 1 or passes * (math.log(tol, reduction) - 1) > budget
+        # The first passes take out the large eigenvalues, and flatter the rest.
+        recent = min(reductions[passes // 2 :]) / min(reductions[: passes // 2 + 1])
+        return recent >= 1 or passes / 2 * math.log(tol / reduction, recent) > budget
 
     def _iterate(self, task: Task, lanczos: Lanczos, point: Point) -> tuple[Status, Array, float]:
         """To any optimum. With its coef comes a bound, in tols, on drift in the null space."""
@@ -79,6 +80,7 @@ class ConjugateGradients(Solver):
         start, first_rho = problem.u_of(point.coef), cg.rho.sum()
         status, passes, restarts, drift, longest = Status.ILL_CONDITIONED, 0, 0, 0.0, 0.0
         allowed = rounding = point.gradient_error
+        reductions: list[float] = []
         while lanczos.rank is not Rank.UNRESOLVED:
             # No step within X's row space is longer than 1 / λmin.
             if lanczos.rank and longest * lanczos.lambda_min > _STRAY_STEP:
@@ -87,7 +89,10 @@ class ConjugateGradients(Solver):
             error = cg.error(lanczos.lambda_min)
             amplification = preconditioner.amplification / lanczos.lambda_min
             # These change slowly, so they are brought up to date only now and then, or to stop.
-            if not passes % _REFRESH or (error <= np.maximum(allowed, rounding * amplification)).any():
+            if (
+                not passes % _REFRESH
+                or (error <= np.maximum(allowed, rounding * amplification)).any()
+            ):
                 allowed = task.tol * problem.size(start + cg.move)
                 # The gradient is updated, not measured, so it has drifted from the true one.
                 rounding = point.gradient_error + problem.hessp_error(cg.move)
@@ -108,8 +113,8 @@ class ConjugateGradients(Solver):
                 start, rounding = problem.u_of(coef), point.gradient_error
                 continue
 
-            reduction = np.sqrt(cg.rho.sum() / first_rho) if first_rho else 0.0
-            if self._is_over_budget(passes, reduction, task.tol):
+            reductions[passes:] = [math.sqrt(abs(cg.rho.sum()) / first_rho) if first_rho else 0.0]
+            if self._is_over_budget(reductions, task.tol):
                 status = Status.TOO_SLOW
                 break
             if (passes := passes + 1) > 3 * task.trace.max_iter + 100:

@@ -124,7 +124,9 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
         u, value = problem.u_of(coef), np.maximum(point.value - distance**2, 0)
         size, length = problem.size(u), abs(move).max(axis=1, initial=0)
         # After the step, what is left comes from the gradient's error and from the factor's.
-        error = _step_error(inverse, point.gradient_error - point.residual_error, point.residual_error)
+        error = _step_error(
+            inverse, point.gradient_error - point.residual_error, point.residual_error
+        )
         if is_chance:
             error, chances = np.minimum(error, 4 * length), chances - 1
         error += inverse.max_row_norm * factor.contraction * distance

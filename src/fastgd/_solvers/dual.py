@@ -109,7 +109,9 @@ class _Factor:
         """From an error of 1 in each scaled residual: of random signs, plus one at its worst."""
         sample = self.inverse.apply(probes(len(self.scale))[:1])
         worst = self.inverse.power_method[1] * self.inverse.norm
-        return self.projected((sample + np.copysign(1, (sample * worst).sum()) * worst) / self.scale)
+        return self.projected(
+            (sample + np.copysign(1, (sample * worst).sum()) * worst) / self.scale
+        )
 
     def leave_out_dependent_rows(self, max_contraction: float) -> bool:
         """Find the null space, and refine it on X. False unless it is null but for rounding."""
@@ -189,7 +191,9 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
         gain = gain or 2 * float(lengths[k])  # of error in coef, for one in a scaled residual
         a += step
         new_intercept, coef = problem.changed(coef, intercept, change[:k])
-        task.step_to(new_intercept, coef, factor.ridge * np.maximum(dots(a, target), 0) + unfitted**2)
+        task.step_to(
+            new_intercept, coef, factor.ridge * np.maximum(dots(a, target), 0) + unfitted**2
+        )
 
         size = np.maximum(largest(coef, loss.x_std), problem.y_std)
         error = factor.error * norms(step * factor.scale) + residual_error * per_residual
@@ -213,5 +217,7 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
         intercept = loss.intercepts(coef)
         residual = rows.misfit(coef, intercept, rows.y, compensated=is_compensated)
         if loss.fit_intercept:  # for rounded means
-            intercept = DoubleDouble(intercept.high, intercept.low + (residual * rows.root).sum(axis=1))
+            intercept = DoubleDouble(
+                intercept.high, intercept.low + (residual * rows.root).sum(axis=1)
+            )
         residual -= factor.ridge * a

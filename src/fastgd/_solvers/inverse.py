@@ -126,7 +126,9 @@ class Substitution(InverseFactor):
         return bound if bound < 0.1 else self.explicit().sensitivity(column_errors)
 
 
-def inverse_of_triangle(lower: Array, n_vectors: int, n_threads: int | None) -> InverseFactor | None:
+def inverse_of_triangle(
+    lower: Array, n_vectors: int, n_threads: int | None
+) -> InverseFactor | None:
     """C⁻ᵀ, in the form that is quicker for so many vectors. It may overwrite C."""
     if not lower.diagonal().all():
         return None

@@ -25,7 +25,10 @@ class Recurrence:
     def __init__(self, gradient: Array, preconditioner: Preconditioner) -> None:
         self.preconditioner, self.gradient = preconditioner, np.array(gradient, order="C")
         preconditioned, self._ones = preconditioner.apply(gradient), np.ones(gradient.shape[1])
-        self.rho, self._largest = dots(gradient, preconditioned), largest(preconditioned, self._ones)
+        self.rho, self._largest = (
+            dots(gradient, preconditioned),
+            largest(preconditioned, self._ones),
+        )
         self.direction, self.move = np.negative(preconditioned, order="C"), np.zeros(gradient.shape)
 
     def directions(self, rows: Array) -> Array:
@@ -39,7 +42,10 @@ class Recurrence:
         mix_rows(self.gradient, None, product, length, rows)
         gradient = self.gradient if len(rows) == len(self.rho) else self.gradient[rows]
         preconditioned = self.preconditioner.apply(gradient)
-        rho, self._largest[rows] = dots(gradient, preconditioned), largest(preconditioned, self._ones)
+        rho, self._largest[rows] = (
+            dots(gradient, preconditioned),
+            largest(preconditioned, self._ones),
+        )
         beta, self.rho[rows] = rho / self.rho[rows], rho
         mix_rows(self.direction, beta, preconditioned, -np.ones(len(rows)), rows)
         return length, beta

@@ -16,14 +16,14 @@ from fastgd._model.loss import DataLoss, Loss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.base import LEAST_TOL, Solver, Task
+from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.block_elimination import BlockElimination, heavy_columns, odd_columns
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.gd import GradientDescent
-from fastgd._solvers.preconditioners import CallersUnits, Jacobi, float32_cholesky, schur_complement
+from fastgd._solvers.preconditioners import CallersUnits, Jacobi
 from fastgd._solvers.prices import Prices
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
@@ -42,17 +42,23 @@ def _conjugate_gradients(task: Task, prices: Prices) -> Plan:
     budget = min(prices.preconditioned, direct) if problem.is_tall else direct
     cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "is too large"
     reason = f"an approximate factor costs {budget:.0f} passes"
-    if budget < direct and prices.is_worth(budget):
-        return (yield ConjugateGradients(prices.precondition, direct), reason)
-    result = yield ConjugateGradients(Jacobi, budget), f"a factor {cost}"
-    if result.status is Status.RANK_UNCERTAIN or budget == direct:
-        return result
-    better = yield ConjugateGradients(prices.precondition, direct), reason
+    result = None
+    if budget == direct or not prices.is_worth(budget):
+        result = yield ConjugateGradients(Jacobi, budget), f"a factor {cost}"
+        if result.status is Status.RANK_UNCERTAIN or budget == direct:
+            return result
+    precondition, price = prices.precondition(problem)
+    if budget < price < math.inf and (result is None or result.status is Status.TOO_SLOW):
+        budget, reason = min(price, direct), f"an approximate factor costs {price:.0f} passes more"
+        result = yield ConjugateGradients(Jacobi, budget), reason
+        if result.status is Status.RANK_UNCERTAIN or budget == direct:
+            return result
+    better = yield ConjugateGradients(precondition, direct), reason
     if better.status is not Status.NO_PRECONDITIONER:
         return better
-    if result.status is Status.TOO_SLOW and direct == math.inf:
+    if direct == math.inf and (result is None or result.status is Status.TOO_SLOW):
         return (yield ConjugateGradients(Jacobi), "no factor can be built")
-    return result
+    return result or better
 
 
 def _iterative(task: Task, prices: Prices) -> Plan:

@@ -6,21 +6,16 @@ import math
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._linalg import MAX_FACTORED_COLUMNS, blas_threads
+from fastgd._linalg import LAPACK_FLOPS, blas_threads, factor_seconds
+from fastgd._model.problem import Problem
 from fastgd._solvers.base import LEAST_TOL
-from fastgd._solvers.preconditioners import float32_cholesky, schur_complement
+from fastgd._solvers.preconditioners import Precondition, float32_cholesky
+from fastgd._solvers.schur import Elimination
 
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
 _SMALL_ELEMENTS = 2**18
-_LAPACK_FLOPS, _SECONDS_PER_COEFFICIENT = 7e10, 5e-9
+_SECONDS_PER_COEFFICIENT = 5e-9
 _MAX_STRETCH, _CORRELATED = 1e3, 4
-
-
-def factor_seconds(size: float) -> float:
-    """Besides its d³ operations, a factor is copied and scanned a few times."""
-    if size > MAX_FACTORED_COLUMNS:
-        return math.inf
-    return size**3 / 3 / _LAPACK_FLOPS + 3e-9 * size**2
 
 
 class Prices:
@@ -35,19 +30,28 @@ class Prices:
         short, long = sorted((n, d))
         factor = factor_seconds(short)
         self.can_recombine, self.is_small = costs.can_recombine, n * (d + k - 1) <= _SMALL_ELEMENTS
-        # Even independent columns are correlated by chance, and that sets the rate of descent.
-        self._best_rate = min(math.sqrt(short / long), 0.9)
+        # Even independent columns are correlated by chance, and that sets the rate of descent. Rare
+        # ones, as a sparse X has, are soon settled by any ridge.
+        self._best_rate = min(math.sqrt(short / long), 0.35 if costs.can_recombine else 0.9)
         self.cholesky = (costs.gram + factor + read) / seconds if n > d else math.inf
         self.dual = (costs.row_gram + factor) / seconds + 1 if n <= d else math.inf
         self.qr = math.inf
         if factor < math.inf and (n > d or n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely):
             # Any column might be dependent, which takes an SVD to settle.
-            self.qr = (2 * long + 20 * d) * short**2 / _LAPACK_FLOPS / seconds
+            self.qr = (2 * long + 20 * d) * short**2 / LAPACK_FLOPS / seconds
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
-        sparse = costs.sparse_gram + factor_seconds(d - costs.n_disjoint) if n > d else math.inf
-        self.precondition = float32_cholesky if dense < sparse else schur_complement
+        # What the elimination leaves to factor is known only once it is done.
+        sparse = costs.sparse_gram if n > d else math.inf
+        self._is_sparse, self._seconds = sparse <= dense, seconds
         # A rough factor gains about two digits a step, and each step needs two solves with it.
         self.preconditioned = min(dense, sparse) / seconds + 4 + 1.5 * math.log(self._tol, 1e-2)
+
+    def precondition(self, problem: Problem) -> tuple[Precondition, float]:
+        """Begin a rough factor. Returns what finishes it, and what that would cost."""
+        if not self._is_sparse:
+            return float32_cholesky, 0.0
+        elimination = Elimination(problem)
+        return elimination.factorise, elimination.seconds / self._seconds
 
     @functools.cached_property
     def _stretch(self) -> float:

@@ -166,7 +166,9 @@ def find_dependence(
         order = pivot_order(columns, problem.log_units + np.log(errors.total), singular[rank - 1])
     turns = itertools.count()
     while rank < d:
-        upper = upper_triangle(np.asfortranarray(np.hstack([columns[:, order], targets])), len(targets.T))
+        upper = upper_triangle(
+            np.asfortranarray(np.hstack([columns[:, order], targets])), len(targets.T)
+        )
         dependence = _dependence(upper[:, :d], order, rank, errors.total, omitted)
         needed = _needed_columns(problem, upper, dependence, errors, next(turns))
         if not needed:
