@@ -96,7 +96,7 @@ def test_an_explicit_byte_order_is_read_in_place(layout):
     X, y, weight = arrange(X, layout, explicit), explicit(y), explicit(y * y)
     data = wrap(X, y, weight, None)
     given = (X.data, X.indices, X.indptr) if sparse.issparse(X) else (X,)
-    read = data.arrays if sparse.issparse(X) else (data.X,)
+    read = data.arrays[:3] if sparse.issparse(X) else (data.X,)
     assert all(map(np.shares_memory, (*given, y, weight), (*read, data.y, data.weight)))
 
 

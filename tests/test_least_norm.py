@@ -37,7 +37,9 @@ def assert_optimal(X, y, solution, alpha=0.0):
 
 @pytest.mark.parametrize("alpha", [0, 1e-10])
 @pytest.mark.parametrize("extra", ["nothing", "rating", "count"])
-def test_wide_text(rng, extra, alpha):
+@pytest.mark.parametrize("route", ["small", "no factor"])
+def test_wide_text(rng, monkeypatch, route, extra, alpha):
+    force_route(monkeypatch, route)
     n = 2100
     top = {"nothing": 1, "rating": 6, "count": 300}[extra]
     X = sparse.hstack([word_counts(rng, n, 60_000, 30), rng.integers(0, top, (n, 1))], "csr")
@@ -45,7 +47,8 @@ def test_wide_text(rng, extra, alpha):
     assert_allclose(solve(X, y, alpha=alpha).coef, least_norm_by_rows(X, y, alpha), atol=1e-9)
 
 
-def test_running_out_of_steps_beside_a_heavy_column_keeps_what_was_gained(rng):
+def test_running_out_of_steps_beside_a_heavy_column_keeps_what_was_gained(rng, monkeypatch):
+    force_route(monkeypatch, "no factor")
     X = sparse.hstack([word_counts(rng, 2100, 60_000, 30), rng.lognormal(12, 1, (2100, 1))])
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         solution = solve(X, rng.standard_normal(2100), max_iter=30)

@@ -50,7 +50,7 @@ def test_tiny_penalty_splits_repeated_columns_evenly():
 
 
 def test_state_does_not_grow():
-    model = GDRegressor().partial_fit(X[:1], y[:1])
+    model = GDRegressor().partial_fit(X[:5], y[:5])
     size = len(pickle.dumps(model))
     for _ in range(50):
         model.partial_fit(X, y)

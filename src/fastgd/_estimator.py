@@ -1,11 +1,12 @@
 """The scikit-learn estimator."""
 
-import copy
 import dataclasses
+import operator
 import os
 import threading
 import warnings
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -18,12 +19,19 @@ from fastgd._data import Data, wrap, wrap_labelled
 from fastgd._inputs.column_names import are_positions, check_labels, check_names
 from fastgd._inputs.columns import Header
 from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
+from fastgd._kernels.fastgd_driver import plain_predict
 from fastgd._model.loss import DataLoss
 from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
-from fastgd._stream import absorb, solve_stream
+from fastgd._stream import Backlog, absorb, solve_stream
 from fastgd._summary import Summary, summarise
 from fastgd._types import Array, ArrayLike, DoubleDouble
+
+_SOLVED = frozenset(
+    {"coef_", "intercept_", "solver_", "n_iter_", "converged_", "loss_curve_", "path_"}
+    | {"_fitted_alpha", "_fitted_rate", "_fitted_intercept"}
+)
+_SETTINGS = operator.attrgetter(*(field.name for field in dataclasses.fields(Settings)))
 
 
 class _Locks:
@@ -56,7 +64,7 @@ def _can_stream(model: "GDRegressor") -> bool:
             "partial_fit is not available with the textbook solver, whose every step needs all "
             "the rows. Use solver='auto' with learning_rate='auto'."
         )
-    if "coef_" in vars(model) and "_stream" not in vars(model):
+    if "coef_" in (state := vars(model)) and not state.keys() & {"_stream", "_backlog"}:
         raise AttributeError(
             "partial_fit is not available after fit, which keeps no record of its rows, so they "
             "would be forgotten. Start from a clone, and pass every chunk to partial_fit."
@@ -151,7 +159,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "coef_" in vars(self)
+        state = vars(self)
+        return "coef_" in state or ("_backlog" in state and state["_backlog"][0].n_rows > 0)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Version 0.1 did not record the method.
@@ -162,11 +171,45 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         def __getattr__(self, name: str) -> Any:
             if name == "partial_fit":  # available_if puts a stock message in place of the reason.
                 _can_stream(self)
+            if name in _SOLVED and name in (state := self._state()):
+                return state[name]
             return super().__getattribute__(name)
+
+    def __dir__(self) -> Iterable[str]:
+        self._state()
+        return list(super().__dir__())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(super(GDRegressor, self._copy(self._state())).__getstate__())
+
+    def _copy(self, state: dict[str, Any]) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = state.copy()
+        return twin
+
+    def _state(self) -> dict[str, Any]:
+        """The attributes, once any stream has been solved. That waits until they are asked for.
+
+        Another thread's chunk replaces them whole, and never changes them.
+        """
+        if "_backlog" not in (state := vars(self)):
+            return state
+        draft = self._copy(state)
+        backlog, settings = draft.__dict__.pop("_backlog")
+        draft._stream = backlog.settled()
+        if backlog.n_rows:
+            draft._record(solve_stream(draft._stream, settings))
+        # Whatever has been assigned since the last chunk stands.
+        solved = vars(draft) | {name: state[name] for name in _SOLVED if name in state}
+        if (lock := _locks.of(self)).acquire(blocking=False):
+            if vars(self) is state:
+                self.__dict__ = solved
+            lock.release()
+        return solved
 
     def _settings(self) -> Settings:
         check_flag("warm_start", self.warm_start)
-        return Settings(*(getattr(self, field.name) for field in dataclasses.fields(Settings)))
+        return Settings(*_SETTINGS(self))
 
     def _column_names(self) -> Any:
         return vars(self).get("feature_names_in_", vars(self).get("_column_labels"))
@@ -198,10 +241,9 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _draft(self, data: Data, reset: bool) -> Self:
         """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
-        draft, (X, y, _) = copy.copy(self), data.headers
+        draft, (X, y, _) = self._copy(vars(self)), data.headers
         if reset:
-            for name in ("feature_names_in_", "_column_labels", "_target_labels"):
-                draft.__dict__.pop(name, None)
+            draft._forget({"feature_names_in_", "_column_labels", "_target_labels"})
             draft.n_features_in_ = data.n_columns
             if _are_feature_names(X):
                 draft.feature_names_in_ = np.array(X.names_as_text, object)
@@ -214,19 +256,19 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             draft.__dict__.setdefault("_target_labels", np.array(y.names_as_text, object))
         return draft
 
-    def _adopt(self, draft: Self, solution: Solution | None) -> Self:
-        if solution is not None:
-            draft.coef_, draft.intercept_ = solution.coef, solution.intercept
-            draft.n_iter_, draft.converged_ = solution.n_iter, solution.converged
-            draft.loss_curve_, draft.solver_ = solution.loss_curve.copy(), solution.solver
-            draft.__dict__.pop("path_", None)
-            if solution.path is not None:
-                draft.path_ = solution.path.copy()
-            # Settings can change after a fit; summary and the plots need those of the fit.
-            draft._fitted_alpha, draft._fitted_rate = solution.alpha, solution.learning_rate
-            draft._fitted_intercept = solution.fit_intercept
-        self.__dict__ = draft.__dict__
-        return self
+    def _forget(self, names: set[str]) -> None:
+        for name in names & vars(self).keys():
+            del self.__dict__[name]
+
+    def _record(self, solution: Solution) -> None:
+        self.coef_, self.intercept_ = solution.coef, solution.intercept
+        self.n_iter_, self.converged_ = solution.n_iter, solution.converged
+        self.loss_curve_, self.solver_ = solution.loss_curve.copy(), solution.solver
+        if solution.path is not None:
+            self.path_ = solution.path.copy()
+        # Settings can change after a fit; summary and the plots need those of the fit.
+        self._fitted_alpha, self._fitted_rate = solution.alpha, solution.learning_rate
+        self._fitted_intercept = solution.fit_intercept
 
     def _solution(self) -> Solution:
         check_is_fitted(self)
@@ -237,7 +279,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             self.n_iter_,
             self.converged_,
             self.loss_curve_,
-            vars(self).get("path_"),
+            self._state().get("path_"),
             self._fitted_alpha,
             self._fitted_intercept,
             self._fitted_rate,
@@ -259,9 +301,11 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
                 f"{self.coef_.shape}, not {(*data.target_shape, data.n_columns)}"
             )
         draft = self._draft(data, reset=not warm)
-        draft.__dict__.pop("_stream", None)
+        draft._forget({"_stream", "_backlog", "path_"})
         start = (self.coef_, self.intercept_ * self.fit_intercept) if warm else (None, None)
-        return self._adopt(draft, solve_data(data, settings, first_theta(data, settings, *start)))
+        draft._record(solve_data(data, settings, first_theta(data, settings, *start)))
+        self.__dict__ = draft.__dict__
+        return self
 
     @available_if(_can_stream)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -274,35 +318,49 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         settings = self._settings()
         data = wrap_labelled(X, y, sample_weight, self.n_threads)
         with _locks.of(self):
-            stream = vars(self).get("_stream")
-            draft = self._draft(data, reset=stream is None)
-            draft._stream = stream = absorb(stream, data)
-            return self._adopt(draft, solve_stream(stream, settings) if stream["n_rows"] else None)
+            state = vars(self)
+            backlog = state["_backlog"][0] if "_backlog" in state else None
+            backlog = Backlog.of(state["_stream"]) if "_stream" in state else backlog
+            draft = self._draft(data, reset=backlog is None)
+            draft._forget({"_stream", *_SOLVED})
+            draft._backlog = absorb(backlog, data), settings
+            self.__dict__ = draft.__dict__
+        return self
 
-    def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array]:
-        """X, with y and the weights if given, checked against the fit; and the fit's θ."""
-        check_is_fitted(self)
+    def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array, Array]:
+        """X, with y and the weights if given, checked against the fit; its intercepts; its coef."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         check_n_threads(self.n_threads)
         y, weight = labels or (None, None)
         data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
         self._check_columns(data)
-        state = vars(self)  # Another thread's chunk replaces this whole, and never changes it.
-        coef = np.atleast_2d(state["coef_"])
+        state = self._state()
+        coef = np.atleast_2d(np.asarray(state["coef_"], float))
         if labels and data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
-        theta = np.empty((len(coef), 1 + data.n_columns))
-        theta[:, 0], theta[:, 1:] = state["intercept_"], coef
-        return data, theta
+        return data, np.full(len(coef), state["intercept_"], float), coef
+
+    def _fitted_theta(self, *arguments: ArrayLike) -> tuple[Data, Array]:
+        data, intercept, coef = self._fitted_data(*arguments)
+        return data, np.column_stack([intercept, coef])
 
     def predict(self, X: ArrayLike) -> Array:
         """intercept_ + X @ coef_.T in float64: lazy for Dask's X, and on the GPU for CUDA's."""
-        data, theta = self._fitted_data(X)
-        predictions: Array = data.predict(theta[:, 1:].copy(), theta[:, 0], self.coef_.shape[:-1])
+        state, n_threads = vars(self), self.n_threads
+        if n_threads is not None:
+            check_n_threads(n_threads)
+        if "feature_names_in_" not in state:  # An array would then be warned of.
+            plain = plain_predict(X, state.get("coef_"), state.get("intercept_"), n_threads)
+            if plain is not None:
+                return plain
+        data, intercept, coef = self._fitted_data(X)
+        predictions: Array = data.predict(coef, intercept, np.shape(self.coef_)[:-1])
         return predictions
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over targets, as `sklearn.metrics.r2_score` defines it."""
-        data, theta = self._fitted_data(X, y, sample_weight)
+        data, theta = self._fitted_theta(X, y, sample_weight)
         with np.errstate(all="ignore"):
             loss = DataLoss(data, fit_intercept=True, gram=False)
             intercept, coef = loss.from_callers(theta)
@@ -321,7 +379,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
         Here weights are precisions, as in statsmodels' WLS; rows of weight 0 are dropped.
         """
-        data, theta = self._fitted_data(X, y, sample_weight)
+        data, theta = self._fitted_theta(X, y, sample_weight)
         names = self._column_names()
         if "feature_names_in_" not in vars(self) and (names is None or are_positions(names)):
             names = [f"x{j}" for j in range(data.n_columns)]

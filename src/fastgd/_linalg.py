@@ -21,7 +21,7 @@ LAPACK_FLOPS = 7e10
 _NEVER_THREADED_FLOPS = 1e5
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
-_PAIRS_AT_A_TIME = 5e6
+_PAIRS_AT_A_TIME, _LANCZOS_COLUMNS = 5e6, 300
 
 _held: list[tuple[int, Any]] = []  # the counts and limits in force, innermost last
 
@@ -82,6 +82,21 @@ def factor_seconds(size: float) -> float:
     return size**3 / 3 / LAPACK_FLOPS + 3e-9 * size**2
 
 
+def _block_size(n_columns: int) -> int:
+    return min(n_columns, 8 if n_columns <= 64 else 32 if n_columns < 1000 else 64)
+
+
+def _assembled(triangle: Array, beside: Array, residuals: Array) -> Array:
+    """[triangle | beside], and below that the lengths of the residuals, if there are any."""
+    rows, d = triangle.shape
+    upper = np.zeros((rows + bool(residuals.size), d + beside.shape[1]), order="F")
+    upper[:rows, :d], upper[:rows, d:] = triangle, beside
+    if residuals.size:
+        largest = np.maximum(abs(residuals).max(axis=0), np.finfo(float).tiny)
+        upper[rows, d:] = largest * np.linalg.norm(residuals / largest, axis=0)
+    return upper
+
+
 def upper_triangle(matrix: Array, n_targets: int) -> Array:
     """The R of a QR factorisation of [X, y], for each target as if it were the only one.
 
@@ -90,20 +105,44 @@ def upper_triangle(matrix: Array, n_targets: int) -> Array:
     """
     from scipy.linalg.lapack import dgemqrt, dgeqrt
 
-    d = matrix.shape[1] - n_targets if n_targets > 1 else matrix.shape[1]
-    rows, beside = min(len(matrix), d), matrix[:, d:]
-    upper = np.zeros((min(len(matrix), d + (n_targets > 1)), matrix.shape[1]), order="F")
+    d = matrix.shape[1] - n_targets * (n_targets > 1)  # One target is just one more column.
+    rows, X, y = min(len(matrix), d), matrix[:, :d], matrix[:, d:]
     if rows:
         # Unlike dgeqrf, dgeqrt uses matrix products even on narrow blocks.
-        reflectors, blocks, _ = dgeqrt(min(rows, 32), matrix[:, :d], overwrite_a=True)
-        upper[:rows, :d] = np.triu(reflectors[:rows])
-        if n_targets > 1:
-            beside = dgemqrt(reflectors[:, :rows], blocks, beside, trans="T", overwrite_c=True)[0]
-            upper[:rows, d:] = beside[:rows]
-    if len(upper) > rows:
-        largest = np.maximum(abs(beside[rows:]).max(axis=0), np.finfo(float).tiny)
-        upper[rows, d:] = largest * np.linalg.norm(beside[rows:] / largest, axis=0)
-    return upper
+        X, blocks, _ = dgeqrt(_block_size(rows), X, overwrite_a=True)
+        if y.size:
+            y = dgemqrt(X[:, :rows], blocks, y, trans="T", overwrite_c=True)[0]
+    return _assembled(np.tril(X[:rows].T).T, y[:rows], y[rows:])
+
+
+def merged_triangle(a: Array, b: Array, row: Array, n_targets: int, n_threads: int | None) -> Array:
+    """The `upper_triangle` of two of them and one more row, stacked. It spares their zeros."""
+    from scipy.linalg.lapack import dtpmqrt, dtpqrt
+
+    d, (short, tall) = len(row) - n_targets, sorted((a, b), key=len)
+    with blas_threads((len(short) + 1) * d * len(row) / 4, n_threads):
+        if len(tall) < d:
+            return upper_triangle(np.asfortranarray(np.vstack([a, b, row])), n_targets)
+        below, sloping = np.vstack([row, short[:d]]), min(len(short), d)
+        R, reflectors, blocks, _ = dtpqrt(sloping, min(d, 24), tall[:d, :d], below[:, :d])
+        beside, rest, _ = dtpmqrt(
+            sloping, reflectors, blocks, tall[:d, d:], below[:, d:], trans="T"
+        )
+    return _assembled(R, beside, np.vstack([rest, a[d:, d:], b[d:, d:]]))
+
+
+def condition_number(upper: Array, n_threads: int | None) -> float:
+    """Of a triangle. Lanczos's method finds its largest singular value, and its inverse's, to
+    five digits or more."""
+    from scipy.linalg import lapack
+    from scipy.sparse.linalg import svds
+
+    with blas_threads(len(upper) ** 3, n_threads):
+        if len(upper) < _LANCZOS_COLUMNS:
+            return float(np.linalg.cond(upper))
+        start, both = np.random.default_rng(0).random(len(upper)), (upper, lapack.dtrtri(upper)[0])
+        norms = [svds(R, 1, v0=start, tol=3e-3, return_singular_vectors=False) for R in both]
+    return float(np.prod(norms))
 
 
 def sparse_product(left: Any, right: Any) -> Any:

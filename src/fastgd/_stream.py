@@ -1,29 +1,52 @@
 """partial_fit: all the rows seen so far, kept as their R factor."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data
-from fastgd._data.summaries import Magnitudes, RFactor
+from fastgd._data import Data, join
+from fastgd._data.summaries import RFactor
+from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
-from fastgd._model.loss import Loss
+from fastgd._model.loss import SAFE_MAGNITUDE, Loss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
-from fastgd._solvers.plan import fit_factored, require_factorable
+from fastgd._solvers.plan import fit_factored, r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
 from fastgd._types import Array, DoubleDouble
 
-# Users pickle this, so it holds only arrays and numbers: an RFactor, the Magnitudes in a row, each
-# column's rounding, and the shape of a row of y. It does not depend on any setting.
+# Users pickle this, so it holds only arrays and numbers: an RFactor, each column's rounding, and
+# the shape of a row of y. It does not depend on any setting.
 Stream = dict[str, Any]
 
+# Merging two factors costs as much as factoring some d rows, so chunks wait to make up a batch.
+_BATCH_ROWS_PER_COLUMN, _BATCH_ELEMENTS, _MAX_CHUNKS = 8, (2**18, 2**25), 512
 
-def _summaries(stream: Stream) -> tuple[RFactor, Magnitudes]:
-    d, largest, mean = len(stream["rounding"]), stream["largest"], DoubleDouble(*stream["mean"])
-    upper, k = stream["factor"], len(mean.high) - d
-    r_factor = RFactor(stream["n_rows"], stream["weight"], mean, upper, k, stream["merges"])
-    return r_factor, Magnitudes(largest[:d], largest[d:-1], largest[-1])
+
+class Backlog(NamedTuple):
+    """A stream, and copies of the chunks that it has yet to take in."""
+
+    stream: Stream | None
+    target_shape: tuple[int, ...]
+    n_rows: int  # of positive weight, in both
+    chunks: tuple[Dataset, ...] = ()
+    n_waiting: int = 0  # rows
+
+    @classmethod
+    def of(cls, stream: Stream) -> "Backlog":
+        return cls(stream, tuple(stream["target_shape"]), stream["n_rows"])
+
+    def settled(self) -> Stream:
+        if self.chunks:
+            return _merged(self.stream, join(self.chunks))
+        assert self.stream is not None
+        return self.stream
+
+
+def _r_factor(stream: Stream) -> RFactor:
+    mean = DoubleDouble(*stream["mean"])
+    upper, k = stream["factor"], len(mean.high) - len(stream["rounding"])
+    return RFactor(stream["n_rows"], stream["weight"], mean, upper, k, stream["merges"])
 
 
 @np.errstate(all="ignore")
@@ -38,19 +61,13 @@ def _pooled_rounding(*parts: tuple[RFactor, Array]) -> Array:
     return np.asarray(np.where(np.isfinite(pooled), pooled, roundings.min(axis=0)))
 
 
-def absorb(stream: Stream | None, data: Data) -> Stream:
-    """A new stream that holds the chunk too. The old one is not changed."""
-    require_factorable(data.n_columns, "partial_fit", "Use fit, on a memory map or a Dask array.")
-    if stream is not None and tuple(stream["target_shape"]) != data.target_shape:
-        raise ValueError(
-            f"each row of y has shape {data.target_shape}, but in earlier chunks it had shape "
-            f"{tuple(stream['target_shape'])}"
-        )
-    largest, r_factor, rounding = data.magnitudes(), data.r_factor(), data.rounding
+@np.errstate(all="ignore")
+def _merged(stream: Stream | None, data: Data) -> Stream:
+    r_factor, rounding = r_factor_of(data), data.rounding
     if stream is not None:
-        earlier, earlier_largest = _summaries(stream)
+        earlier = _r_factor(stream)
         rounding = _pooled_rounding((earlier, stream["rounding"]), (r_factor, rounding))
-        largest, r_factor = earlier_largest.merge(largest), earlier.merge(r_factor, data.n_threads)
+        r_factor = earlier.merge(r_factor, data.n_threads)
     if not (np.isfinite(r_factor.upper).all() and np.isfinite(r_factor.weight)):
         raise ValueError("the weighted sums over X or y overflow float64; change their units")
     return {
@@ -59,18 +76,47 @@ def absorb(stream: Stream | None, data: Data) -> Stream:
         "mean": np.array(r_factor.mean),
         "factor": r_factor.upper,
         "merges": r_factor.merges,
-        "largest": np.hstack(largest),
         "rounding": rounding,
         "target_shape": data.target_shape,
     }
 
 
+def _is_alike(first: Dataset, other: Dataset) -> bool:
+    same_rounding = first.rounding.tobytes() == other.rounding.tobytes()
+    same_weighting = (first.weight is None) == (other.weight is None)
+    return type(first.X) is type(other.X) and same_rounding and same_weighting
+
+
+def absorb(backlog: Backlog | None, data: Data) -> Backlog:
+    """A new backlog that holds the chunk too. The old one is not changed."""
+    d, backlog = data.n_columns, backlog or Backlog(None, data.target_shape, 0)
+    require_factorable(d, "partial_fit", "Use fit, on a memory map or a Dask array.")
+    if backlog.target_shape != data.target_shape:
+        raise ValueError(
+            f"each row of y has shape {data.target_shape}, but in earlier chunks it had shape "
+            f"{backlog.target_shape}"
+        )
+    least, most = (elements // (d + data.n_targets) for elements in _BATCH_ELEMENTS)
+    batch_rows = max(least, min(_BATCH_ROWS_PER_COLUMN * d, most))
+    # Only a chunk that could never be refused may wait.
+    chunk = data.copy_within(batch_rows, SAFE_MAGNITUDE)
+    if backlog.chunks and not (chunk and _is_alike(backlog.chunks[0], chunk)):
+        backlog = Backlog.of(backlog.settled())
+    if chunk is None:
+        return Backlog.of(_merged(backlog.stream, data))
+    n_rows = len(chunk.y) if chunk.weight is None else int(np.count_nonzero(chunk.weight))
+    chunks, n_waiting = (*backlog.chunks, chunk), backlog.n_waiting + len(chunk.y)
+    backlog = Backlog(backlog.stream, data.target_shape, backlog.n_rows + n_rows, chunks, n_waiting)
+    is_full = n_waiting >= batch_rows or len(chunks) == _MAX_CHUNKS
+    return Backlog.of(backlog.settled()) if is_full else backlog
+
+
 @np.errstate(all="ignore")
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero in one step."""
-    (r_factor, largest), rounding = _summaries(stream), stream["rounding"]
-    exponents = largest.exponents()
+    r_factor, rounding = _r_factor(stream), stream["rounding"]
+    exponents = r_factor.magnitudes().exponents()
     loss = Loss(r_factor.rescaled(exponents), exponents, rounding, settings.fit_intercept)
-    start = np.zeros((len(largest.y), 1 + len(rounding)))
+    start = np.zeros((r_factor.n_targets, 1 + len(rounding)))
     trace = Trace(settings, start, tuple(stream["target_shape"]))
     return trace.solution(fit_factored(loss, Penalty(settings.alpha), trace))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from fastgd._data import Data
-from fastgd._linalg import norms
+from fastgd._linalg import condition_number, norms
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.plan import factorise, require_factorable
@@ -227,7 +227,9 @@ def summarise(
         bic=math.log(n) * rank - 2 * log_likelihood,
         r_squared=float(1 - np.divide(loss, total)),
         rank=rank,
-        condition_number=float(np.linalg.cond(L)) if L.shape[1] == data.n_columns else math.inf,
+        condition_number=condition_number(L, data.n_threads)
+        if L.shape[1] == data.n_columns
+        else math.inf,
         n_rows=n,
         df_resid=n - rank,
         _about_zero=not about_mean,

@@ -107,6 +107,10 @@ class Data(ABC):
         """It, and the columns that it has, if some are empty and have no part in coef."""
         return None
 
+    def copy_within(self, max_rows: int, max_magnitude: float) -> Dataset | None:
+        """For `join`, if it is on the host, under so many rows, and finite and within that size."""
+        return None
+
     def sample(self) -> Array | None:
         """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""
         return None

@@ -215,7 +215,7 @@ class Distributed(Partitioned):
         return rescaled
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        model, blocks = self._shared((coef, intercept, target_shape)), self.blocks["X"]
+        model, blocks = self._shared((coef.copy(), intercept, target_shape)), self.blocks["X"]
         predict = dask.delayed(_predict_block)
         parts = ((predict(model, X), (n, *target_shape)) for X, n in zip(*blocks, strict=True))
         return da.concatenate([da.from_delayed(part, shape, np.float64) for part, shape in parts])

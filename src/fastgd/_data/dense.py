@@ -20,7 +20,8 @@ from fastgd._data.summaries import (
     RowGram,
 )
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import Table
+from fastgd._kernels.fastgd_driver import Table, suits_blas
+from fastgd._linalg import blas_threads
 from fastgd._types import EPS, Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
@@ -84,10 +85,24 @@ class Dense(Native):
         rows, columns = (
             (_SAMPLE_ROWS, _SAMPLE_COLUMNS) if n > d else (_SAMPLE_COLUMNS, _SAMPLE_ROWS)
         )
-        return X[:: -(-n // rows), :: -(-d // columns)].astype(float)
+        return np.array(X[:: -(-n // rows), :: -(-d // columns)], float)
+
+    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        if self.X.dtype != np.float64 or not suits_blas(self.n_rows, self.n_columns, len(coef)):
+            return super().predict(coef, intercept, target_shape)
+        with blas_threads(2 * self.X.size * len(coef), self.n_threads), np.errstate(all="ignore"):
+            predictions = np.matmul(self.X, coef.T, order="C")
+            predictions += intercept
+        if not np.isfinite(predictions[:, 0]).all():  # Any fault of X's shows in every target.
+            self.magnitudes()
+        return predictions
+
+    def _copy_of_X(self) -> tuple[Array, Array]:
+        X = np.array(self.X)
+        return X, X
 
     def _transposed_arrays(self) -> Array:
-        return self.X.T
+        return np.transpose(self.X)
 
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
         products = Products(*self.table.products(shift, gram=gram)[0])

@@ -1,5 +1,9 @@
 """Picks the kind of data for arrays that are in this process."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from fastgd._data.base import Data
 from fastgd._data.dense import wrap_dense
 from fastgd._inputs import arrays
@@ -17,3 +21,17 @@ def wrap_local(dataset: Dataset) -> Data:
 
         return Sparse(dataset)
     return wrap_dense(dataset)
+
+
+def join(parts: Sequence[Dataset]) -> Data:
+    """Stack copies that are all dense or all sparse, and all weighted or all not."""
+    first, matrices = parts[0], [part.X for part in parts]
+    if arrays.is_sparse(first.X):
+        from scipy import sparse
+
+        X = sparse.vstack(matrices, "csr")
+    else:
+        X = np.concatenate(matrices)
+    y = np.concatenate([part.y for part in parts])
+    weight = None if first.weight is None else np.concatenate([part.weight for part in parts])
+    return wrap_local(parts[-1]._replace(X=X, y=y, weight=weight))

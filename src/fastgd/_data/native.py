@@ -9,7 +9,7 @@ from fastgd._data.base import Sweep
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import ResidualSums
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import Table
+from fastgd._kernels.fastgd_driver import Table, is_within
 from fastgd._types import Array, DoubleDouble
 
 
@@ -56,6 +56,19 @@ class Native(Rows):
             return self._combine(self._transposed_arrays(), coef, compensated).exact_gradient
         fitted = self.table.predict(coef, np.zeros(len(coef)))[0].T
         return DoubleDouble(fitted, np.zeros_like(fitted))
+
+    @abstractmethod
+    def _copy_of_X(self) -> tuple[Any, Array]:
+        """And the array that holds its values."""
+
+    def copy_within(self, max_rows: int, max_magnitude: float) -> Dataset | None:
+        if self.n_rows >= max_rows:
+            return None
+        X, values = self._copy_of_X()
+        y, weight = np.array(self.y), None if self.weight is None else np.array(self.weight)
+        if all(v is None or is_within(v.ravel("K"), max_magnitude) for v in (values, y, weight)):
+            return Dataset(X, y, weight, self.rounding, self.n_threads)
+        return None
 
     def compiled_table(self) -> Table:
         return self.table

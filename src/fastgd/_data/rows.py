@@ -114,7 +114,7 @@ class Rows(Data):
         return RFactor(len(weight), float(weight.sum()), mean, upper, self.n_targets, 1)
 
     def r_factor(self) -> RFactor:
-        parts = map(self._r_factor_of, self._slices(least_rows=4 * self.n_columns))
+        parts = map(self._r_factor_of, self._slices(least_rows=8 * self.n_columns))
         return functools.reduce(lambda a, b: a.merge(b, self.n_threads), parts)
 
     def _magnitudes_of(self, rows: slice) -> Magnitudes:

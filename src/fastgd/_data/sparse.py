@@ -88,13 +88,14 @@ class Sparse(Native):
         pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
         if n <= min(d, MAX_FACTORED_COLUMNS):
             row_gram = (self._column_counts**2.0).sum() / _PAIRS_PER_SECOND
+        sparse_gram = 6e-9 * pairs + 3e-8 * n_stored + 1e-6 * d + 3e-3  # by SciPy
         return Costs(
             n_rows=n,
             n_bytes=12 * n_stored + 24 * n,
             bytes_per_second=2e10,
             gram=pairs / _PAIRS_PER_SECOND,
             row_gram=row_gram + 1e-8 * n_stored,
-            sparse_gram=pairs / 1e8 if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
+            sparse_gram=sparse_gram if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
             per_vector=n_stored / 8e9,
             can_recombine=True,
         )
@@ -120,6 +121,11 @@ class Sparse(Native):
         data = Sparse(self.dataset._replace(X=X, rounding=self.rounding[used], headers=headers))
         data._column_counts = self._column_counts[used]
         return data, used
+
+    def _copy_of_X(self) -> tuple[Any, Array]:
+        _check_structure(self.X)
+        X = self._summed(slice(0, self.n_rows))
+        return X, X.data
 
     def _transposed_arrays(self) -> Any:
         columns = self._summed(slice(0, self.n_rows)).tocsc()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import subtract_outer
-from fastgd._linalg import blas_threads, upper_triangle
+from fastgd._linalg import merged_triangle
 from fastgd._types import EPS, Array, DoubleDouble
 
 # A heuristic `relative_error` for products in float32, whose sums are over one tile alone.
@@ -167,12 +167,16 @@ class RFactor:
         if not (self.n_rows and other.n_rows):
             return self if self.n_rows else other
         mean, between = _pool(self, other)
-        stacked = np.vstack([self.upper, other.upper, between])
-        with blas_threads(stacked.size * min(stacked.shape), n_threads):
-            upper = upper_triangle(stacked, self.n_targets)
+        upper = merged_triangle(self.upper, other.upper, between, self.n_targets, n_threads)
         merges = max(self.merges, other.merges) + 1
         n_rows, weight = self.n_rows + other.n_rows, self.weight + other.weight
         return RFactor(n_rows, weight, mean, upper, self.n_targets, merges)
+
+    def magnitudes(self) -> Magnitudes:
+        """Those of a typical row."""
+        spread = abs(self.upper).max(axis=0, initial=0) / np.sqrt(self.weight)
+        largest, d = np.maximum(spread, abs(self.mean.high)), len(spread) - self.n_targets
+        return Magnitudes(largest[:d], largest[d:], self.weight / self.n_rows)
 
     def rescaled(self, exponents: Exponents) -> "RFactor":
         columns = np.append(exponents.x, exponents.y)

@@ -17,7 +17,7 @@ cdef enum:
     NARROW_COLUMNS = 8  # so few that a sum for each fits in the registers
     # A tile of many targets, or of many columns, is multiplied this many at a time.
     PATCH_TARGETS = 192
-    PATCH_COLUMNS = 384
+    PATCH_COLUMNS = 256
 
 cdef struct Strided:
     const void* values       # NULL when absent
@@ -77,6 +77,7 @@ cdef struct Kernels:
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil
     void (*mix)(double*, double, const double*, double, Py_ssize_t) noexcept nogil
     double (*largest)(const double*, const double*, Py_ssize_t) noexcept nogil
+    bint (*is_within)(const void*, bint, Py_ssize_t, double) noexcept nogil
     void (*subtract_dot)(
         double*, double*, const double*, const double*, const double*, Py_ssize_t
     ) noexcept nogil
@@ -89,6 +90,12 @@ cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept nogil
 
 cdef inline bint is_dense(const Job* job) noexcept nogil:
     return job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR
+
+
+cdef inline Strided strided_X(const Job* job) noexcept nogil:
+    if job.layout == ROW_MAJOR:
+        return Strided(job.values, job.single, job.stride, 1)
+    return Strided(job.values, job.single, 1, job.stride)
 
 
 cdef inline Py_ssize_t triangle_start(const Job* job) noexcept nogil:

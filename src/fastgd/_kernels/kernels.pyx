@@ -21,7 +21,7 @@ include "vectors.pxi"
 cdef Kernels kernels = Kernels(
     sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
     interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
-    single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix, largest=largest,
-    subtract_dot=subtract_dot, lanes=LANES,
+    single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
+    largest=largest, is_within=is_within, subtract_dot=subtract_dot, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

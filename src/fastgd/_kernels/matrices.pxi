@@ -92,3 +92,11 @@ def largest(rows, weights):
     for i in range(out.buffer.len // 8):
         out.doubles()[i] = kernels.largest(values.doubles() + i * d, factors.doubles(), d)
     return result
+
+
+def is_within(vector, double limit):
+    """Whether no entry is NaN, or beyond ±limit."""
+    cdef View values = view(vector)
+    if not (values.is_vector(REAL) and values.is_packed()):
+        raise TypeError("the vector must be packed and real")
+    return kernels.is_within(values.buffer.buf, values.strided.single, values.rows, limit)

@@ -1,4 +1,4 @@
-# One gradient with nothing set up beforehand, for loops in Python and in compiled code.
+# One pass with nothing set up beforehand, for loops in Python and in compiled code.
 
 from libc.math cimport NAN
 
@@ -49,6 +49,40 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
     if rate:
         kernels.update(coef.doubles(), gradient.doubles(), rate, d)
     return totals[1] / 2, result
+
+
+cpdef bint suits_blas(Py_ssize_t n, Py_ssize_t d, Py_ssize_t k) noexcept:
+    """Whether a prediction is so large every way that only BLAS's blocking keeps it in cache."""
+    return min(n, d, k) >= 3 * PATCH_COLUMNS
+
+
+def plain_predict(X, coef, intercept, n_threads):
+    """X @ coef.T + intercept, for arrays that need no conversion and a finite result; else None."""
+    if not (type(X) is ndarray and type(coef) is ndarray):
+        return None
+    cdef Job job
+    cdef View features, coefs, intercepts
+    cdef double one_intercept
+    cdef Operands theta = Operands(1, NULL, &one_intercept)
+    memset(&job, 0, sizeof(Job))
+    try:
+        features, coefs = view(X), view(coef)
+        if coefs.buffer.ndim == 1:
+            one_intercept = intercept
+        else:
+            intercepts = checked(view(intercept), "intercept", (coefs.rows,))
+            theta.k, theta.intercept = coefs.rows, intercepts.doubles()
+    except (TypeError, ValueError):
+        return None
+    if not (
+        describe_dense(&job, features) and job.n and theta.k and coefs.has_packed_doubles()
+        and not suits_blas(job.n, job.d, theta.k)
+        and coefs.buffer.ndim <= 2 and coefs.buffer.shape[coefs.buffer.ndim - 1] == job.d
+    ):
+        return None
+    theta.coef = coefs.doubles()
+    result = empty(job.n) if coefs.buffer.ndim == 1 else empty((job.n, theta.k))
+    return result if predict(&job, theta, view(result).doubles(), means_of(n_threads)) else None
 
 
 cdef double serial_loss_gradient(

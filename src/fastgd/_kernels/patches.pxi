@@ -1,6 +1,7 @@
 # A *patch* is a rectangle of X or of y. To be multiplied it is packed into *panels*: each is one
 # Vec wide, and holds all the patch's rows.
 
+from fastgd._kernels.job cimport strided_X
 from fastgd._kernels.simd cimport GRAM_ROWS, Packed, transpose
 
 ctypedef fused packable:
@@ -38,12 +39,6 @@ cdef inline Patch patch_of(
     cdef Py_ssize_t offset = row * matrix.row_step + column * matrix.column_step
     matrix.values = <const char*>matrix.values + offset * (4 if matrix.single else 8)
     return Patch(matrix, rows, columns)
-
-
-cdef inline Strided strided_X(const Job* job) noexcept nogil:
-    if job.layout == ROW_MAJOR:
-        return Strided(job.values, job.single, job.stride, 1)
-    return Strided(job.values, job.single, 1, job.stride)
 
 
 cdef inline Lookahead look_at(

@@ -4,11 +4,12 @@ from libc.math cimport isfinite
 
 from fastgd._kernels.job cimport (
     CACHED_TILE_BYTES, COLUMN_MAJOR, NARROW_COLUMNS, PATCH_COLUMNS, PATCH_TARGETS, ROW_MAJOR,
-    SMALL_TILE_BYTES, Output,
+    SMALL_TILE_BYTES, Output, strided_X,
 )
 
 cdef enum:
     WIDE_COLUMNS = 2048  # From here on, a column-major tile with long runs outgrows any cache.
+    FEW_ROWS = 256
     SLAB_ROWS = 16384    # whose residuals stay in cache
 
 
@@ -221,10 +222,29 @@ cdef int finish_sweep(Plan* plan, double* gradient, Py_ssize_t step, double* tot
     return 0
 
 
+cdef bint predict_by_targets(const Job* job, Operands theta, double* out, Means means) except -1:
+    """For a few rows it is cheaper to copy them than θ, so the two change places."""
+    cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, i, j
+    cdef Strided X = strided_X(job)
+    cdef View spare = view(empty(n * d))
+    cdef double* rows = spare.doubles()
+    cdef Job coefs = job[0]
+    for i in range(n):
+        for j in range(d):
+            rows[i * d + j] = value_at(&X, i, j)
+    coefs.layout, coefs.values, coefs.single, coefs.stride, coefs.n = ROW_MAJOR, theta.coef, False, d, k
+    cdef double whole_sum = multiply(coefs, Operands(n, rows, NULL), Output(out, 1, k), means)
+    for i in range(n):
+        kernels.update(out + i * k, theta.intercept, -1, k)
+    return isfinite(whole_sum)
+
+
 cdef bint predict(const Job* job, Operands theta, double* out, Means means) except -1:
     """out = X @ coef.T + intercept, of shape (n, k). False if some of it may not be finite."""
     cdef Py_ssize_t n = job.n, k = theta.k, t, i
     cdef double whole_sum = 0
+    if is_dense(job) and 2 * n < min(k, FEW_ROWS):
+        return predict_by_targets(job, theta, out, means)
     if not (is_cut_by_columns(job) and n <= SLAB_ROWS):
         return isfinite(multiply(job[0], theta, Output(out, k, 1), means))
     cdef View spare = view(empty(k * n))

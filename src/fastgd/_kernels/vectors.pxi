@@ -29,6 +29,17 @@ cdef double largest(const double* values, const double* weights, Py_ssize_t d) n
     return size
 
 
+cdef bint is_within(const void* values, bint single, Py_ssize_t count, double limit) noexcept nogil:
+    cdef Py_ssize_t i, n_within = 0
+    if single:
+        for i in range(count):
+            n_within += fabs((<const float*>values)[i]) <= limit
+    else:
+        for i in range(count):
+            n_within += fabs((<const double*>values)[i]) <= limit
+    return n_within == count
+
+
 cdef void subtract_dot(
     double* high, double* low, const double* coef, const double* x, const double* x_low,
     Py_ssize_t d,

@@ -13,7 +13,7 @@ from fastgd._data.summaries import Exponents, Moments, RFactor
 from fastgd._kernels.fastgd_driver import compensated_intercepts
 from fastgd._types import Array, DoubleDouble
 
-_SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
+SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
 
 
 class Loss:
@@ -65,15 +65,15 @@ class Loss:
         return float(np.ldexp(value * (self.moments.weight / 2), 2 * y + weight).sum())
 
 
-def _is_safe(moments: Moments) -> bool:
+def is_safe(moments: Moments) -> bool:
     """Whether all values are finite, and far from overflow and underflow."""
-    if not 1 / _SAFE_MAGNITUDE < moments.weight < _SAFE_MAGNITUDE:
+    if not 1 / SAFE_MAGNITUDE < moments.weight < SAFE_MAGNITUDE:
         return False
     size = abs(moments.mean.high) + np.sqrt(moments.squares / moments.weight)
-    if np.count_nonzero(is_tiny := size < 1 / _SAFE_MAGNITUDE):
+    if np.count_nonzero(is_tiny := size < 1 / SAFE_MAGNITUDE):
         # A column whose squares all underflowed still shows in its products with y.
         size[: moments.cross.shape[1]] += moments.cross.any(axis=0) * 1e-300
-    return bool(size.max() < _SAFE_MAGNITUDE and not np.count_nonzero(size[is_tiny]))
+    return bool(size.max() < SAFE_MAGNITUDE and not np.count_nonzero(size[is_tiny]))
 
 
 class DataLoss(Loss):
@@ -82,7 +82,7 @@ class DataLoss(Loss):
     def __init__(self, data: Data, fit_intercept: bool, *, gram: bool) -> None:
         self.callers_data, moments = data, data.moments(gram=gram)
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
-        if not _is_safe(moments):
+        if not is_safe(moments):
             exponents = data.magnitudes().exponents()
             if not moments.n_rows:
                 raise ValueError("sample_weight is zero for every row, so there is nothing to fit")

@@ -113,7 +113,8 @@ class Standardised:
     def r_factor(self) -> Array:
         """[R | c], with RᵀR = A without the ridge, and Rᵀc = cross."""
         r_factor = self.loss.r_factor()
-        R = r_factor.upper[r_factor.upper.any(axis=1)] / np.sqrt(r_factor.weight)
+        R, root, d = r_factor.upper, np.sqrt(r_factor.weight), self.loss.n_columns
+        R = R if (is_used := R.any(axis=1)).all() else R[is_used]
         if not self.loss.fit_intercept:
-            R = np.vstack([r_factor.mean.high, R])
-        return np.hstack([R[:, self.varying] / self.scale, R[:, self.loss.n_columns :]])
+            R = np.vstack([root * r_factor.mean.high, R])
+        return np.hstack([self.of_columns(R[:, :d]) / (root * self.scale), R[:, d:] / root])

@@ -108,7 +108,7 @@ class ConjugateGradients(Solver):
                     break
                 coef = problem.moved(point, cg.move)[1]
                 plain = np.add(*problem.plain_errors(problem.u_of(coef), value, problem.y_std))
-                point = task.measure(coef, compensated=(4 * amplification * plain > allowed).any())
+                point = task.measure(coef, compensated=any(4 * amplification * plain > allowed))
                 cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
                 start, rounding = problem.u_of(coef), point.gradient_error
                 continue

@@ -26,6 +26,7 @@ class InverseFactor(ABC):
     """As a preconditioner it is L·Lᵀ."""
 
     null_metric: Array | None = None
+    n_threads: int | None
     rank: int
     norm: float  # ‖L‖₂, from above
     max_row_norm: float
@@ -129,12 +130,12 @@ class Substitution(InverseFactor):
 def inverse_of_triangle(
     lower: Array, n_vectors: int, n_threads: int | None
 ) -> InverseFactor | None:
-    """C⁻ᵀ, in the form that is quicker for so many vectors. It may overwrite C."""
+    """C⁻ᵀ, in the form that is quicker for so many vectors."""
     if not lower.diagonal().all():
         return None
     if len(lower) > max(_ALWAYS_INVERTED, 4 * n_vectors):
         return Substitution(np.asfortranarray(lower, float), n_threads)
-    L = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T if len(lower) else lower
+    L = lapack.dtrtri(lower, lower=True)[0].T if len(lower) else lower
     return Explicit(L, n_threads)
 
 

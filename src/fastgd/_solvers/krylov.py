@@ -52,7 +52,7 @@ class Recurrence:
 
     def error(self, lambda_min: float) -> Array:
         """z / λmin, which bounds the error in M's norm. A heuristic 2 carries it to each entry."""
-        return 2 * self._largest / lambda_min
+        return np.asarray(2 * self._largest / lambda_min)
 
     def is_rounding(self, problem: Problem) -> Array:
         """Which gradients are mostly rounding. Descending on one invents small eigenvalues."""

@@ -10,18 +10,19 @@ from collections.abc import Generator
 from typing import cast
 
 from fastgd._data import Data
+from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
 from fastgd._linalg import MAX_FACTORED_COLUMNS
-from fastgd._model.loss import DataLoss, Loss
+from fastgd._model.loss import DataLoss, Loss, is_safe
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.base import LEAST_TOL, Solver, Task
 from fastgd._solvers.block_elimination import BlockElimination, heavy_columns, odd_columns
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
-from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.factor import Factorisation, cholesky_r_factor, sharpened
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi
 from fastgd._solvers.prices import Prices
@@ -150,6 +151,17 @@ def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
     return solver.solve(Task(problem, trace, tol))
 
 
+def r_factor_of(data: Data) -> RFactor:
+    """By Cholesky where that is as accurate, and else by QR. It raises for NaN or infinity."""
+    prices = Prices(data, LEAST_TOL)
+    tries_cholesky = prices.cholesky < math.inf and prices.looks_well_conditioned
+    if not is_safe(moments := data.moments(gram=tries_cholesky)):
+        data.magnitudes()
+    elif tries_cholesky and (r_factor := cholesky_r_factor(moments, data.n_threads)):
+        return r_factor
+    return data.r_factor()
+
+
 def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
     trace.report(f"{QR.name}, because a stream keeps only its R factor")
     return QR.solve_factored(Standardised(loss, penalty), trace)
@@ -157,9 +169,15 @@ def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
 
 def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, Factorisation]:
     """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`."""
-    gram = Prices(data, error).cholesky < math.inf
-    problem = Problem(DataLoss(data, fit_intercept, gram=gram), Penalty(0))
-    factor = Cholesky(max_contraction=error).factorise(problem) if problem.is_tall else None
+    prices = Prices(data, error)
+    problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
+    factor = None
+    if problem.is_tall:
+        factor = Cholesky(max_contraction=1e-2 if prices.suits_sharpening else error).factorise(
+            problem
+        )
+    if factor and factor.contraction > error:
+        factor = sharpened(problem, factor, error)
     return problem, factor or QR().factorise(problem)
 
 

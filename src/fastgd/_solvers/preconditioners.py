@@ -13,8 +13,11 @@ from fastgd._types import Array
 class Preconditioner(Protocol):
     """M⁻¹, for an M near A."""
 
-    amplification: float  # the most that it multiplies an error in each entry of a gradient by
     null_metric: Array | None  # the diagonal matrix that M equals on X's null space, if any
+
+    @property
+    def amplification(self) -> float:
+        """The most that it multiplies an error in each entry of a gradient by."""
 
     def apply(self, gradient: Array) -> Array: ...
 

@@ -40,6 +40,7 @@ class Prices:
             # Any column might be dependent, which takes an SVD to settle.
             self.qr = (2 * long + 20 * d) * short**2 / LAPACK_FLOPS / seconds
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
+        self.suits_sharpening = 4 * d * costs.per_vector < n * d**2 / LAPACK_FLOPS  # beside QR
         # What the elimination leaves to factor is known only once it is done.
         sparse = costs.sparse_gram if n > d else math.inf
         self._is_sparse, self._seconds = sparse <= dense, seconds
@@ -71,6 +72,10 @@ class Prices:
         chance = (1 - math.sqrt(short / long)) ** 2 * values.mean()  # Marchenko and Pastur's
         return float(max(chance / max(values[0], chance / _MAX_STRETCH), 1))
 
+    @property
+    def looks_well_conditioned(self) -> bool:
+        return self._stretch < _CORRELATED
+
     def is_worth(self, price: float) -> bool:
         """Whether it is little more than Jacobi's descent. X is sampled only if that may tell."""
         descent = 1.5 * (3 + math.log(self._tol, self._best_rate))
@@ -83,7 +88,7 @@ class Prices:
         steps = math.ceil(math.log(self._tol, 1e-6) - 1e-9)
         is_cheaper = price / 2 > 1.5 + steps * passes_a_step and not self.is_small
         can = self.costs.single_precision_gram < math.inf and price < math.inf
-        return can and is_cheaper and self._stretch < _CORRELATED
+        return can and is_cheaper and self.looks_well_conditioned
 
     def starts_in_float32(self) -> bool:
         return self.suits_float32(self.cholesky, 1) and self.is_worth(self.cholesky / 2 + 2)

@@ -16,6 +16,7 @@ from fastgd._types import EPS, Array
 
 _MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
 _MARGIN = 4  # a heuristic, over each first-order bound on rounding
+_MILD_MIXTURE = 4  # a heuristic, in the caller's units; dummies have 1
 _LOG_ODDS = 14  # against keeping a direction that y owes nothing to: e¹⁴ is about a million
 
 
@@ -40,19 +41,26 @@ class Dependence(NamedTuple):
         slack = abs(basic) @ self.mixture_error + 1 + abs(self.mixture).sum(axis=0)
         return bool((abs(free - basic @ self.mixture) <= slack).all())
 
+    def unit_ratios(self, log_units: Array) -> Array:
+        """What takes each entry of the mixture to the caller's units."""
+        log_units = log_units + np.log(self.column_errors)
+        log_ratio = log_units[self.free] - log_units[self.basic, None]
+        return np.asarray(np.exp(np.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)))
+
     def least_norm_basis(self, log_units: Array) -> Array:
         """Columns that span the u whose coefficients, in the caller's units, have least norm."""
         rank = len(self.basic)
         basis = np.zeros((len(self.column_errors), rank))
         if not rank:
             return basis
-        log_units = log_units + np.log(self.column_errors)
-        log_ratio = log_units[self.free] - log_units[self.basic, None]
-        ratio = np.exp(np.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO))
+        ratio = self.unit_ratios(log_units)
         # The pseudo-inverse of [I, mixture] in the caller's units. With the identity on top,
         # unrelated groups of columns keep exact zeros between them, whatever their units.
-        q, r = linalg.qr(np.vstack([np.eye(rank), (self.mixture * ratio).T]), mode="economic")
-        basis[self.free] = (linalg.solve_triangular(r, q[rank:].T) * ratio).T
+        mixture, is_few = self.mixture * ratio, len(self.free) < rank
+        below = mixture if is_few else mixture.T  # (I + MᵀM)⁻¹Mᵀ = Mᵀ(I + M·Mᵀ)⁻¹
+        q, r = linalg.qr(np.vstack([np.eye(below.shape[1]), below]), mode="economic")
+        shares = linalg.solve_triangular(r, q[below.shape[1] :].T)
+        basis[self.free] = (shares if is_few else shares.T) * ratio.T
         # Written so, the fitted values are right even if rounding has spoilt the split.
         basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.free]
         return np.asarray(basis / self.column_errors[:, None] * self.column_errors[self.basic])
@@ -145,6 +153,16 @@ def _needed_columns(
     # Each turn costs a factorisation, so after the first few they take ever more columns.
     columns, at_least = nearly_null.T @ leftover, 2**turn // 4
     return _forward_selection(columns, nearly_null.T @ residuals, variance, rounding, at_least)
+
+
+def plain_dependence(
+    problem: Standardised, R: Array, basic: Array, errors: Array, omitted: float
+) -> Dependence | None:
+    """If R[:, basic] is a square triangle, and those columns suit the least norm as they are."""
+    order = np.append(basic, np.setdiff1d(np.arange(len(errors)), basic))
+    dependence = _dependence(R[:, order] / errors[order], order, len(basic), errors, omitted)
+    mixture = dependence.mixture * dependence.unit_ratios(problem.log_units)
+    return dependence if abs(mixture).max() <= _MILD_MIXTURE else None
 
 
 def find_dependence(
