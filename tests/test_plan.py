@@ -25,7 +25,7 @@ def gaussian(n, d, condition=1):
         (lambda rng: gaussian(5, 30), {}, "cholesky", "X is small"),
         (lambda rng: np.ones((50, 3)), {}, "cholesky", "no column varies"),
         (lambda rng: gaussian(40_000, 20), {}, "cholesky", "passes over X"),
-        (lambda rng: one_hot(rng, 30_000, [25_000]), {"alpha": 1.0}, "cg", "too large"),
+        (lambda rng: one_hot(rng, 90_000, [25_000]), {"alpha": 1.0}, "cg", "too large"),
         (lambda rng: one_hot(rng, 3000, [9000] * 9), {}, "cg", "X is wide"),
         (lambda rng: gaussian(50, 3), {"solver": "gd"}, "gd", "asks for it"),
         (lambda rng: gaussian(50, 3), {"learning_rate": 0.01}, "gd", "asks for it"),

@@ -192,7 +192,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
         Another thread's chunk replaces them whole, and never changes them.
         """
-        if "_backlog" not in (state := vars(self)):
+        if "_backlog" not in (state := self.__dict__):
             return state
         draft = self._copy(state)
         backlog, settings = draft.__dict__.pop("_backlog")
@@ -241,7 +241,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _draft(self, data: Data, reset: bool) -> Self:
         """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
-        draft, (X, y, _) = self._copy(vars(self)), data.headers
+        draft, (X, y, _) = self._copy(self.__dict__), data.headers
         if reset:
             draft._forget({"feature_names_in_", "_column_labels", "_target_labels"})
             draft.n_features_in_ = data.n_columns

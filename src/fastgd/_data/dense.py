@@ -102,7 +102,7 @@ class Dense(Native):
         return X, X
 
     def _transposed_arrays(self) -> Array:
-        return np.transpose(self.X)
+        return np.asarray(self.X.T)
 
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
         products = Products(*self.table.products(shift, gram=gram)[0])

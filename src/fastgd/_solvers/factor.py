@@ -166,11 +166,9 @@ def _from_deflated(problem: Problem, deflated: _Deflated) -> Factored:
     d, rank, n_threads = len(errors), len(basic), problem.loss.data.n_threads
     if len(Rc) - 1 == rank < d and rank <= problem.loss.max_rank and not problem.ridge.any():
         solved = _solved(np.hstack([Rc[:, basic], Rc[:, d:]]), rank, n_threads)
-        if solved and solved[0].sensitivity(errors[basic]) < 1:
-            if dependence := plain_dependence(problem, Rc[:rank, :d], basic, errors, omitted):
-                return _on_basis(
-                    dependence.least_norm_basis(problem.log_units), *solved, dependence
-                )
+        dependence = plain_dependence(problem, Rc[:rank, :d], basic, errors, omitted)
+        if dependence and solved and solved[0].sensitivity(errors[basic]) < 1:
+            return _on_basis(dependence.least_norm_basis(problem.log_units), *solved, dependence)
     return _from_r_factor(problem, Rc, 0, n_threads, omitted)
 
 

@@ -113,7 +113,7 @@ class NullSpace:
                 raise OutOfReach
             # Steps of up to 1 / λmin carry that rounding into the null space, where it can cancel
             # what is sought. So the more there may be of it, the smaller a find that counts.
-            floor = np.clip(self.lanczos.lambda_min / (2 * rounding), 0.01, 0.5)
+            floor = np.clip((self.lanczos.lambda_min / (2 * rounding)) ** 2, 0.01, 0.5)
             gradient = preconditioner.apply(gain * preconditioner.null_metric * u)
             if not self._extend(gradient / allowed, floor):
                 return u

@@ -6,7 +6,7 @@ one that falls short, and returns the result that stands if they all do.
 
 import functools
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import cast
 
 from fastgd._data import Data
@@ -29,13 +29,14 @@ from fastgd._solvers.prices import Prices
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
 
-Plan = Generator[tuple[Solver, str], Result, Result]
+Step = tuple[Solver, str]
+Plan = Generator[Step, Result, Result]
 
 _LAST_DIGIT = 1e-24  # of a small coefficient, or of the intercept, beside the largest
 _LANCZOS_PASSES = 60
 
 
-def _conjugate_gradients(task: Task, prices: Prices) -> Plan:
+def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
     problem, direct = task.problem, min(prices.cholesky + 2, prices.dual, prices.qr)
     if task.least_norm and problem.is_underdetermined:
         reason = "X is wide, and descent in its own units has least norm"
@@ -48,6 +49,10 @@ def _conjugate_gradients(task: Task, prices: Prices) -> Plan:
         result = yield ConjugateGradients(Jacobi, budget), f"a factor {cost}"
         if result.status is Status.RANK_UNCERTAIN or budget == direct:
             return result
+        if result.status is Status.ILL_CONDITIONED:  # Found so soon, it is down to a few columns.
+            for step in set_aside:
+                yield step
+                break
     precondition, price = prices.precondition(problem)
     if budget < price < math.inf and (result is None or result.status is Status.TOO_SLOW):
         budget, reason = min(price, direct), f"an approximate factor costs {price:.0f} passes more"
@@ -69,10 +74,14 @@ def _iterative(task: Task, prices: Prices) -> Plan:
     problem, can_split = task.problem, prices.can_recombine and task.least_norm
     if can_split and problem.is_underdetermined and len(border := heavy_columns(problem)):
         yield BlockElimination(border, regress), f"{len(border)} heavy columns can be set aside"
-    result = yield from _conjugate_gradients(task, prices)
-    if can_split and result.status is not Status.TOO_SLOW:
-        for border in odd_columns(problem):
-            yield BlockElimination(border, regress), f"{len(border)} odd columns can be set aside"
+    set_aside = (
+        (BlockElimination(border, regress), f"{len(border)} odd columns can be set aside")
+        for border in (odd_columns(problem) if can_split else ())
+    )
+    result = yield from _conjugate_gradients(task, prices, set_aside)
+    if result.status is not Status.TOO_SLOW:
+        for step in set_aside:  # noqa: UP028  (It is sent each result.)
+            yield step
     return result
 
 
