@@ -5,7 +5,7 @@ import numpy as np
 from fastgd._solvers import plan
 from fastgd._solvers.prices import Prices
 
-ROUTES = ["small", "gram", "diagonal", "impatient", "rough"]
+ROUTES = ["default", "small", "gram", "diagonal", "impatient", "rough"]
 FACTOR_PASSES = {"impatient": 4, "diagonal": 2000, "rough": 2000, "no factor": np.inf}
 
 
@@ -35,7 +35,9 @@ def force_route(monkeypatch, name):
             self.dual = FACTOR_PASSES[name] if self.dual < np.inf else np.inf
             self.qr = 2 * FACTOR_PASSES[name]
 
-    if name != "small":
+    if name != "default":
+        monkeypatch.setattr(plan, "_quick", lambda *arguments: None)
+    if name not in ("default", "small"):
         monkeypatch.setattr(plan, "_follow", lambda steps, task: follow(checked(steps, task), task))
         monkeypatch.setattr(Prices, "__init__", with_other_prices)
         reason = "the test asks for it" if name == "gram" else None

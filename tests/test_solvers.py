@@ -127,7 +127,7 @@ def test_hard_case(name, form, case_name):
     case = CASES[case_name]()
     X = case["X"] if form is dense and isinstance(case["X"], np.ndarray) else form(case["X"])
     data = wrap(X, case["y"], case.get("sample_weight"), None)
-    (theta,), status, _ = SOLVERS[name][0].solve(task_for(data, **settings_of(case)))
+    (theta,), status, *_ = SOLVERS[name][0].solve(task_for(data, **settings_of(case)))
     assert status is BEYOND[name].get(case_name, Status.CONVERGED)
     if status is Status.CONVERGED:
         assert_right(case, data.predict(theta[None, 1:], theta[:1], ()), theta[1:])

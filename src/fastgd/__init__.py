@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fastgd._kernels.fastgd_driver import ISA as _ISA
 from fastgd._kernels.threads import thread_count as _thread_count
+from fastgd._lstsq import lstsq
 from fastgd._objective import loss_gradient, step
 from fastgd._solution import DivergenceError, Solution
 from fastgd._version import __version__
@@ -36,6 +37,7 @@ __all__ = [
     "__version__",
     "get_include",
     "loss_gradient",
+    "lstsq",
     "show_config",
     "solve",
     "step",

@@ -80,7 +80,7 @@ def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: Arra
     return theta
 
 
-def _warn_unconverged(result: Result, tol: float, n_iter: int) -> None:
+def _warn_unconverged(result: Result, tol: float, n_iter: int, stacklevel: int) -> None:
     from sklearn.exceptions import ConvergenceWarning
 
     if result.solver == "gd":
@@ -91,15 +91,34 @@ def _warn_unconverged(result: Result, tol: float, n_iter: int) -> None:
         remedy = "Drop columns that others nearly repeat, or raise alpha"
     stop = f"fastgd stopped after {n_iter} steps without reaching tol={tol:g}"
     message = f"{stop} by {result.solver}: {result.status.value}. {remedy}."
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+
+
+def _solved(
+    data: Data, settings: Settings, trace: Trace, *, by_factor: bool = False
+) -> tuple[Result, float]:
+    tol = settings.tolerance(data.rounding)
+    # Overflow and NaN are looked for where they matter, and reported with their cause.
+    with trace.progress_bar(), np.errstate(all="ignore"):
+        return plan.fit(data, settings, trace, tol, by_factor=by_factor), tol
 
 
 def solve_data(data: Data, settings: Settings, start: Array, callback: Callback = None) -> Solution:
-    tol = settings.tolerance(data.rounding)
     trace = Trace(settings, start, data.target_shape, callback)
-    # Overflow and NaN are looked for where they matter, and reported with their cause.
-    with trace.progress_bar(), np.errstate(all="ignore"):
-        result = plan.fit(data, settings, trace, tol)
+    result, tol = _solved(data, settings, trace)
     if result.status not in (Status.CONVERGED, Status.STOPPED) and (tol or not settings.textbook):
-        _warn_unconverged(result, tol, trace.n_iter)
+        _warn_unconverged(result, tol, trace.n_iter, stacklevel=4)
     return trace.solution(result)
+
+
+def solve_with_rank(data: Data, settings: Settings) -> tuple[Solution, int | None]:
+    """Descent can show only that a rank is full. Any other takes a factor, or stays unknown."""
+    for by_factor in (False, True):
+        trace = Trace(settings, first_theta(data, settings, None, None), data.target_shape)
+        by_factor |= data.costs.n_rows < data.n_columns
+        result, tol = _solved(data, settings, trace, by_factor=by_factor)
+        if by_factor or result.rank is not None or not plan.can_factor(data):
+            break
+    if result.status is not Status.CONVERGED:
+        _warn_unconverged(result, tol, trace.n_iter, stacklevel=5)
+    return trace.solution(result), result.rank

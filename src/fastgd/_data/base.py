@@ -40,6 +40,14 @@ class Sweep(NamedTuple):
     compensated: bool
 
 
+class Steps(NamedTuple):
+    """A whole fit from zero, in the caller's units."""
+
+    thetas: Array  # (steps, k, 1 + d)
+    losses: Array  # at the start too
+    rank: int
+
+
 class Data(ABC):
     """X, with y and weights if there are any, wherever they live.
 
@@ -113,6 +121,10 @@ class Data(ABC):
 
     def sample(self) -> Array | None:
         """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""
+        return None
+
+    def quick_fit(self, alpha: float, fit_intercept: bool, tol: float) -> Steps | None:
+        """By compiled code alone, if there is some for this data, and it can show it is right."""
         return None
 
     def compiled_table(self) -> Table | None:

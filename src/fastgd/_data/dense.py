@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Costs, Data
-from fastgd._data.native import Native, has_native_values
+from fastgd._data.base import Costs, Data, Steps
+from fastgd._data.native import Native
+from fastgd._inputs.arrays import has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import (
@@ -20,7 +21,7 @@ from fastgd._data.summaries import (
     RowGram,
 )
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import Table, suits_blas
+from fastgd._kernels.fastgd_driver import Table, dense_gram_error, suits_blas
 from fastgd._linalg import blas_threads
 from fastgd._types import EPS, Array, DoubleDouble
 
@@ -52,12 +53,6 @@ def _costs(X: Array, n_bytes: int, bytes_per_second: float) -> Costs:
     )
 
 
-def _summing_error(n_terms: int) -> float:
-    """A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds of
-    additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ."""
-    return EPS * (64 + n_terms / 2**18)
-
-
 def _copied_columns(dataset: Dataset) -> int:
     """How many values of each row must be converted before the kernels can read it."""
     beside = (v.size // len(v) for v in (dataset.y, dataset.weight) if not has_native_values(v))
@@ -70,6 +65,8 @@ def wrap_dense(dataset: Dataset) -> Data:
 
 
 class Dense(Native):
+    _taken: tuple[Array, Any] | None = None  # a shift and its products, from a quick fit
+
     def __init__(self, dataset: Dataset) -> None:
         X = dataset.X
         super().__init__(dataset, X if _is_native_matrix(X) else X.astype(np.float64))
@@ -104,9 +101,17 @@ class Dense(Native):
     def _transposed_arrays(self) -> Array:
         return np.asarray(self.X.T)
 
+    def quick_fit(self, alpha: float, fit_intercept: bool, tol: float) -> Steps | None:
+        steps, self._taken = self.table.quick_fit(alpha, fit_intercept, tol, self.rounding.max())
+        return Steps(*steps) if steps else None
+
+    def _first_shift(self) -> Array:
+        return self._taken[0] if self._taken else self.table.shift()
+
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
-        products = Products(*self.table.products(shift, gram=gram)[0])
-        error = _summing_error(self.n_rows)
+        taken, self._taken = self._taken, None
+        products = Products(*(taken[1] if taken else self.table.products(shift, gram=gram)[0]))
+        error = dense_gram_error(self.n_rows)
         return Moments.about(shift, self._n_weighted_rows(), products, error), True
 
     def single_precision_gram(self, mean: Array, scale: Array) -> Array:
@@ -116,7 +121,7 @@ class Dense(Native):
     def row_gram(self, mean: Array, unit: float | None) -> RowGram:
         lower = self.table.row_gram(mean, unit)
         if unit is None:
-            return RowGram(lower, lower.diagonal(), _summing_error(self.n_columns))
+            return RowGram(lower, lower.diagonal(), dense_gram_error(self.n_columns))
         lower *= unit**2
         return RowGram(lower, lower.diagonal(), SINGLE_PRECISION_ERROR)
 
@@ -156,7 +161,7 @@ class Converted(Partitioned):
         for columns in (slice(start, start + step) for start in range(0, self.n_columns, step)):
             block = Dense(self.dataset._replace(X=self.X[:, columns], y=None, weight=None))
             lower += block.row_gram(mean[columns], unit).lower
-        return RowGram(lower, lower.diagonal(), _summing_error(self.n_columns))
+        return RowGram(lower, lower.diagonal(), dense_gram_error(self.n_columns))
 
     def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
         blocks = self._blocks()

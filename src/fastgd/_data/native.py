@@ -8,20 +8,10 @@ import numpy as np
 from fastgd._data.base import Sweep
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import ResidualSums
+from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table, is_within
 from fastgd._types import Array, DoubleDouble
-
-
-def has_native_values(values: Array | None) -> bool:
-    return values is None or (
-        values.dtype.char in "fd" and values.dtype.isnative and values.flags.aligned
-    )
-
-
-def with_native_values(values: Any) -> Any:
-    """An array, or None, as the kernels read it."""
-    return values if has_native_values(values) else values.astype(np.float64)
 
 
 class Native(Rows):

@@ -12,10 +12,9 @@ from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_
 from fastgd._inputs.columns import Header
 from fastgd._inputs.dataset import Dataset, host_array
 from fastgd._linalg import blas_threads, upper_triangle
+from fastgd._limits import MAX_SHIFT
 from fastgd._types import Array, DoubleDouble
 
-_PILOT_ROWS, _PILOT_ELEMENTS = 64, 2**14
-_MAX_CANCELLATION = 100  # in centring a sum of squares, before the pass is repeated
 
 
 def require_finite(xp: Any, values: Any, header: Header, columns: Array | None = None) -> None:
@@ -76,12 +75,9 @@ class Rows(Data):
         block -= anchor
         return anchor, self.xp.einsum("i,ij->j", weight / weight.sum(), block)
 
+    @abstractmethod
     def _first_shift(self) -> Array:
-        n_rows = min(max(_PILOT_ELEMENTS // (self.n_columns + self.n_targets), 12), _PILOT_ROWS)
-        block, weight = self._block(slice(0, None, -(-self.n_rows // n_rows)))
-        anchor, gap = self._centre(block, weight)
-        shift = self._to_host(anchor + gap)
-        return np.where(np.isfinite(shift), shift, 0.0)
+        """A point near the mean of [X, y]."""
 
     @np.errstate(all="ignore")
     def moments(self, *, gram: bool) -> Moments:
@@ -90,7 +86,7 @@ class Rows(Data):
         shift = self._first_shift()
         for _ in range(3):
             moments, movable = self._products(shift, gram=gram)
-            cancels = moments.summed > _MAX_CANCELLATION * moments.squares
+            cancels = moments.summed > MAX_SHIFT * moments.squares
             far = cancels & movable & (moments.mean.high != shift)
             if not np.count_nonzero(far):
                 break

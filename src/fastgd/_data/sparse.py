@@ -8,7 +8,8 @@ from scipy import sparse
 
 from fastgd._data.base import Costs, Data
 from fastgd._data.dense import Dense
-from fastgd._data.native import Native, with_native_values
+from fastgd._data.native import Native
+from fastgd._inputs.arrays import with_native_values
 from fastgd._data.rows import require_finite
 from fastgd._data.summaries import Magnitudes, Moments, Products, RowGram
 from fastgd._inputs.dataset import Dataset

@@ -89,6 +89,17 @@ def as_array(value: ArrayLike, name: str) -> Array:
     return array
 
 
+def has_native_values(values: Array | None) -> bool:
+    return values is None or (
+        values.dtype.char in "fd" and values.dtype.isnative and values.flags.aligned
+    )
+
+
+def with_native_values(values: Any) -> Any:
+    """An array, or None, as the kernels read it."""
+    return values if has_native_values(values) else values.astype(np.float64)
+
+
 def rounding_of_dtype(dtype: Any) -> float:
     """The relative rounding of values stored in this dtype, once they are read as float64."""
     if _is_bfloat16(dtype):

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from fastgd._limits import DOUBLE_TOL, SINGLE_TOL
 from fastgd._types import EPS, Array
 
 # Python's own types are far quicker to recognise than the abstract ones.
@@ -84,7 +85,7 @@ class Settings:
     def tolerance(self, rounding: Array) -> float:
         if not _is_auto(self.tol):
             return float(self.tol)
-        return 1e-6 if self.textbook or rounding.min() > EPS else 1e-12
+        return SINGLE_TOL if self.textbook or rounding.min() > EPS else DOUBLE_TOL
 
 
 def check_flag(name: str, value: object) -> None:

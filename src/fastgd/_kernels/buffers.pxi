@@ -100,19 +100,26 @@ cdef View writable_doubles(array, str name, tuple shape):
     return values
 
 
-cdef bint describe_dense(Job* job, View X) noexcept:
-    """False unless the kernels can read X as it is."""
-    cdef Strided x = X.strided
-    job.values, job.single, job.n, job.d = x.values, x.single, X.rows, X.columns
-    if x.row_step == 1 and (x.column_step != 1 or X.columns == 1):
-        job.layout, job.stride = COLUMN_MAJOR, x.column_step
-    elif x.column_step == 1 or X.columns == 1:
-        job.layout, job.stride = ROW_MAJOR, x.row_step
-    elif X.rows == 1:
-        job.layout, job.stride = COLUMN_MAJOR, x.column_step
+cdef bint describe_matrix(Job* job, Strided X, Py_ssize_t n, Py_ssize_t d) noexcept:
+    """False unless its rows or its columns are contiguous."""
+    job.values, job.single, job.n, job.d = X.values, X.single, n, d
+    if X.row_step == 1 and (X.column_step != 1 or d == 1):
+        job.layout, job.stride = COLUMN_MAJOR, X.column_step
+    elif X.column_step == 1 or d == 1:
+        job.layout, job.stride = ROW_MAJOR, X.row_step
+    elif n == 1:
+        job.layout, job.stride = COLUMN_MAJOR, X.column_step
     else:
         return False
-    return X.element == REAL and X.buffer.ndim == 2 and X.columns > 0
+    return True
+
+
+cdef bint describe_dense(Job* job, View X) noexcept:
+    """False unless the kernels can read X as it is."""
+    return (
+        X.element == REAL and X.buffer.ndim == 2 and X.columns > 0
+        and describe_matrix(job, X.strided, X.rows, X.columns)
+    )
 
 
 cdef bint describe_csr(Job* job, View values, View indices, View indptr, Py_ssize_t d) noexcept:

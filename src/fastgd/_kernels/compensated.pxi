@@ -1,6 +1,7 @@
 # The fused pass in compensated arithmetic. Each value is an unevaluated sum, high + low, good to
 # about 32 digits, so the gradient is right even where its terms cancel almost wholly.
 
+from fastgd._kernels.job cimport SHORT_ROW, has_short_rows
 from fastgd._kernels.simd cimport product_error
 
 
@@ -32,63 +33,86 @@ cdef inline void add_one_product(
     low[0] = lanes[0]
 
 
-cdef inline void compensated_dots(
-    const real* tile, Lines lines, const double* vector, const double* vector_low, bint has_low,
-    double* out, double* out_low,
+cdef inline void add_lanes(double* high, double* low, Vec terms, Vec terms_low) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef Vec sum_high = splat(high[0]), sum_low = splat(low[0] + total(terms_low))
+    cdef int i
+    store(lanes, terms)
+    for i in range(LANES):
+        two_sum(&sum_high, &sum_low, splat(lanes[i]), splat(0))
+    store(lanes, sum_high)
+    high[0] = lanes[0]
+    store(lanes, sum_low)
+    low[0] = lanes[0]
+
+
+cdef inline void group_dots(
+    const real** line, int n_lines, Lines lines, const double* vector, const double* vector_low,
+    bint has_low, double* out, double* out_low,
 ) noexcept nogil:
-    cdef const real* line[GROUP]
     cdef Vec high[GROUP]
     cdef Vec low[GROUP]
     cdef Vec sum_high, sum_low, x, factor_low = splat(0)
-    cdef Py_ssize_t first = 0, i, j, lane, last = <size_t>(lines.length - 1) // LANES * LANES
+    cdef Py_ssize_t i, j = 0, lane, last = <size_t>(lines.length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(lines.length - last)
-    while first < lines.count:
-        find_group(tile, &lines, first, line)
-        for i in range(GROUP):
-            high[i] = low[i] = splat(0)
-        j = 0
-        while j <= last:
-            if has_low:
-                factor_low = load(vector_low + j)
-            prefetch_group(line, j, lines.fetch, 0)
-            for i in range(GROUP):
-                x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
-                two_product_add(&high[i], &low[i], x, load(vector + j), factor_low, has_low)
-            j += LANES
-        for i in range(GROUP // LANES):
-            j = first + i * LANES
-            transpose(&high[i * LANES])
-            sum_high, sum_low = load(out + j), load(out_low + j) + totals(&low[i * LANES])
-            for lane in range(LANES):
-                two_sum(&sum_high, &sum_low, high[i * LANES + lane], splat(0))
-            store(out + j, sum_high)
-            store(out_low + j, sum_low)
-        first += GROUP
+    for i in range(GROUP):
+        high[i] = low[i] = splat(0)
+    while j <= last:
+        if has_low:
+            factor_low = load(vector_low + j)
+        prefetch_group(line, j, lines.fetch, 0)
+        for i in range(n_lines):
+            x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
+            two_product_add(&high[i], &low[i], x, load(vector + j), factor_low, has_low)
+        j += LANES
+    for i in range((n_lines + LANES - 1) // LANES):
+        j = i * LANES
+        transpose(&high[j])
+        sum_high, sum_low = load(out + j), load(out_low + j) + totals(&low[j])
+        for lane in range(LANES):
+            two_sum(&sum_high, &sum_low, high[j + lane], splat(0))
+        store(out + j, sum_high)
+        store(out_low + j, sum_low)
 
 
-cdef inline void compensated_axpys(
-    const real* tile, Lines lines, const double* factors, const double* factors_low, bint has_low,
-    double* out, double* out_low,
+cdef inline void group_axpys(
+    const real** line, int n_lines, Lines lines, const double* factors, const double* factors_low,
+    bint has_low, double* out, double* out_low,
+) noexcept nogil:
+    cdef Vec high, low, x
+    cdef Py_ssize_t i, j = 0, last = <size_t>(lines.length - 1) // LANES * LANES
+    cdef Mask mask = first_lanes(lines.length - last)
+    while j <= last:
+        high, low = load(out + j), load(out_low + j)
+        prefetch_group(line, j, lines.fetch, 1)
+        for i in range(n_lines):
+            x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
+            two_product_add(
+                &high, &low, x, splat(factors[i]), splat(factors_low[i] if has_low else 0), has_low
+            )
+        store(out + j, high)
+        store(out_low + j, low)
+        j += LANES
+
+
+cdef inline void compensated_lines(
+    const real* tile, Lines lines, bint by_dots, const double* vector, const double* vector_low,
+    bint has_low, double* out, double* out_low,
 ) noexcept nogil:
     cdef const real* line[GROUP]
-    cdef Vec high, low, x
-    cdef Py_ssize_t first = 0, i, j, last = <size_t>(lines.length - 1) // LANES * LANES
-    cdef Mask mask = first_lanes(lines.length - last)
+    cdef Py_ssize_t first = 0
+    cdef const double* low
     while first < lines.count:
         find_group(tile, &lines, first, line)
-        j = 0
-        while j <= last:
-            high, low = load(out + j), load(out_low + j)
-            prefetch_group(line, j, lines.fetch, 1)
-            for i in range(GROUP):
-                x = load(line[i] + j) if j < last else load_some(line[i] + j, mask)
-                two_product_add(
-                    &high, &low, x, splat(factors[first + i]),
-                    splat(factors_low[first + i] if has_low else 0), has_low,
-                )
-            store(out + j, high)
-            store(out_low + j, low)
-            j += LANES
+        low = vector_low + first if has_low else NULL
+        if by_dots and lines.count - first > GROUP // 2:
+            group_dots(line, GROUP, lines, vector, vector_low, has_low, out + first, out_low + first)
+        elif by_dots:
+            group_dots(line, GROUP // 2, lines, vector, vector_low, has_low, out + first, out_low + first)
+        elif lines.count - first > GROUP // 2:
+            group_axpys(line, GROUP, lines, vector + first, low, has_low, out, out_low)
+        else:
+            group_axpys(line, GROUP // 2, lines, vector + first, low, has_low, out, out_low)
         first += GROUP
 
 
@@ -113,11 +137,10 @@ cdef inline void compensated_product_of(
 ) noexcept nogil:
     cdef Lines lines = lines_of(job, tile, not transposed)
     if is_dense(job):
-        values += first_element(job, tile)
-        if transposed == (job.layout == COLUMN_MAJOR):
-            compensated_dots(values, lines, vector, vector_low, transposed, out, out_low)
-        else:
-            compensated_axpys(values, lines, vector, vector_low, transposed, out, out_low)
+        compensated_lines(
+            values + first_element(job, tile), lines, transposed == (job.layout == COLUMN_MAJOR),
+            vector, vector_low, transposed, out, out_low,
+        )
     elif job.layout == CSR_32:
         compensated_sparse_product(
             values, <const int32_t*>job.indices, job, tile, transposed,
@@ -149,7 +172,6 @@ cdef inline void compensated_weigh(
     double* r, double* r_low, const double* weight, Py_ssize_t padded, double* out, double* out_low
 ) noexcept nogil:
     """Multiply r by the weights, and add Σ w r and Σ w r² to out[0] and out[1]."""
-    cdef double lanes[LANES]
     cdef Vec zero = splat(0), sum_high = zero, sum_low = zero, squares = zero
     cdef Vec plain, plain_low, high, low
     cdef Py_ssize_t i
@@ -162,10 +184,7 @@ cdef inline void compensated_weigh(
         store(r_low + i * LANES, low)
         two_sum(&sum_high, &sum_low, high, low)
         squares = mul_add(high, plain, squares)
-    store(lanes, sum_high)
-    for i in range(LANES):
-        add_one_product(out, out_low, 1, lanes[i], 0)
-    out_low[0] += total(sum_low)
+    add_lanes(out, out_low, sum_high, sum_low)
     add_one_product(out + 1, out_low + 1, 1, total(squares), 0)
 
 
@@ -179,11 +198,23 @@ cdef int compensated_sweep(
     cdef double* out
     cdef double* out_low
     cdef Vec high, low
-    cdef Tile tile = Tile(start, 0, 0)
-    while next_tile(job, start, stop, &tile):
+    cdef Tile tile = Tile(start, 0, 0), read
+    cdef const Job* source = job
+    cdef Job copied
+    cdef bint is_copied = has_short_rows(job)
+    cdef Recentring unchanged = Recentring(scratch + 3 * slots, NULL, scratch + 3 * slots, weight)
+    if is_copied:
+        copied, source = job[0], &copied
+        copied.layout, copied.single, copied.stride = COLUMN_MAJOR, False, slots
+        copied.values = scratch + 4 * slots + SHORT_ROW
+    while next_run(job, stop, &tile) if is_copied else next_tile(job, start, stop, &tile):
         if check_indices(job, tile):
             return BAD_INDEX
-        padded = round_up(tile.rows, GROUP)
+        padded, read = round_up(tile.rows, GROUP), tile
+        if is_copied:
+            fill(weight, 0, padded, 1)
+            centre(patch_of(strided_X(job), tile.start, tile.rows, 0, job.d), unchanged, <double*>copied.values, slots)
+            copied.n, read.start = tile.rows, 0
         if job.weight.values:
             gather(&job.weight, 0, tile, weight)
         else:
@@ -199,11 +230,11 @@ cdef int compensated_sweep(
                 store(r + i * LANES, high)
                 store(r_low + i * LANES, low)
             if not job.sums_only:
-                add_compensated_product(job, tile, False, job.theta + t * width, NULL, r, r_low)
+                add_compensated_product(source, read, False, job.theta + t * width, NULL, r, r_low)
             for i in range(padded):
                 if weight[i] == 0:
                     r[i] = r_low[i] = 0
             out, out_low = sums + t * width, sums + (k + t) * width
             compensated_weigh(r, r_low, weight, padded, out + width - 2, out_low + width - 2)
-            add_compensated_product(job, tile, True, r, r_low, out, out_low)
+            add_compensated_product(source, read, True, r, r_low, out, out_low)
     return 0

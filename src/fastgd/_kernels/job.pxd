@@ -15,6 +15,7 @@ cdef enum:
     SMALL_TILE_BYTES = 16384  # with the next one, it fits in any first-level cache
     CACHED_TILE_BYTES = 524288  # likewise in the second
     NARROW_COLUMNS = 8  # so few that a sum for each fits in the registers
+    SHORT_ROW = 32      # A compensated sweep copies rows of no more into columns.
     # A tile of many targets, or of many columns, is multiplied this many at a time.
     PATCH_TARGETS = 192
     PATCH_COLUMNS = 256
@@ -81,6 +82,9 @@ cdef struct Kernels:
     void (*subtract_dot)(
         double*, double*, const double*, const double*, const double*, Py_ssize_t
     ) noexcept nogil
+    bint (*invert_factor)(double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    double (*column_squares)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
+    double (*substitute)(const double*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
     Py_ssize_t lanes
 
 
@@ -90,6 +94,10 @@ cdef inline Py_ssize_t round_up(Py_ssize_t size, Py_ssize_t unit) noexcept nogil
 
 cdef inline bint is_dense(const Job* job) noexcept nogil:
     return job.layout == ROW_MAJOR or job.layout == COLUMN_MAJOR
+
+
+cdef inline bint has_short_rows(const Job* job) noexcept nogil:
+    return job.layout == ROW_MAJOR and job.d <= SHORT_ROW
 
 
 cdef inline Strided strided_X(const Job* job) noexcept nogil:

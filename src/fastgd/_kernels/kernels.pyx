@@ -10,18 +10,20 @@ include "csr.pxi"
 include "sweep.pxi"
 include "patches.pxi"
 include "narrow.pxi"
-include "compensated.pxi"
 include "gram.pxi"
 include "interleaved.pxi"
 include "narrow_gram.pxi"
+include "compensated.pxi"
 include "border.pxi"
 include "csr_products.pxi"
 include "vectors.pxi"
+include "triangle.pxi"
 
 cdef Kernels kernels = Kernels(
     sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
     interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
     single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
-    largest=largest, is_within=is_within, subtract_dot=subtract_dot, lanes=LANES,
+    largest=largest, is_within=is_within, subtract_dot=subtract_dot, invert_factor=invert_factor,
+    column_squares=column_squares, substitute=substitute, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

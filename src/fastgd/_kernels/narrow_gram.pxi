@@ -27,6 +27,8 @@ cdef inline void centre_columns(
     """Up to LANES columns."""
     cdef Py_ssize_t step = LANES * (stride if row_major else 1)
     for _ in range(<Py_ssize_t>(<size_t>rows // LANES)):
+        if row_major and stride == columns:
+            prefetch_rows(values, columns)
         centre_rows(values, row_major, stride, LANES, columns, by, Z, slots)
         values, Z, by.root, by.row_shift = (
             values + step, Z + LANES, by.root + LANES, by.row_shift + LANES

@@ -71,7 +71,7 @@ cdef void cut_rows(
     plan.cuts = Cuts(plan.job.n, block_rows, (slice_rows // tile_rows | 1) * tile_rows, 1)
     plan.n_blocks = (n + block_rows - 1) // block_rows
     plan.job.one_slice = block_rows <= plan.cuts.slice_rows
-    plan.n_members, plan.job.part, plan.job.n_parts = 1, 0, 1
+    plan.n_members, plan.job.part, plan.job.n_parts, plan.on_main_thread = 1, 0, 1, False
 
 
 cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
@@ -208,8 +208,7 @@ cdef Means means_of(n_threads):
     return means
 
 
-cdef int prepare(Plan* plan, Means means, double* total=NULL) except -1:
-    """Choose the threads, and lay out the memory."""
+cdef int choose_threads(Plan* plan, Means means) except -1:
     cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
     cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_shares, plan.work / WAKING_WORK)
     if useful > 1:
@@ -218,6 +217,11 @@ cdef int prepare(Plan* plan, Means means, double* total=NULL) except -1:
         plan.cuts.n_parts = plan.job.n_parts = min(n_parts, n_shares // plan.n_blocks)
     # A brief pass is over before Ctrl-C could be noticed.
     plan.on_main_thread = plan.work >= STARTING_WORK and on_main_thread()
+    return 0
+
+
+cdef int prepare(Plan* plan, Means means, double* total=NULL) except -1:
+    choose_threads(plan, means)
     lay_out(plan, means.reserve(lay_out(plan, NULL, total)), total)
     return 0
 

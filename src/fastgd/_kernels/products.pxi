@@ -66,13 +66,30 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     cut_rows(plan, SLICE_BYTES // bytes_in_row, n_blocks, work)
 
 
+cdef products_in(memory, const Job* job, bint gram):
+    """The fields of `Products`, mostly as views of the pass's sums; and the counts of entries."""
+    cdef Py_ssize_t d = job.d, k = job.n_targets, first = job.first_row, width = job.width, j
+    cdef double* squares = view(memory).doubles() + width
+    cdef double* rows = squares - width + triangle_start(job)
+    for j in range(first, d):
+        rows[(j - first) * width + j] = squares[j]
+    columns = empty((2, d + k))
+    cdef double* out = view(columns).doubles()
+    copy(out, rows + (d - first) * width, d)
+    copy(out + d + k, squares, d)
+    for j in range(k):
+        out[d + j], out[d + k + d + j] = rows[(d + 1 + j - first) * width + d], squares[d + 1 + j]
+    triangle = memory[triangle_start(job):][:(d + 1 + k - first) * width].reshape(-1, width)[:, :d]
+    cross, lower = triangle[d + 1 - first:], triangle[:d] if gram else None
+    return (squares[d], columns[0], columns[1], cross, lower), memory[:d]
+
+
 cdef products(Job job, shift, scale, bint gram, bint single, Means means):
     cdef Plan plan
-    cdef Py_ssize_t d = job.d, k = job.n_targets, columns = d + 1 + k, j
+    cdef Py_ssize_t d = job.d, k = job.n_targets, padded = d + 1 + k + PAD
     plan.job = job
     plan_products(&plan, gram, single)
-    cdef Py_ssize_t first = plan.job.first_row, width = plan.job.width, padded = columns + PAD
-    memory = empty(8 + plan.n_sums + 2 * padded)  # The results are views of it.
+    memory = empty(8 + plan.n_sums + 2 * padded)
     cdef double* start = view(memory).doubles()
     cdef double* total = aligned(start)
     cdef double* shifts = total + plan.n_sums
@@ -81,24 +98,7 @@ cdef products(Job job, shift, scale, bint gram, bint single, Means means):
     plan.job.shift, plan.job.scale = shifts, shifts + padded
     prepare(&plan, means, total)
     run(&plan)
-
-    cdef double* squares = total + width
-    cdef double* rows = total + triangle_start(&plan.job)
-    for j in range(first, d):
-        rows[(j - first) * width + j] = squares[j]
-    cdef Py_ssize_t at = total - start, rows_at = rows - start
-    cdef double weight = squares[d]
-    result = empty((2, d + k))
-    cdef double* out = view(result).doubles()
-    copy(out, rows + (d - first) * width, d)
-    copy(out + d + k, squares, d)
-    for j in range(k):
-        out[d + j], out[d + k + d + j] = rows[(d + 1 + j - first) * width + d], squares[d + 1 + j]
-    triangle = memory[rows_at:rows_at + (columns - first) * width].reshape(-1, width)
-    return (
-        (weight, result[0], result[1], triangle[d + 1 - first:, :d], triangle[:d, :d] if gram else None),
-        memory[at:at + d],
-    )
+    return products_in(memory[total - start:], &plan.job, gram)
 
 
 cdef int put_columns(

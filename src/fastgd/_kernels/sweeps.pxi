@@ -4,7 +4,7 @@ from libc.math cimport isfinite
 
 from fastgd._kernels.job cimport (
     CACHED_TILE_BYTES, COLUMN_MAJOR, NARROW_COLUMNS, PATCH_COLUMNS, PATCH_TARGETS, ROW_MAJOR,
-    SMALL_TILE_BYTES, Output, strided_X,
+    SHORT_ROW, SMALL_TILE_BYTES, Output, has_short_rows, strided_X,
 )
 
 cdef enum:
@@ -29,6 +29,8 @@ cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
         return 1024 if job.k == 1 else 256
     if kernel == kernels.interleaved_sweep:
         return 104  # Panels that are a power of two apart would share cache sets.
+    if kernel == kernels.compensated_sweep and is_dense(job) and job.d <= SHORT_ROW:
+        return 504 if job.d <= 8 else 136
     if job.layout != COLUMN_MAJOR:
         return round_up(clamp(SMALL_TILE_BYTES // row_bytes(job), 8, 256), 8)
     # The processor follows few streams, so the more columns, the longer each one's run.
@@ -45,6 +47,8 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k) noexcept nogil:
     plan.kernel, plan.has_low_parts = kernel, kernel == kernels.compensated_sweep
     plan.interleaved = plan.most_parts = 1
     plan.n_scratch = (k + 2) * job.tile_rows
+    if plan.has_low_parts:
+        plan.n_scratch = (4 + job.d * has_short_rows(job)) * job.tile_rows + SHORT_ROW
     if kernel == kernels.interleaved_sweep:
         plan.interleaved, plan.most_parts = kernels.lanes, k // 24 + 1
         patch = round_up(min(job.d, PATCH_COLUMNS), 8) + 8

@@ -1,5 +1,7 @@
 # The passes over X, as Python calls them.
 
+from libc.string cimport memmove
+
 
 @cython.final
 cdef class Table:
@@ -100,6 +102,22 @@ cdef class Table:
         job.n_targets, job.weight.values, job.row_shift = 0, NULL, means.strided
         scales = None if unit is None else np.full(job.d, 1 / unit)
         return products(job, None, scales, True, unit is not None, self.means)[0][4]
+
+    def shift(self):
+        """A point near the mean of a dense [X, y], from a few rows."""
+        if not (is_dense(&self.job) and self.job.n):
+            raise TypeError("X must be dense, and have rows")
+        cdef Py_ssize_t d = self.job.d, k = self.job.n_targets
+        result = empty(d + 1 + k)
+        cdef double* shift = view(result).doubles()
+        find_shift(&self.job, shift)
+        memmove(shift + d, shift + d + 1, k * sizeof(double))
+        return result[:d + k]
+
+    def quick_fit(self, double alpha, bint fit_intercept, double tol, double rounding):
+        """(θ after each step, J before and after each, the rank), or None if it declines; and then
+        perhaps (shift, the fields of `Products`), which it found on the way."""
+        return quick_fit(&self.job, Model(alpha, tol, rounding, fit_intercept, False), self.means)
 
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""

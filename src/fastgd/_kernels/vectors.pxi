@@ -45,22 +45,14 @@ cdef void subtract_dot(
     Py_ssize_t d,
 ) noexcept nogil:
     """high + low −= coef · (x + x_low), in compensated arithmetic."""
-    cdef double lanes[LANES]
     cdef Vec sum_high = splat(0), sum_low = splat(0)
     cdef Py_ssize_t j = 0
     cdef Mask mask
     while j < d:
         mask = first_lanes(min(d - j, <Py_ssize_t>LANES))
         two_product_add(
-            &sum_high, &sum_low, load_some(coef + j, mask), load_some(x + j, mask),
+            &sum_high, &sum_low, splat(0) - load_some(coef + j, mask), load_some(x + j, mask),
             load_some(x_low + j, mask), True,
         )
         j += LANES
-    store(lanes, sum_high)
-    sum_high, sum_low = splat(high[0]), splat(low[0] - total(sum_low))
-    for j in range(min(d, <Py_ssize_t>LANES)):
-        two_sum(&sum_high, &sum_low, splat(-lanes[j]), splat(0))
-    store(lanes, sum_high)
-    high[0] = lanes[0]
-    store(lanes, sum_low)
-    low[0] = lanes[0]
+    add_lanes(high, low, sum_high, sum_low)

@@ -11,9 +11,9 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import Exponents, Moments, RFactor
 from fastgd._kernels.fastgd_driver import compensated_intercepts
+from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._types import Array, DoubleDouble
 
-SAFE_MAGNITUDE = 1e60  # a product of five such factors stays within float64
 
 
 class Loss:
@@ -89,7 +89,7 @@ class DataLoss(Loss):
             data = data.rescaled(exponents)
             moments = data.moments(gram=gram)
         super().__init__(moments, exponents, data.rounding, fit_intercept)
-        self.data, self._with_gram = data, moments if gram else None
+        self.data, self._with_gram = data, None if moments.gram is None else moments
 
     def moments_with_gram(self) -> Moments:
         self._with_gram = self._with_gram or self.data.moments(gram=True)

@@ -10,11 +10,9 @@ from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_out
 from fastgd._linalg import dots, norms
 from fastgd._model.loss import DataLoss
 from fastgd._model.standardised import Standardised
+from fastgd._limits import RESIDUAL_ERROR, SUMMING_ERROR
 from fastgd._types import EPS, Array, DoubleDouble
 
-# Heuristics, relative to the size of the terms: the rounding in a pass's sum over rows, which is
-# about √m · eps / 2 after m ≤ 4096 additions; and in a residual's much shorter sum over columns.
-SUMMING_ERROR, _RESIDUAL_ERROR = 32 * EPS, 4 * EPS
 _HUGE_MEAN = 1e-6 / SUMMING_ERROR  # Past this, a plain Hessian product keeps under six digits.
 
 
@@ -53,7 +51,7 @@ class Problem(Standardised):
     def plain_errors(self, u: Array, value: Array, y_std: Array | float) -> tuple[Array, Array]:
         """Rounding in a plain pass's gradient: from summing r·x, and from r itself."""
         summing = SUMMING_ERROR * self.max_rms * np.sqrt(value)
-        return summing, _RESIDUAL_ERROR * (norms(u * self.rms) + y_std)
+        return summing, RESIDUAL_ERROR * (norms(u * self.rms) + y_std)
 
     def _centred(self, sums: ResidualSums) -> tuple[Array, Array, Array]:
         """The gradient and the value without the penalty, and the mean residual."""

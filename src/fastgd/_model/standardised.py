@@ -14,11 +14,10 @@ from fastgd._data.summaries import Moments
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle
 from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
+from fastgd._limits import FACTORISATION_ERROR
 from fastgd._types import EPS, Array
 
-# Heuristics: what a factorisation may lose of a column, which is some 30 times what QR's first
-# block does; and the ridge, beside A's diagonal, that cannot steer a descent.
-FACTORISATION_ERROR, _NEGLIGIBLE_RIDGE = 1e-13, 1e-7
+_NEGLIGIBLE_RIDGE = 1e-7  # a heuristic: beside A's diagonal, it cannot steer a descent
 
 
 class ColumnErrors(NamedTuple):

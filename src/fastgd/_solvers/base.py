@@ -10,8 +10,6 @@ from fastgd._solvers.trace import Halt, Trace
 from fastgd._types import EPS, Array
 
 LEAST_TOL = 4 * EPS
-# A value found by subtraction from one this much larger has too few digits left to report.
-MAX_CANCELLATION = 1e5
 
 
 class Task(NamedTuple):
@@ -61,4 +59,4 @@ class Solver(ABC):
             status = self._run(task)
         except Halt as halt:
             status = halt.args[0]
-        return Result(task.trace.theta, status, self.name)
+        return Result(task.trace.theta, status, self.name, task.trace.rank)

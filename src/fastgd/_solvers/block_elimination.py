@@ -13,7 +13,7 @@ from fastgd._data import Data
 from fastgd._linalg import blas_threads
 from fastgd._model.loss import DataLoss
 from fastgd._model.problem import Problem
-from fastgd._model.standardised import FACTORISATION_ERROR
+from fastgd._limits import FACTORISATION_ERROR
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.direct import QR
 from fastgd._solvers.result import Result, Status
@@ -121,7 +121,7 @@ class BlockElimination(Solver):
         basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, Q
         small = _part(task, data.times(basis), task.tol, errors)
         # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
-        theta, status, _ = QR().solve(small)
+        theta, status, *_ = QR().solve(small)
         if status is Status.STALLED:
             return status
         coef = np.einsum("ij,kj->ik", theta[:, 1:], basis)

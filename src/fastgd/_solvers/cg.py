@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd._model.problem import Point
-from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
+from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.krylov import Lanczos, Rank, Recurrence
 from fastgd._solvers.null_space import NullSpace, OutOfReach
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi, Precondition
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
+from fastgd._limits import MAX_CANCELLATION
 from fastgd._types import Array
 
 # Heuristics, as are the small factors of safety below.
@@ -51,6 +52,7 @@ class ConjugateGradients(Solver):
         in_row_space = isinstance(preconditioner, CallersUnits)
         start = problem.origin() if in_row_space or task.start is None else task.start
         status, coef, drift = self._iterate(task, lanczos, start)
+        task.trace.rank = len(problem.varying) if lanczos.rank is Rank.FULL else None
         if not task.trace.n_iter:  # No coef had to move. This step puts the intercept right.
             task.step_to(start.intercept.high, start.coef, start.value)
         if task.least_norm and lanczos.rank is Rank.DEFICIENT:

@@ -13,12 +13,13 @@ from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._linalg import dots, norms
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.base import MAX_CANCELLATION, Solver, Task
+from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.factor import Factorisation, cholesky_factorisation, qr_factorisation
 from fastgd._solvers.inverse import InverseFactor
 from fastgd._solvers.preconditioners import float32_cholesky
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
+from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION
 from fastgd._types import EPS, Array
 
 # Heuristics. The second is how far a bound on rounding is ever taken to overstate it.
@@ -37,6 +38,7 @@ class Direct(Solver):
         problem, goal, start = task.problem, self.goal or task.tol, task.start
         if (factor := self.factorise(problem)) is None:
             return Status.ILL_CONDITIONED
+        task.trace.rank = factor.inverse.rank
         if start and not (task.least_norm and factor.dependence):
             return _refine(task, factor, goal, start.coef, start.value)
         u, coef = factor.optimum, problem.coef_of(factor.optimum)
@@ -57,7 +59,7 @@ class Cholesky(Direct):
     """
 
     name = "cholesky"
-    max_contraction: float = 1e-2
+    max_contraction: float = MAX_CONTRACTION
 
     def factorise(self, problem: Problem) -> Factorisation | None:
         return cholesky_factorisation(problem, self.max_contraction)

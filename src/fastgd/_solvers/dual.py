@@ -13,11 +13,12 @@ from scipy import linalg
 from fastgd._data.summaries import two_sum
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
 from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
-from fastgd._model.problem import SUMMING_ERROR, Problem
+from fastgd._model.problem import Problem
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.factor import LEAST_PIVOT, null_vectors, pivoted_cholesky
 from fastgd._solvers.inverse import InverseFactor, inverse_cholesky, probes
 from fastgd._solvers.result import Status
+from fastgd._limits import SUMMING_ERROR
 from fastgd._types import EPS, Array, DoubleDouble
 
 # Heuristics, as are the small factors of safety below.
@@ -165,6 +166,7 @@ class DualCholesky(Solver):
         factor = _Factor(_Rows(task.problem), single=self.single)
         limit = 1e-2 if self.goal else _MAX_CONTRACTION
         if factor.factorise(limit) or (not self.single and factor.leave_out_dependent_rows(limit)):
+            task.trace.rank = len(factor.scale) - len(factor.null)
             return _refine(task, factor, self.goal or task.tol)
         return Status.ILL_CONDITIONED
 

@@ -8,7 +8,7 @@ from scipy.linalg import bandwidth, lapack, solve_triangular
 from fastgd._data.summaries import Moments, RFactor
 from fastgd._kernels.fastgd_driver import scaled_triangle
 from fastgd._linalg import blas_threads, dots, merged_triangle, norms, upper_triangle
-from fastgd._model.problem import SUMMING_ERROR, Problem
+from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.inverse import (
     Explicit,
@@ -18,6 +18,7 @@ from fastgd._solvers.inverse import (
     probes,
 )
 from fastgd._solvers.rank import Dependence, back_substitute, find_dependence, plain_dependence
+from fastgd._limits import SUMMING_ERROR
 from fastgd._types import Array
 
 # Heuristics.

@@ -9,6 +9,9 @@ import math
 from collections.abc import Generator, Iterable
 from typing import cast
 
+from fastgd._limits import LAST_DIGIT, MAX_CONTRACTION
+import numpy as np
+
 from fastgd._data import Data
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
@@ -32,7 +35,6 @@ from fastgd._solvers.trace import Trace
 Step = tuple[Solver, str]
 Plan = Generator[Step, Result, Result]
 
-_LAST_DIGIT = 1e-24  # of a small coefficient, or of the intercept, beside the largest
 _LANCZOS_PASSES = 60
 
 
@@ -87,7 +89,7 @@ def _iterative(task: Task, prices: Prices) -> Plan:
 
 def _dual(task: Task, prices: Prices, reason: str) -> Plan:
     if prices.is_small:
-        return (yield DualCholesky(_LAST_DIGIT), f"{reason}, and wide")
+        return (yield DualCholesky(LAST_DIGIT), f"{reason}, and wide")
     if prices.suits_float32(prices.dual, 2):
         yield DualCholesky(single=True), f"{reason}, if X is multiplied by Xᵀ in float32"
     return (yield DualCholesky(), f"{reason}, if X is multiplied by Xᵀ")
@@ -113,7 +115,7 @@ def _default(task: Task, prices: Prices) -> Plan:
             # Leaving directions out takes a factor. With all of them kept it is still the optimum.
             is_optimum = result.status is Status.RANK_UNCERTAIN and prices.dual == math.inf
             return result._replace(status=Status.CONVERGED) if is_optimum else result
-    goal = _LAST_DIGIT if prices.is_small else None
+    goal = LAST_DIGIT if prices.is_small else None
     if prices.cholesky < math.inf and problem.is_tall:
         yield Cholesky(goal, 1e-8) if prices.is_small else Cholesky(), reason
         reason = "it never squares X"
@@ -139,7 +141,20 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
     return _follow(_default(task, Prices(problem.loss.data, tol)), task)
 
 
-def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
+def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result | None:
+    steps = data.quick_fit(settings.alpha, settings.fit_intercept, max(tol, LEAST_TOL))
+    if not steps or len(steps.thetas) > trace.max_iter:
+        return None
+    trace.report(f"{Cholesky.name}, because X has a short side, and it needs no other care")
+    status = trace.replay(Cholesky.name, steps.thetas, steps.losses)
+    return Result(trace.theta, status, Cholesky.name, steps.rank)
+
+
+def fit(data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: bool = False) -> Result:
+    """`by_factor` rules out descent wherever a factor can be had."""
+    is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
+    if is_cold and (result := _quick(data, settings, trace, tol)):
+        return result
     if narrower := data.without_empty_columns(trace.theta[:, 1:]):
         data = narrower[0]
         trace.narrow(narrower[1])
@@ -151,6 +166,7 @@ def fit(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
         task = Task.begin(Problem(loss, penalty), trace, tol)
         if loss.data.costs != prices.costs:  # Dask may know its length only now.
             prices = Prices(loss.data, tol)
+        prices.by_factor = by_factor
         return _follow(_default(task, prices), task)
     gram = d < 32 or (d < 2000 and Prices(data, tol).cholesky < _LANCZOS_PASSES)  # for λmax
     problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), penalty)
@@ -182,12 +198,17 @@ def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, F
     problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
     factor = None
     if problem.is_tall:
-        factor = Cholesky(max_contraction=1e-2 if prices.suits_sharpening else error).factorise(
+        factor = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error).factorise(
             problem
         )
     if factor and factor.contraction > error:
         factor = sharpened(problem, factor, error)
     return problem, factor or QR().factorise(problem)
+
+
+def can_factor(data: Data) -> bool:
+    prices = Prices(data, LEAST_TOL)
+    return min(prices.cholesky, prices.dual, prices.qr) < math.inf
 
 
 def require_factorable(n_columns: int, what: str, alternative: str) -> None:

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from fastgd._limits import SMALL_ELEMENTS
 from fastgd._data import Data
 from fastgd._linalg import LAPACK_FLOPS, blas_threads, factor_seconds
 from fastgd._model.problem import Problem
@@ -13,13 +14,14 @@ from fastgd._solvers.preconditioners import Precondition, float32_cholesky
 from fastgd._solvers.schur import Elimination
 
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
-_SMALL_ELEMENTS = 2**18
 _SECONDS_PER_COEFFICIENT = 5e-9
 _MAX_STRETCH, _CORRELATED = 1e3, 4
 
 
 class Prices:
     """In passes over X, to reach `tol`; infinity where a method cannot be used."""
+
+    by_factor = False
 
     def __init__(self, data: Data, tol: float) -> None:
         costs, d, k = data.costs, data.n_columns, data.n_targets
@@ -29,7 +31,7 @@ class Prices:
         seconds = max(read, (k + 1) * costs.per_vector) + (k + 1) * d * _SECONDS_PER_COEFFICIENT
         short, long = sorted((n, d))
         factor = factor_seconds(short)
-        self.can_recombine, self.is_small = costs.can_recombine, n * (d + k - 1) <= _SMALL_ELEMENTS
+        self.can_recombine, self.is_small = costs.can_recombine, n * (d + k - 1) <= SMALL_ELEMENTS
         # Even independent columns are correlated by chance, and that sets the rate of descent. Rare
         # ones, as a sparse X has, are soon settled by any ridge.
         self._best_rate = min(math.sqrt(short / long), 0.35 if costs.can_recombine else 0.9)
@@ -97,6 +99,8 @@ class Prices:
         if self.is_small:
             return "X is small"
         factor = min(self.cholesky, self.dual, self.qr)
+        if self.by_factor and factor < math.inf:
+            return "the rank is asked for"
         if factor <= self.preconditioned and self.is_worth(factor):
             return f"a factor costs only {factor:.1f} passes over X"
         return None

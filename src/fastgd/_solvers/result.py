@@ -25,6 +25,7 @@ class Result(NamedTuple):
     theta: Array
     status: Status
     solver: str
+    rank: int | None = None  # of X, centred if there is an intercept, where it has been found
 
     @property
     def is_final(self) -> bool:

@@ -42,6 +42,7 @@ class Trace:
         self._width = start.shape[1]
         self._solver: str | None = None
         self._n_earlier = 0  # steps, by other solvers
+        self.rank: int | None = None
         self.learning_rate: float | None = None
         self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
         self._bar: Any = None
@@ -78,7 +79,7 @@ class Trace:
             (print if self._bar is None else self._bar.write)(f"fastgd: {news}", file=sys.stderr)
 
     def hand_to(self, solver: str) -> None:
-        self._solver, self._n_earlier = solver, max(self.n_iter, 0)
+        self._solver, self._n_earlier, self.rank = solver, max(self.n_iter, 0), None
 
     def aside(self, start: Array, max_iter: int) -> "Trace":
         """A silent trace, for a descent whose steps are not the fit's."""
@@ -111,6 +112,19 @@ class Trace:
             self.add(theta(), loss)
         else:
             self._record(theta, np.array([loss]), None)
+
+    def replay(self, solver: str, thetas: Array, losses: Array) -> Status:
+        """Record the start, and the steps of a solver that has already converged."""
+        self.hand_to(solver)
+        if not (self.callback or self.keeps_path):
+            self._record(thetas[-1], losses, None)
+            return Status.CONVERGED
+        try:
+            for theta, loss in zip([self.theta, *thetas], losses, strict=True):
+                self.add(theta, loss)
+        except Halt:
+            return Status.STOPPED
+        return Status.CONVERGED
 
     def correct_loss(self, loss: float) -> None:
         """Replace the last step's predicted loss with the measured one, if it is this solver's."""

@@ -15,6 +15,8 @@ from fastgd._data.summaries import Moments, Products, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._types import EPS, Array
 
+_PILOT_ROWS = 64
+
 
 def _on_device(method: Callable[..., Any]) -> Any:
     @functools.wraps(method)
@@ -55,6 +57,12 @@ class Cuda(Rows):
 
     def gradient_on_device(self, coef: Any) -> ResidualSums:
         return ResidualSums(self.launcher.sweep(coef, None, targets=True, exact=False)[0])
+
+    def _first_shift(self) -> Array:
+        n_rows = min(max(self.block_elements // self.n_columns, 4), _PILOT_ROWS)
+        anchor, gap = self._centre(*self._block(slice(0, None, -(-self.n_rows // n_rows))))
+        shift = self._to_host(anchor + gap)
+        return np.where(np.isfinite(shift), shift, 0.0)
 
     def _gram(self, shift: Array) -> Array:
         # Batches keep cuBLAS busy on a narrow X, and keep its chains of additions short.
