@@ -20,11 +20,12 @@ def gaussian(n, d, condition=1):
 @pytest.mark.parametrize(
     ("make", "settings", "solver", "reason"),
     [
-        (lambda rng: gaussian(50, 3), {}, "cholesky", "X is small"),
+        (lambda rng: gaussian(50, 3), {}, "cholesky", "a short side"),
+        (lambda rng: gaussian(300, 150), {}, "cholesky", "X is small"),
         (lambda rng: gaussian(50, 3, 1e8), {}, "qr", "too nearly dependent"),
         (lambda rng: gaussian(5, 30), {}, "cholesky", "X is small"),
-        (lambda rng: np.ones((50, 3)), {}, "cholesky", "no column varies"),
-        (lambda rng: gaussian(40_000, 20), {}, "cholesky", "passes over X"),
+        (lambda rng: np.ones((50, 300)), {}, "cholesky", "no column varies"),
+        (lambda rng: gaussian(4000, 140), {}, "cholesky", "passes over X"),
         (lambda rng: one_hot(rng, 90_000, [25_000]), {"alpha": 1.0}, "cg", "too large"),
         (lambda rng: one_hot(rng, 3000, [9000] * 9), {}, "cg", "X is wide"),
         (lambda rng: gaussian(50, 3), {"solver": "gd"}, "gd", "asks for it"),

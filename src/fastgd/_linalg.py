@@ -19,6 +19,7 @@ from fastgd._types import Array
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 LAPACK_FLOPS = 7e10
 _NEVER_THREADED_FLOPS = 1e5
+ANY_SOLVE_FLOPS = _NEVER_THREADED_FLOPS  # OpenBLAS threads a triangular solve of any size.
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
 _PAIRS_AT_A_TIME, _LANCZOS_COLUMNS = 5e6, 300

@@ -72,7 +72,7 @@ ctypedef int (*Kernel)(
 ) noexcept nogil
 
 cdef struct Kernels:
-    Kernel sweep, narrow_sweep, compensated_sweep, read
+    Kernel sweep, narrow_sweep, compensated_sweep, narrow_compensated_sweep, read
     Kernel interleaved_sweep  # Its theta and sums have each `lanes` rows interleaved.
     Kernel border, narrow_gram, gram, single_gram, sparse_products
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil

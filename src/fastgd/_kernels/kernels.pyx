@@ -14,6 +14,8 @@ include "gram.pxi"
 include "interleaved.pxi"
 include "narrow_gram.pxi"
 include "compensated.pxi"
+include "narrow_compensated.pxi"
+include "narrow_sweep.pxi"
 include "border.pxi"
 include "csr_products.pxi"
 include "vectors.pxi"
@@ -21,6 +23,7 @@ include "triangle.pxi"
 
 cdef Kernels kernels = Kernels(
     sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
+    narrow_compensated_sweep=narrow_compensated_sweep,
     interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
     single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
     largest=largest, is_within=is_within, subtract_dot=subtract_dot, invert_factor=invert_factor,

@@ -7,6 +7,15 @@ from fastgd._kernels.simd cimport unless_zero
 cdef enum:
     AHEAD_BYTES = 2048
 
+cdef struct NarrowTile:
+    # One target's share of a tile.
+    bint compensated
+    Py_ssize_t t, rows
+    const double* y
+    const double* weight
+    double* predictions
+    double* out
+
 
 cdef inline Vec load_rows(const real* column, Py_ssize_t rows) noexcept nogil:
     return load(column) if rows == LANES else load_some(column, first_lanes(rows))
@@ -35,13 +44,10 @@ cdef inline void prefetch_rows(const real* values, Py_ssize_t columns) noexcept 
         prefetch_near(values, 2 * AHEAD_BYTES + 64 * i)
 
 
-cdef inline void sweep_rows(
-    const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d,
-    const Vec* theta, const double* y, const double* weight, double* predictions, Vec* sums,
+cdef inline void load_narrow(
+    const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d, Vec* x
 ) noexcept nogil:
-    """Up to LANES rows. θ ends with the offset, and the sums with Σ w r and Σ w r²."""
-    cdef Vec x[NARROW_COLUMNS]
-    cdef Vec target = splat(0), residual, weighed
+    """Every column of up to LANES rows."""
     cdef int j, first
     if row_major:
         prefetch_rows(values, d)
@@ -51,6 +57,17 @@ cdef inline void sweep_rows(
             values + first * (1 if row_major else stride), row_major, stride, rows,
             min(d - first, <int>LANES), x + first,
         )
+
+
+cdef inline void sweep_rows(
+    const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d,
+    const Vec* theta, const double* y, const double* weight, double* predictions, Vec* sums,
+) noexcept nogil:
+    """Up to LANES rows. θ ends with the offset, and the sums with Σ w r and Σ w r²."""
+    cdef Vec x[NARROW_COLUMNS]
+    cdef Vec target = splat(0), residual, weighed
+    cdef int j
+    load_narrow(values, row_major, stride, rows, d, x)
     if not predictions:
         prefetch_near(y, AHEAD_BYTES // 2)
         target = load_rows(y, rows)
@@ -74,9 +91,13 @@ cdef inline void sweep_rows(
 
 
 cdef inline void sweep_tile(
-    const real* values, bint row_major, int d, const Job* job, Py_ssize_t t, Py_ssize_t rows,
-    const double* y, const double* weight, double* predictions, double* out,
+    const real* values, bint row_major, int d, const Job* job, NarrowTile tile
 ) noexcept nogil:
+    cdef const double* y = tile.y
+    cdef const double* weight = tile.weight
+    cdef double* predictions = tile.predictions
+    cdef double* out = tile.out
+    cdef Py_ssize_t t = tile.t, rows = tile.rows
     cdef Vec theta[NARROW_COLUMNS + 1]
     cdef Vec sums[NARROW_COLUMNS + 2]
     cdef double ones[LANES]
@@ -112,71 +133,3 @@ cdef inline void sweep_tile(
         out[j] += total(sums[j])
     out[job.width - 2] += total(sums[d])
     out[job.width - 1] += total(sums[d + 1])
-
-
-cdef inline void sweep_layout(
-    const real* values, int d, const Job* job, Py_ssize_t t, Py_ssize_t rows,
-    const double* y, const double* weight, double* predictions, double* out,
-) noexcept nogil:
-    if job.layout == ROW_MAJOR:
-        sweep_tile(values, True, d, job, t, rows, y, weight, predictions, out)
-    else:
-        sweep_tile(values, False, d, job, t, rows, y, weight, predictions, out)
-
-
-cdef void sweep_width(
-    const real* values, const Job* job, Py_ssize_t t, Py_ssize_t rows,
-    const double* y, const double* weight, double* predictions, double* out,
-) noexcept nogil:
-    """Each width gets loops of its own, so that they unroll."""
-    if job.d == 1:
-        sweep_layout(values, 1, job, t, rows, y, weight, predictions, out)
-    elif job.d == 2:
-        sweep_layout(values, 2, job, t, rows, y, weight, predictions, out)
-    elif job.d == 3:
-        sweep_layout(values, 3, job, t, rows, y, weight, predictions, out)
-    elif job.d == 4:
-        sweep_layout(values, 4, job, t, rows, y, weight, predictions, out)
-    elif job.d == 5:
-        sweep_layout(values, 5, job, t, rows, y, weight, predictions, out)
-    elif job.d == 6:
-        sweep_layout(values, 6, job, t, rows, y, weight, predictions, out)
-    elif job.d == 7:
-        sweep_layout(values, 7, job, t, rows, y, weight, predictions, out)
-    else:
-        sweep_layout(values, 8, job, t, rows, y, weight, predictions, out)
-
-
-cdef int narrow_sweep(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
-) noexcept nogil:
-    cdef Py_ssize_t slots = job.tile_rows, t, first
-    cdef const double* weight = NULL
-    cdef const double* y
-    cdef double* predictions = NULL
-    cdef double* out = sums
-    cdef Output output = job.predictions
-    cdef Tile tile = Tile(start, 0, 0)
-    cdef bint in_place
-    while next_run(job, stop, &tile):
-        first = first_element(job, tile)
-        if job.weight.values:
-            weight = doubles_of(&job.weight, 0, tile, scratch)
-        in_place = output.row_step == 1 and tile.rows % LANES == 0
-        for t in range(job.k):
-            y = scratch + 2 * slots  # zeros
-            if output.values:
-                predictions = scratch + slots
-                if in_place:
-                    predictions = output.values + t * output.column_step + tile.start
-            else:
-                out = sums + t * job.width
-                if t < job.n_targets:
-                    y = doubles_of(&job.y, t, tile, scratch + slots)
-            if job.single:
-                sweep_width(<const float*>job.values + first, job, t, tile.rows, y, weight, predictions, out)
-            else:
-                sweep_width(<const double*>job.values + first, job, t, tile.rows, y, weight, predictions, out)
-            if output.values and not in_place:
-                scatter_predictions(job, t, tile, predictions)
-    return 0

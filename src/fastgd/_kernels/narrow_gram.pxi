@@ -118,10 +118,9 @@ cdef int narrow_gram(
         gather_roots(job, tile, root, scratch)
         centre(patch_of(X, tile.start, tile.rows, 0, d), by, Z, slots)
         centre(patch_of(job.y, tile.start, tile.rows, 0, job.n_targets), y_by, root + slots, slots)
-        ahead = look_at(
-            X, job.n, tile.start + tile.rows, slots, 0, d, n_blocks * slots // (4 * LANES * GRAM_ROWS)
-        )
-        ahead.burst = ahead.left * 4 * LANES // (n_blocks * slots) + 1
+        ahead = look_at(X, job.n, tile.start + tile.rows, slots, 0, d, 1)
+        if ahead.left:
+            ahead.burst = ahead.left * 4 * LANES // (n_blocks * slots) + 1
         out, i = lane_sums, 0
         while i < columns:
             j = 0

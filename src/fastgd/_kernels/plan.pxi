@@ -112,17 +112,19 @@ cdef int run_slice(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef Plan* plan = <Plan*>context
-    cdef Job job = plan.job
-    cdef Py_ssize_t block = share // job.n_parts
     cdef double* scratch = plan.scratch + member * plan.n_scratch
+    cdef Job job
     # Memory is cleared by the thread that uses it, so that it is in that thread's cache.
     if not plan.has_begun[member]:
         plan.has_begun[member] = True
         clear(scratch, plan.n_scratch)
-    if job.n_parts == 1 and start == block * plan.cuts.block_rows:
-        clear(sums_of(plan, block), plan.n_sums)
-    job.part = share % job.n_parts
-    return plan.kernel(&job, start, stop, sums_of(plan, block), scratch)
+    if plan.job.n_parts > 1:
+        job = plan.job
+        job.part = share % job.n_parts
+        return plan.kernel(&job, start, stop, sums_of(plan, share // job.n_parts), scratch)
+    if start == share * plan.cuts.block_rows:
+        clear(sums_of(plan, share), plan.n_sums)
+    return plan.kernel(&plan.job, start, stop, sums_of(plan, share), scratch)
 
 
 cdef void add_blocks(Plan* plan) noexcept nogil:

@@ -64,10 +64,10 @@ cdef void plan_quick(Quick* quick, const Job* job) noexcept nogil:
         quick.products.job.n_targets, quick.exact.job.sums_only = 0, True
         quick.exact.job.y.single = quick.other.job.y.single = False
     plan_products(&quick.products, True, False)
-    plan_sweep(&quick.exact, kernels.compensated_sweep, quick.k)
+    plan_sweep(&quick.exact, exact_kernel(job), quick.k)
     if quick.is_wide:
         quick.other.job.sums_only = True
-        plan_sweep(&quick.other, kernels.compensated_sweep, quick.k)
+        plan_sweep(&quick.other, exact_kernel(&quick.other.job), quick.k)
     elif not quick.model.is_small:
         plan_sweep(&quick.other, row_kernel(job), quick.k)
 

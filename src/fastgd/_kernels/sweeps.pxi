@@ -13,9 +13,17 @@ cdef enum:
     SLAB_ROWS = 16384    # whose residuals stay in cache
 
 
+cdef inline bint is_narrow(const Job* job) noexcept nogil:
+    return is_dense(job) and job.d <= NARROW_COLUMNS
+
+
 cdef inline Kernel row_kernel(const Job* job) noexcept nogil:
     """For a θ that is laid out row by row."""
-    return kernels.narrow_sweep if is_dense(job) and job.d <= NARROW_COLUMNS else kernels.sweep
+    return kernels.narrow_sweep if is_narrow(job) else kernels.sweep
+
+
+cdef inline Kernel exact_kernel(const Job* job) noexcept nogil:
+    return kernels.narrow_compensated_sweep if is_narrow(job) else kernels.compensated_sweep
 
 
 cdef inline Kernel plain_kernel(const Job* job, Py_ssize_t k) noexcept nogil:
@@ -25,12 +33,12 @@ cdef inline Kernel plain_kernel(const Job* job, Py_ssize_t k) noexcept nogil:
 
 cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
     cdef Py_ssize_t run
-    if kernel == kernels.narrow_sweep:
+    if kernel == kernels.narrow_sweep or kernel == kernels.narrow_compensated_sweep:
         return 1024 if job.k == 1 else 256
     if kernel == kernels.interleaved_sweep:
         return 104  # Panels that are a power of two apart would share cache sets.
     if kernel == kernels.compensated_sweep and is_dense(job) and job.d <= SHORT_ROW:
-        return 504 if job.d <= 8 else 136
+        return 136
     if job.layout != COLUMN_MAJOR:
         return round_up(clamp(SMALL_TILE_BYTES // row_bytes(job), 8, 256), 8)
     # The processor follows few streams, so the more columns, the longer each one's run.
@@ -44,10 +52,10 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k) noexcept nogil:
     cdef double work = bytes_in_row * (1 if is_dense(job) else 4) + 16
     job.k, job.width = k, round_up(job.d, 8) + 8
     job.tile_rows = min(sweep_tile_rows(job, kernel), round_up(max(job.n, 1), 8))
-    plan.kernel, plan.has_low_parts = kernel, kernel == kernels.compensated_sweep
+    plan.kernel, plan.has_low_parts = kernel, kernel == exact_kernel(job)
     plan.interleaved = plan.most_parts = 1
     plan.n_scratch = (k + 2) * job.tile_rows
-    if plan.has_low_parts:
+    if kernel == kernels.compensated_sweep:
         plan.n_scratch = (4 + job.d * has_short_rows(job)) * job.tile_rows + SHORT_ROW
     if kernel == kernels.interleaved_sweep:
         plan.interleaved, plan.most_parts = kernels.lanes, k // 24 + 1

@@ -51,7 +51,7 @@ cdef class Table:
         job[0] = self.job
         job.n_targets, job.sums_only = job.n_targets * less_y, not theta.coef
         if compensated:
-            start_sweep(&plan, kernels.compensated_sweep, theta, self.means)
+            start_sweep(&plan, exact_kernel(job), theta, self.means)
             if low:
                 copy(<double*>job.offset + k, low, k)
             finish_sweep(&plan, out, d + 2, out + d)

@@ -7,7 +7,7 @@ from scipy.linalg import bandwidth, lapack, solve_triangular
 
 from fastgd._data.summaries import Moments, RFactor
 from fastgd._kernels.fastgd_driver import scaled_triangle
-from fastgd._linalg import blas_threads, dots, merged_triangle, norms, upper_triangle
+from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, merged_triangle, norms, upper_triangle
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.inverse import (
@@ -87,7 +87,7 @@ def _from_r_factor(
 
 def qr_factorisation(problem: Standardised, n_threads: int | None) -> Factorisation:
     Rc, r_factor = problem.r_factor(), problem.loss.r_factor()
-    with blas_threads(Rc.size * min(Rc.shape), n_threads):
+    with blas_threads(Rc.size * min(Rc.shape) + ANY_SOLVE_FLOPS, n_threads):
         inverse, optimum, dependence = _from_r_factor(problem, Rc, r_factor.merges, n_threads)
     # Over all the columns. The cap is a heuristic: refinement checks that each step halves.
     error = r_factor.relative_error * np.sqrt(len(problem.varying))
@@ -187,7 +187,7 @@ def cholesky_factorisation(problem: Problem, max_contraction: float) -> Factoris
     if inverse and trusted and inverse.sensitivity(problem.column_errors().total) < 1:
         optimum = inverse.apply(problem.cross)
     else:
-        with blas_threads(d**3 / 3, n_threads):
+        with blas_threads(d**3 / 3 + ANY_SOLVE_FLOPS, n_threads):
             if not (found := _deflated_cholesky(problem, problem.gram(moments), error)):
                 return None
             inverse, optimum, dependence = _from_deflated(problem, found)
