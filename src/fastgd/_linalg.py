@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import os
 import sys
 import threading
@@ -173,7 +174,7 @@ def dots(a: Array, b: Array) -> Array:
 
 def length(vector: Array) -> float:
     """np.linalg.norm would wake BLAS's threads."""
-    return float(norms(vector[None])[0])
+    return math.sqrt(np.einsum("i,i", vector, vector))
 
 
 def norms(rows: Array) -> Array:

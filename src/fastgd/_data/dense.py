@@ -27,7 +27,7 @@ from fastgd._types import EPS, Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 192, 48
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 112, 28
 
 
 def _is_native_matrix(X: Array) -> bool:

@@ -176,7 +176,9 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
     residual = ((rows.y - loss.y_mean.high[:, None]) - loss.y_mean.low[:, None]) * rows.root
     target = factor.projected(residual)
     unfitted = norms(residual - target) * (len(factor.null) > loss.fit_intercept)
-    leak = SUMMING_ERROR * (loss.x_std * loss.x_rms).max()  # out of the row space, for a unit √w·a
+    # The rounding that takes Zᵀa out of the row space, for √w·a of length 1.
+    summing_error = SUMMING_ERROR * (min(max(rows.n_rows, 64), 4096) / 4096) ** 0.5
+    leak = summing_error * (loss.x_std * loss.x_rms).max()
     per_residual = (rows.root / factor.scale).max()
     a, coef, intercept = np.zeros_like(target), np.zeros((k, loss.n_columns)), loss.y_mean
     size, previous, leaked, gain = problem.y_std, np.full(k, np.inf), np.zeros(k), 0.0
@@ -184,7 +186,7 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
     while True:
         step = factor.solve(residual)
         rounding = leak * norms(step * rows.root)
-        compensated = bool((leaked + rounding > goal / 4 * size).any())
+        compensated = bool((leaked + rounding > goal / 2 * size).any())
         leaked += rounding * (SUMMING_ERROR if compensated else 1)
         change = rows.combine(
             step if gain else np.vstack([step, factor.worst_step()]), compensated=compensated

@@ -10,7 +10,7 @@ from fastgd._linalg import blas_threads, length, norms, products_of_rows
 from fastgd._types import Array
 
 # Heuristics.
-_N_PROBES, _POWER_STEPS, _POWER_MARGIN = 4, 3, 1.25
+_N_PROBES, _POWER_STEPS, _POWER_MARGIN = 4, 4, 1.25
 _ALWAYS_INVERTED = 96  # columns, below which an inverse costs less than the estimates
 
 
@@ -57,11 +57,12 @@ class InverseFactor(ABC):
     @functools.cached_property
     def power_method(self) -> tuple[Array, Array]:
         """The probes times Lᵀ; and L's largest singular value times its left vector."""
-        first = vectors = self.colour(probes(self.rank))
+        sampled = self.colour(probes(self.rank))
+        vector = sampled[None, norms(sampled).argmax()]
         for _ in range(_POWER_STEPS - 1):
-            whitened = self.whiten(vectors / abs(vectors).max())
-            vectors = self.colour(whitened / norms(whitened)[:, None])
-        return first, vectors[norms(vectors).argmax()]
+            whitened = self.whiten(vector / length(vector[0]))
+            vector = self.colour(whitened / length(whitened[0]))
+        return sampled, vector[0]
 
 
 class Explicit(InverseFactor):

@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
+from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._limits import SMALL_ELEMENTS
 from fastgd._data import Data
-from fastgd._linalg import LAPACK_FLOPS, blas_threads, factor_seconds
+from fastgd._linalg import LAPACK_FLOPS, factor_seconds, norms
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import LEAST_TOL
 from fastgd._solvers.preconditioners import Precondition, float32_cholesky
@@ -35,6 +36,7 @@ class Prices:
         # Even independent columns are correlated by chance, and that sets the rate of descent. Rare
         # ones, as a sparse X has, are soon settled by any ridge.
         self._best_rate = min(math.sqrt(short / long), 0.35 if costs.can_recombine else 0.9)
+        self._chance_contraction = SINGLE_PRECISION_ERROR * short**0.5 / (1 - self._best_rate) ** 2
         self.cholesky = (costs.gram + factor + read) / seconds if n > d else math.inf
         self.dual = (costs.row_gram + factor) / seconds + 1 if n <= d else math.inf
         self.qr = math.inf
@@ -61,17 +63,16 @@ class Prices:
         """How many times smaller a sample's least eigenvalue is than chance would make it."""
         if (sample := self._data.sample()) is None:
             return 1.0
-        sample -= sample.mean(axis=0)
-        lengths = np.linalg.norm(sample, axis=0)
+        sample -= sample.sum(axis=0) / len(sample)
+        lengths = norms(sample.T)
         is_usable = (lengths > 0) & np.isfinite(lengths)
         sample = sample[:, is_usable] / lengths[is_usable]
         sample = sample[1:].T if len(sample) < len(sample.T) else sample  # Centring ties the rows.
         long, short = sample.shape
         if not long > short > 1:
             return 1.0
-        with blas_threads(sample.size * short, 1):
-            values = np.linalg.eigvalsh(sample.T @ sample)
-        chance = (1 - math.sqrt(short / long)) ** 2 * values.mean()  # Marchenko and Pastur's
+        values = np.linalg.eigvalsh(np.einsum("ij,ik->jk", sample, sample))
+        chance = (1 - math.sqrt(short / long)) ** 2 * values.sum() / short  # Marchenko and Pastur's
         return float(max(chance / max(values[0], chance / _MAX_STRETCH), 1))
 
     @property
@@ -86,11 +87,15 @@ class Prices:
         )
 
     def suits_float32(self, price: float, passes_a_step: int) -> bool:
-        """It halves the price of a factor. Each step then gains six digits, at best."""
-        steps = math.ceil(math.log(self._tol, 1e-6) - 1e-9)
-        is_cheaper = price / 2 > 1.5 + steps * passes_a_step and not self.is_small
-        can = self.costs.single_precision_gram < math.inf and price < math.inf
-        return can and is_cheaper and self.looks_well_conditioned
+        """It halves the price of a factor, and adds steps: the worse X's condition, the more."""
+        if self.is_small or not 2 * passes_a_step + 3 < price < math.inf:
+            return False
+        if self.costs.single_precision_gram == math.inf:
+            return False
+        # A sample shows only a part of the stretch.
+        contraction = self._chance_contraction * self._stretch**1.3
+        steps = math.ceil(math.log(self._tol, min(contraction / 30, 0.5)) - 0.3)
+        return contraction < 0.1 and price / 2 > 1.5 + steps * passes_a_step
 
     def starts_in_float32(self) -> bool:
         return self.suits_float32(self.cholesky, 1) and self.is_worth(self.cholesky / 2 + 2)
