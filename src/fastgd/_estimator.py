@@ -20,7 +20,7 @@ from fastgd._inputs.column_names import are_positions, check_labels, check_names
 from fastgd._inputs.columns import Header
 from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
 from fastgd._kernels.fastgd_driver import plain_predict
-from fastgd._model.loss import DataLoss
+from fastgd._model.score import r_squared
 from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
 from fastgd._stream import Backlog, absorb, solve_stream
@@ -341,10 +341,6 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
         return data, np.full(len(coef), state["intercept_"], float), coef
 
-    def _fitted_theta(self, *arguments: ArrayLike) -> tuple[Data, Array]:
-        data, intercept, coef = self._fitted_data(*arguments)
-        return data, np.column_stack([intercept, coef])
-
     def predict(self, X: ArrayLike) -> Array:
         """intercept_ + X @ coef_.T in float64: lazy for Dask's X, and on the GPU for CUDA's."""
         state, n_threads = vars(self), self.n_threads
@@ -360,14 +356,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², averaged over targets, as `sklearn.metrics.r2_score` defines it."""
-        data, theta = self._fitted_theta(X, y, sample_weight)
-        with np.errstate(all="ignore"):
-            loss = DataLoss(data, fit_intercept=True, gram=False)
-            intercept, coef = loss.from_callers(theta)
-            residual = loss.data.gradient(coef, DoubleDouble.of(intercept)).squares
-            total = loss.moments.squares[data.n_columns :]
-            scores = np.where(total > 0, 1 - residual / total, residual == 0)
-        if loss.moments.n_rows < 2:
+        scores, n_rows = r_squared(*self._fitted_data(X, y, sample_weight))
+        if n_rows < 2:
             warnings.warn("R² needs two samples or more.", UndefinedMetricWarning, stacklevel=2)
             return float("nan")
         return float(scores.mean())
@@ -379,7 +369,8 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
         Here weights are precisions, as in statsmodels' WLS; rows of weight 0 are dropped.
         """
-        data, theta = self._fitted_theta(X, y, sample_weight)
+        data, intercept, coef = self._fitted_data(X, y, sample_weight)
+        theta = np.column_stack([intercept, coef])
         names = self._column_names()
         if "feature_names_in_" not in vars(self) and (names is None or are_positions(names)):
             names = [f"x{j}" for j in range(data.n_columns)]

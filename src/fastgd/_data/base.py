@@ -127,6 +127,10 @@ class Data(ABC):
         """By compiled code alone, if there is some for this data, and it can show it is right."""
         return None
 
+    def without_X(self) -> "Data":
+        """Data with the same y and weights, in which X costs as little to read as it can."""
+        return self
+
     def compiled_table(self) -> Table | None:
         """The rows, if a compiled loop can pass over them without calling Python."""
         return None
@@ -136,7 +140,10 @@ class Data(ABC):
         raise NotImplementedError
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
-        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, 1]. Only full columns are shifted."""
+        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, 1]. Only full columns are shifted.
+
+        A few very long rows may be left out. Each then costs a descent about one step.
+        """
         raise NotImplementedError
 
     def row_gram(self, mean: Array, unit: float | None) -> RowGram:

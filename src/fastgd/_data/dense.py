@@ -59,6 +59,12 @@ def _copied_columns(dataset: Dataset) -> int:
     return int(dataset.X.shape[1]) * (not _is_native_matrix(dataset.X)) + sum(beside)
 
 
+def wrap_targets(dataset: Dataset) -> Data:
+    """With one column of zeros for X."""
+    X = np.broadcast_to(0.0, (dataset.X.shape[0], 1))
+    return wrap_dense(dataset._replace(X=X, rounding=dataset.rounding[:1]))
+
+
 def wrap_dense(dataset: Dataset) -> Data:
     too_large = len(dataset.X) * _copied_columns(dataset) > _CONVERTED_ELEMENTS
     return Converted(dataset) if too_large else Dense(dataset)
@@ -93,6 +99,9 @@ class Dense(Native):
         if not np.isfinite(predictions[:, 0]).all():  # Any fault of X's shows in every target.
             self.magnitudes()
         return predictions
+
+    def without_X(self) -> Data:
+        return wrap_targets(self.dataset)
 
     def _copy_of_X(self) -> tuple[Array, Array]:
         X = np.array(self.X)
@@ -139,6 +148,9 @@ class Converted(Partitioned):
     @property
     def costs(self) -> Costs:
         return _costs(self.X, 8 * self.X.size, 1e10)
+
+    def without_X(self) -> Data:
+        return wrap_targets(self.dataset)
 
     def _blocks(self) -> Iterator[tuple[slice, Data]]:
         copied = self.n_columns if self.exponents else _copied_columns(self.dataset)

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastgd._data.base import Costs, Data
-from fastgd._data.dense import Dense
+from fastgd._data.base import Costs, Data, Sweep
+from fastgd._data.dense import Dense, wrap_targets
 from fastgd._data.native import Native
 from fastgd._inputs.arrays import with_native_values
 from fastgd._data.rows import require_finite
-from fastgd._data.summaries import Magnitudes, Moments, Products, RowGram
+from fastgd._data.summaries import Magnitudes, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.dataset import Dataset
-from fastgd._kernels.fastgd_driver import DAMAGED_SPARSE, Table, UnsortedIndices, subtract_outer
+from fastgd._inputs.sparse_structure import check_range, check_start, check_structure
+from fastgd._kernels.fastgd_driver import Table, UnsortedIndices, subtract_outer
 from fastgd._linalg import MAX_FACTORED_COLUMNS, length, sparse_product
 from fastgd._types import EPS, Array
 
 _MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
+_MAX_LONG_ROWS = 64
 _ENTRIES_PER_COLUMN = 100  # With more, empty columns cost less than the search for them.
 
 
@@ -27,47 +29,54 @@ def _summing_error(n_terms: float) -> float:
     return float(EPS * (64 + n_terms / 64))
 
 
-def _check_range(indices: Array, end: int) -> None:
-    if indices.size and (indices.min() < 0 or indices.max() >= end):
-        raise ValueError(DAMAGED_SPARSE)
+def _long_rows(lengths: Array) -> Array:
+    """A few rows that would fill a Gram matrix, as sum-to-zero coding gives."""
+    longest = max(16 * lengths.sum() / len(lengths), 64)
+    rows = np.flatnonzero(lengths > longest)
+    return rows[np.argsort(-lengths[rows], kind="stable")[:_MAX_LONG_ROWS]]
 
 
-def _check_start(indptr: Array, n_lines: int) -> None:
-    if len(indptr) != n_lines + 1 or indptr[0]:
-        raise ValueError(DAMAGED_SPARSE)
-
-
-def _check_structure(X: Any) -> None:
-    """SciPy's own routines trust the indices, and crash on bad ones."""
-    if X.format == "coo":
-        for indices, end in zip((X.row, X.col), X.shape, strict=True):
-            _check_range(indices, end)
-            if len(indices) != len(X.data):
-                raise ValueError(DAMAGED_SPARSE)
-    elif X.format in ("csr", "csc", "bsr"):
-        major, minor = np.floor_divide(X.shape, getattr(X, "blocksize", 1))
-        if X.format == "csc":
-            major, minor = minor, major
-        _check_start(X.indptr, major)
-        _check_range(X.indptr, min(len(X.indices), len(X.data)) + 1)
-        _check_range(X.indices[: X.indptr[-1]], minor)
-        _check_range(np.diff(X.indptr), len(X.indices) + 1)
+def _compressed(X: Any, n_lines: int, length: int) -> tuple[Array, Array, Array, int]:
+    """A CSR or CSC matrix as a Table takes it. The kernels check the indices as they read them."""
+    check_start(X.indptr, n_lines)
+    index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
+    indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
+    return np.ascontiguousarray(with_native_values(X.data)), indices, indptr, length
 
 
 class Sparse(Native):
+    """A CSC matrix serves for a gradient or a prediction. Anything else is asked of it as CSR."""
+
     def __init__(self, dataset: Dataset) -> None:
-        if dataset.X.format != "csr":  # The kernels check CSR themselves, as they read it.
-            _check_structure(dataset.X)
-        super().__init__(dataset, dataset.X.tocsr())
-        self._use(self.X)
+        super().__init__(dataset, X := dataset.X)
+        if X.format == "csc":
+            arrays = _compressed(X, self.n_columns, self.n_rows)
+            self.table = Table(arrays, self.y, self.weight, self.n_threads, is_csc=True)
+        else:
+            self._use(X)
 
     def _use(self, X: Any) -> None:
-        _check_start(X.indptr, self.n_rows)
-        index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-        values = np.ascontiguousarray(with_native_values(X.data))
-        indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
-        self.X, self.arrays = X, (values, indices, indptr, self.n_columns)
-        self.table = Table(self.arrays, self.y, self.weight, self.n_threads)
+        if X.format != "csr":
+            check_structure(X)
+        self.X = X.tocsr()
+        self._arrays = _compressed(self.X, self.n_rows, self.n_columns)
+        self.table = Table(self._arrays, self.y, self.weight, self.n_threads)
+
+    def _by_rows(self) -> Any:
+        if self.X.format != "csr":
+            self._use(self.X)
+        return self._arrays
+
+    arrays = property(_by_rows)
+
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        if sweep.compensated:
+            self._by_rows()
+        return super()._sweep(sweep)
+
+    def compiled_table(self) -> Table:
+        self._by_rows()
+        return self.table
 
     def _summed(self, rows: slice) -> Any:
         """A float64 copy of these rows, each column once and in order."""
@@ -78,7 +87,7 @@ class Sparse(Native):
             (values[entries].astype(float), indices[entries].copy(), bounds - bounds[0]),
             shape=(len(bounds) - 1, self.n_columns),
         )
-        _check_structure(X)
+        check_structure(X)
         X.sum_duplicates()
         return X
 
@@ -87,16 +96,17 @@ class Sparse(Native):
         (_, indices, indptr, d), n = self.arrays, self.n_rows
         n_stored, lengths = len(indices), np.diff(indptr).astype(float)
         pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
+        kept_pairs = pairs - (lengths[_long_rows(lengths)] ** 2).sum()
         if n <= min(d, MAX_FACTORED_COLUMNS):
             row_gram = (self._column_counts**2.0).sum() / _PAIRS_PER_SECOND
-        sparse_gram = 6e-9 * pairs + 3e-8 * n_stored + 1e-6 * d + 3e-3  # by SciPy
+        sparse_gram = 6e-9 * kept_pairs + 3e-8 * n_stored + 1e-6 * d + 3e-3  # by SciPy
         return Costs(
             n_rows=n,
             n_bytes=12 * n_stored + 24 * n,
             bytes_per_second=2e10,
             gram=pairs / _PAIRS_PER_SECOND,
             row_gram=row_gram + 1e-8 * n_stored,
-            sparse_gram=sparse_gram if min(pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
+            sparse_gram=sparse_gram if min(kept_pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
             per_vector=n_stored / 8e9,
             can_recombine=True,
         )
@@ -104,7 +114,7 @@ class Sparse(Native):
     @functools.cached_property
     def _column_counts(self) -> Array:
         _, indices, indptr, d = self.arrays
-        _check_range(stored := indices[: indptr[-1]], d)
+        check_range(stored := indices[: indptr[-1]], d)
         return np.bincount(stored, minlength=d)
 
     def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
@@ -124,7 +134,7 @@ class Sparse(Native):
         return data, used
 
     def _copy_of_X(self) -> tuple[Any, Array]:
-        _check_structure(self.X)
+        check_structure(self.X)
         X = self._summed(slice(0, self.n_rows))
         return X, X.data
 
@@ -140,7 +150,7 @@ class Sparse(Native):
         overlap = self.combine_columns(mean[None], compensated=False).high[0] - square / 2
         subtract_outer(lower, overlap, ones, lower=True)
         subtract_outer(lower, ones, overlap, lower=True)
-        error = _summing_error(np.diff(self.X.indptr).max() + self.n_columns / 64)
+        error = _summing_error(np.diff(self.arrays[2]).max() + self.n_columns / 64)
         return RowGram(lower, products.squares + square, error)
 
     def _dense_rows(self, rows: slice) -> Any:
@@ -150,10 +160,11 @@ class Sparse(Native):
         return np.zeros(self.n_columns + self.n_targets)
 
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
+        self._by_rows()
         try:
             products, counts = self.table.products(shift, gram=gram)
         except UnsortedIndices:  # Squares need repeated entries added up first.
-            _check_structure(self.X)
+            check_structure(self.X)
             self._use(self._summed(slice(0, self.n_rows)))
             return self._products(shift, gram=gram)
         n_rows = self._n_weighted_rows()
@@ -167,10 +178,13 @@ class Sparse(Native):
         weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
         shift = mean * (np.bincount(Z.indices, minlength=self.n_columns) == self.n_rows)
         Z.data -= shift[Z.indices]
-        Z.data *= np.repeat(np.sqrt(weights / weight), np.diff(Z.indptr))
+        roots, lengths = np.sqrt(weights / weight), np.diff(Z.indptr)
+        roots[_long_rows(lengths)] = 0
+        Z.data *= np.repeat(roots, lengths)
         Z.data *= scale[Z.indices]
-        sums = sparse.csr_array(((mean - shift) * scale)[None])
-        blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, np.ones((1, 1))]]
+        Z.eliminate_zeros()
+        sums, corner = sparse.csr_array((roots @ Z)[None]), np.full((1, 1), length(roots) ** 2)
+        blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, corner]]
         return sparse.block_array(blocks, format="csr")
 
     def _counted(self, rows: slice) -> Any:
@@ -182,14 +196,16 @@ class Sparse(Native):
         return X
 
     def magnitudes(self) -> Magnitudes:
-        _check_structure(self.X)
+        check_structure(self.X)
         largest = np.zeros(self.n_columns)
         step = max(int(self.block_elements / (len(self.arrays[0]) / self.n_rows + 1)), 1)
         for start in range(0, self.n_rows, step):
             X = self._counted(slice(start, start + step))
             np.maximum.at(largest, X.indices, abs(X.data))
-        beside = Dense(self.dataset._replace(X=np.zeros((self.n_rows, 1))))
-        return beside.magnitudes()._replace(x=largest)
+        return self.without_X().magnitudes()._replace(x=largest)
+
+    def without_X(self) -> Data:
+        return wrap_targets(self.dataset)
 
     def select(self, columns: Array, *, as_targets: Array) -> Data:
         X, rounding = self._counted(slice(0, self.n_rows)), self.rounding[columns]

@@ -7,7 +7,7 @@ null becomes NaN, which the first pass finds.
 
 import itertools
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import narwhals as nw
@@ -71,10 +71,20 @@ def _not_in_memory(table: Any, argument: str) -> ValueError:
     )
 
 
+def _side_by_side(columns: Iterable[Array], shape: tuple[int, int]) -> Array:
+    """The libraries' own ways to do this write across the rows, or pass through objects."""
+    values = np.empty(shape, order="F")
+    for j, column in enumerate(columns):
+        values[:, j] = column
+    return values
+
+
 def _read_narwhals(table: Any, header: Header) -> tuple[Array, Array | float]:
     """The values, and each column's rounding."""
 
     def values_of(plain: Any) -> Array:
+        if isinstance(plain, nw.DataFrame) and plain.implementation.is_pyarrow():
+            return _side_by_side(map(values_of, plain.iter_columns()), plain.shape)
         return arrays.as_array(plain.to_numpy(), header.argument)
 
     if isinstance(table, nw.Series):
@@ -95,7 +105,11 @@ def _read_pandas(table: Any, header: Header) -> tuple[Any, Array | float]:
     rounding = list(map(arrays.rounding_of_pandas, dtypes))
 
     def values_of(plain: Any) -> Any:
-        return plain.to_numpy(np.float64, na_value=np.nan)
+        if plain.ndim == 1:
+            return plain.to_numpy(np.float64, na_value=np.nan)
+        if all(isinstance(dtype, np.dtype) for dtype in plain.dtypes):  # They hold no nulls.
+            return plain.to_numpy(np.float64)
+        return _side_by_side((values_of(column) for _, column in plain.items()), plain.shape)
 
     if rounding and all(rounding):
         if isinstance(dtypes[0], np.dtype) and dtypes.count(dtypes[0]) == len(dtypes):

@@ -36,6 +36,7 @@ cdef struct Job:
     const void* values
     Py_ssize_t stride        # dense: elements from one row, or column, to the next
     const void* indices      # CSR
+    bint is_csc              # They are those of Xᵀ. No kernel may be given such a job.
     const void* indptr
     Py_ssize_t n_stored
     Py_ssize_t n, d

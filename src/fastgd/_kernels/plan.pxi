@@ -211,6 +211,8 @@ cdef Means means_of(n_threads):
 
 
 cdef int choose_threads(Plan* plan, Means means) except -1:
+    if plan.job.is_csc:
+        raise TypeError("a CSC matrix takes only plain sweeps and predictions")
     cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
     cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_shares, plan.work / WAKING_WORK)
     if useful > 1:

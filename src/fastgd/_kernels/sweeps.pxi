@@ -143,14 +143,19 @@ cdef double multiply(Job job, Operands theta, Output out, Means means) except? -
 
 
 cdef Job transposed(Job job) noexcept nogil:
-    job.layout = ROW_MAJOR if job.layout == COLUMN_MAJOR else COLUMN_MAJOR
+    if is_dense(&job):
+        job.layout = ROW_MAJOR if job.layout == COLUMN_MAJOR else COLUMN_MAJOR
+    else:
+        job.is_csc = not job.is_csc
     job.n, job.d = job.d, job.n
     return job
 
 
 cdef inline bint is_cut_by_columns(const Job* job) noexcept nogil:
     """Few rows cannot be shared among threads, and wide column-major X is read twice anyway."""
-    if not is_dense(job) or job.d <= job.n and job.d < WIDE_COLUMNS or job.n < 2:
+    if not is_dense(job):
+        return job.is_csc
+    if job.d <= job.n and job.d < WIDE_COLUMNS or job.n < 2:
         return False
     if job.layout == COLUMN_MAJOR or job.sums_only and job.d > job.n:
         return job.d >= WIDE_COLUMNS or job.n * row_bytes(job) >= 4 * WAKING_WORK
@@ -181,7 +186,8 @@ cdef inline double value_at(const Strided* matrix, Py_ssize_t i, Py_ssize_t j) n
 cdef int sweep_by_columns(
     Job job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Means means
 ) except -1:
-    cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, first = 0, rows = min(n, SLAB_ROWS), t, i
+    cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, first = 0, t, i
+    cdef Py_ssize_t rows = n if job.is_csc else min(n, SLAB_ROWS)
     cdef Py_ssize_t row_step = (job.stride if job.layout == ROW_MAJOR else 1) * (4 if job.single else 8)
     cdef Job slab = job
     cdef double target, weight, residual
@@ -191,7 +197,9 @@ cdef int sweep_by_columns(
     for t in range(k):
         totals[t * step] = totals[t * step + 1] = 0
     while first < n:
-        slab.values, slab.n = <const char*>job.values + first * row_step, min(rows, n - first)
+        slab.n = min(rows, n - first)
+        if first:
+            slab.values = <const char*>job.values + first * row_step
         if job.sums_only:
             clear(r, k * rows)
         else:
@@ -257,7 +265,7 @@ cdef bint predict(const Job* job, Operands theta, double* out, Means means) exce
     cdef double whole_sum = 0
     if is_dense(job) and 2 * n < min(k, FEW_ROWS):
         return predict_by_targets(job, theta, out, means)
-    if not (is_cut_by_columns(job) and n <= SLAB_ROWS):
+    if not (is_cut_by_columns(job) and (n <= SLAB_ROWS or job.is_csc)):
         return isfinite(multiply(job[0], theta, Output(out, k, 1), means))
     cdef View spare = view(empty(k * n))
     residuals_by_columns(job[0], theta, spare.doubles(), means)

@@ -7,15 +7,15 @@ from libc.string cimport memmove
 cdef class Table:
     """X, y and weights in this process's memory, as float32 or float64.
 
-    X is an array with contiguous rows or columns, or (data, indices, indptr, d) of a CSR matrix.
-    Its passes share memory, so only one thread may use it at a time.
+    X is an array with contiguous rows or columns, or (data, indices, indptr, d) of a CSR matrix;
+    of Xᵀ, if it `is_csc`. Its passes share memory, so only one thread may use it at a time.
     """
 
     cdef Job job
     cdef list views
     cdef Means means
 
-    def __cinit__(self, X, y, weight, n_threads):
+    def __cinit__(self, X, y, weight, n_threads, *, bint is_csc=False):
         cdef Job* job = &self.job
         cdef View values
         self.views, self.means = [], means_of(n_threads)
@@ -24,6 +24,8 @@ cdef class Table:
             if isinstance(X, tuple) else describe_dense(job, self.held(X))
         ):
             raise TypeError("the kernels cannot read X as it is")
+        if is_csc and not is_dense(job):
+            job[0] = transposed(job[0])
         if y is not None:
             values = self.held(y)
             if values.element != REAL or values.buffer.ndim > 2 or values.rows != job.n:

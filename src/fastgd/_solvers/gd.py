@@ -49,7 +49,7 @@ def _largest_eigenvalue(problem: Problem, moments: Moments) -> float:
         return float(eigsh(operator, 1, v0=start, which="LA", tol=1e-9)[0][0])
 
 
-def _stable_limit(problem: Problem, moments: Moments, rate: float | None) -> float:
+def _stable_limit(problem: Problem, moments: Moments, rate: float | None, by_gram: bool) -> float:
     """2 / λmax; or, where the trace alone shows that `rate` is stable, 2 / trace."""
     d, squares = problem.loss.n_columns, moments.squares + moments.weight * moments.mean.high**2
     trace = squares[:d].sum() + moments.weight * problem.loss.fit_intercept
@@ -61,6 +61,8 @@ def _stable_limit(problem: Problem, moments: Moments, rate: float | None) -> flo
         )
     if trace < 1e-300 or (rate is not None and rate * trace < 1.99):  # The first: J is flat.
         return float(2 / max(trace, 1e-300))
+    if by_gram and moments.gram is None:
+        moments = problem.loss.callers_data.moments(gram=True)
     return 2 / _largest_eigenvalue(problem, moments)
 
 
@@ -144,12 +146,13 @@ class GradientDescent(Solver):
     name = "gd"
     learning_rate: float | None
     reference: Callable[[Problem, Trace, float], Result]  # finds an optimum near a trace's start
+    by_gram: bool = False  # λmax, where the trace is not enough
 
     def _run(self, task: Task) -> Status:
         loss, trace, moments = task.problem.loss, task.trace, task.problem.loss.moments
         if loss.data is not loss.callers_data:
             moments = loss.callers_data.moments(gram=moments.gram is not None)
-        limit = _stable_limit(task.problem, moments, self.learning_rate)
+        limit = _stable_limit(task.problem, moments, self.learning_rate, self.by_gram)
         trace.learning_rate = rate = self.learning_rate or limit / 2
         if rate < limit * (1 - 1e-12):  # A rate within rounding of the limit never settles either.
             rule = _StoppingRule(task, self.reference) if task.tol else None

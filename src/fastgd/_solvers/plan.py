@@ -169,9 +169,10 @@ def fit(data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: 
         prices.by_factor = by_factor
         return _follow(_default(task, prices), task)
     gram = d < 32 or (d < 2000 and Prices(data, tol).cholesky < _LANCZOS_PASSES)  # for λmax
-    problem = Problem(DataLoss(data, settings.fit_intercept, gram=gram), penalty)
     rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
-    solver = GradientDescent(rate, functools.partial(minimise, least_norm=False))
+    loss = DataLoss(data, settings.fit_intercept, gram=gram and (rate is None or d < 32))
+    problem = Problem(loss, penalty)
+    solver = GradientDescent(rate, functools.partial(minimise, least_norm=False), gram)
     trace.report(f"{solver.name}, because solver or learning_rate asks for it")
     return solver.solve(Task(problem, trace, tol))
 

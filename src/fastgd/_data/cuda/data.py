@@ -15,7 +15,7 @@ from fastgd._data.summaries import Moments, Products, ResidualSums
 from fastgd._inputs.dataset import Dataset
 from fastgd._types import EPS, Array
 
-_PILOT_ROWS = 64
+_PILOT_ROWS, _TARGETS_AT_A_TIME = 64, 1024
 
 
 def _on_device(method: Callable[..., Any]) -> Any:
@@ -47,6 +47,8 @@ class Cuda(Rows):
         return Costs(self.n_rows, self.X.nbytes, 2e12, gram, latency=5e-4)
 
     def _factor(self, block: Any) -> Array:
+        if self.n_targets > _TARGETS_AT_A_TIME:  # The host's QR leaves out their triangle.
+            return super()._factor(self._to_host(block))
         return self._to_host(cupy.linalg.qr(block, mode="r"))
 
     @_on_device
@@ -75,18 +77,38 @@ class Cuda(Rows):
         total = cupy.ones(n_batches) @ products.reshape(n_batches, -1)
         return self._to_host(total).reshape(width, width)
 
-    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
+    def _with_targets(self, first: int) -> "Cuda":
+        if self.n_targets <= _TARGETS_AT_A_TIME:
+            return self
+        return Cuda(self.dataset._replace(y=self.y[:, first : first + _TARGETS_AT_A_TIME]))
+
+    def _few_products(self, shift: Array, gram: bool) -> Products:
+        """It takes room for the targets' products with each other."""
+        d = self.n_columns
         if gram:
             rows = self._gram(shift)
-            squares = rows.diagonal()[: self.n_columns]
+            squares = rows.diagonal()[:d]
         else:
             squares, rows = self.launcher.border(shift)
+        y_rows, lower = rows[-1 - self.n_targets : -1], rows[:d, :d] if gram else None
+        squares = np.concatenate([squares, y_rows[:, d:].diagonal()])
+        return Products(float(rows[-1, -1]), rows[-1, :-1], squares, y_rows[:, :d], lower)
+
+    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
+        d, k = self.n_columns, self.n_targets
+        parts = [
+            self._with_targets(first)._few_products(
+                np.append(shift[:d], shift[d + first :][:_TARGETS_AT_A_TIME]), gram and not first
+            )
+            for first in range(0, k, _TARGETS_AT_A_TIME)
+        ]
+        products = parts[0]._replace(
+            sums=np.concatenate([parts[0].sums[:d], *(part.sums[d:] for part in parts)]),
+            squares=np.concatenate([parts[0].squares[:d], *(part.squares[d:] for part in parts)]),
+            cross=np.vstack([part.cross for part in parts]),
+        )
         # A heuristic, which follows the longest chain of additions: a batch's rows, or a thread's.
         error = EPS * (128 + (self.n_columns / 8 if gram else np.sqrt(self.n_rows) / 8))
-        d, y_rows = self.n_columns, rows[-1 - self.n_targets : -1]
-        squares = np.concatenate([squares, y_rows[:, d:].diagonal()])
-        gram_rows = rows[:d, :d] if gram else None
-        products = Products(float(rows[-1, -1]), rows[-1, :-1], squares, y_rows[:, :d], gram_rows)
         return Moments.about(shift, self._n_weighted_rows(), products, error), True
 
     @_on_device
