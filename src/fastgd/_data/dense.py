@@ -80,7 +80,7 @@ class Dense(Native):
 
     @property
     def costs(self) -> Costs:
-        costs = _costs(self.X, self.X.nbytes, 4e10)
+        costs = _costs(self.X, self.X.nbytes, 5.5e10)
         return costs._replace(single_precision_gram=costs.gram / 2) if costs.fits_densely else costs
 
     def sample(self) -> Array:

@@ -41,6 +41,8 @@ cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
         return 136
     if job.layout != COLUMN_MAJOR:
         return round_up(clamp(SMALL_TILE_BYTES // row_bytes(job), 8, 256), 8)
+    if (job.sums_only or job.predictions.values) and job.k == 1:  # Nothing is read twice.
+        return 2048
     # The processor follows few streams, so the more columns, the longer each one's run.
     run = KIB if job.d <= 16 else 2 * KIB if job.d * 2 * KIB <= CACHED_TILE_BYTES else 4 * KIB
     return run // (4 if job.single else 8)

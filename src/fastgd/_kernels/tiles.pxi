@@ -61,8 +61,11 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
         # Of a tile that outgrows the cache, the columns read last are still there.
         lines.fetch.ahead, lines.backwards = 512, not first_reading
     elif job.sums_only or job.predictions.values:
-        # A single reading. AMD's cores follow long rows faster when left to themselves.
-        lines.fetch.ahead = 0 if job.amd and job.layout == ROW_MAJOR and job.d >= 256 else 1024
+        # A single reading. AMD's cores follow long float64 rows faster when left to themselves.
+        if not (job.amd and job.layout == ROW_MAJOR and job.d >= 256):
+            lines.fetch.ahead = 1024
+        elif job.single:
+            lines.fetch.ahead = 512
     else:
         # Both readings fetch the next tile, so that memory never idles. A line may start anywhere
         # in a cache line, hence the 64. Small tiles gain from two requests for each cache line.

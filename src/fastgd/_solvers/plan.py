@@ -106,6 +106,7 @@ def _default(task: Task, prices: Prices) -> Plan:
         prices.dual = math.inf
     if problem.is_tall and prices.starts_in_float32():
         yield Float32Cholesky(), "X looks well conditioned, so a float32 factor should do"
+        prices.note_float32_gram()
     if not (reason := prices.reason_to_factor()):
         result, reason = (yield from _iterative(task, prices)), "descent fell short"
         if prices.dual < math.inf:

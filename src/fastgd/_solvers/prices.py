@@ -17,6 +17,7 @@ from fastgd._solvers.schur import Elimination
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
 _SECONDS_PER_COEFFICIENT = 5e-9
 _MAX_STRETCH, _CORRELATED = 1e3, 4
+_HEDGE = 1.5  # A float64 factor is worth this much more than descent, since it is surer.
 
 
 class Prices:
@@ -81,7 +82,7 @@ class Prices:
 
     def is_worth(self, price: float) -> bool:
         """Whether it is little more than Jacobi's descent. X is sampled only if that may tell."""
-        descent = 1.5 * (3 + math.log(self._tol, self._best_rate))
+        descent = _HEDGE * (3 + math.log(self._tol, self._best_rate))
         return price <= descent or (
             price <= descent * _MAX_STRETCH**0.5 and price <= descent * self._stretch**0.5
         )
@@ -97,8 +98,12 @@ class Prices:
         steps = math.ceil(math.log(self._tol, min(contraction / 30, 0.5)) - 0.3)
         return contraction < 0.1 and price / 2 > 1.5 + steps * passes_a_step
 
+    def note_float32_gram(self) -> None:
+        """Once it is paid for, it makes a preconditioner for next to nothing."""
+        self.preconditioned -= self.costs.single_precision_gram / self._seconds
+
     def starts_in_float32(self) -> bool:
-        return self.suits_float32(self.cholesky, 1) and self.is_worth(self.cholesky / 2 + 2)
+        return self.suits_float32(self.cholesky, 1) and self.is_worth(_HEDGE * (self.cholesky / 2 + 2))
 
     def reason_to_factor(self) -> str | None:
         if self.is_small:
