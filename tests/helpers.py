@@ -6,7 +6,10 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+from numpy.testing import assert_array_equal
 from scipy import linalg, sparse
+
+from fastgd import lstsq
 
 
 def make_data(n, d, seed=0, k=None):
@@ -51,6 +54,18 @@ def fit_error(coef, right, X, y):
     """The error that `tol` bounds."""
     spread = dense(X).std(axis=0)
     return abs((coef - right) * spread).max() / max(abs(right * spread).max(), np.std(y))
+
+
+def assert_same(found, right):
+    for ours, theirs in zip(found[:3], right[:3], strict=True):
+        assert_array_equal(ours, theirs, strict=np.ndim(theirs) > 0)
+
+
+def assert_as_alone(a, b):
+    found = lstsq(a, b)
+    for index in np.ndindex(a.shape[:-2]):
+        assert_same([part[index] for part in found[:3]], lstsq(a[index], b[index]))
+    return found
 
 
 def run_python(code, **environment):

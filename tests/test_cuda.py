@@ -206,3 +206,12 @@ def test_running_out_of_memory_is_a_clear_error(cupy):
     pool.set_limit(2**20)
     with cupy.cuda.using_allocator(pool.malloc), pytest.raises(MemoryError, match="GPU memory"):
         solve(X, y)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_targets_are_taken_a_few_at_a_time(cupy, monkeypatch, method):
+    X, y = make_data(60, 3, k=7)
+    GDRegressor().fit(cupy.asarray(X), cupy.asarray(y))  # so that the module is imported
+    monkeypatch.setattr("fastgd._data.cuda.data._TARGETS_AT_A_TIME", 3)
+    model = getattr(GDRegressor(), method)(cupy.asarray(X), cupy.asarray(y))
+    assert_allclose(model.coef_, GDRegressor().fit(X, y).coef_, rtol=1e-12)

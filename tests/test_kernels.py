@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastgd import loss_gradient, solve, step
+from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels import threads
 from fastgd._kernels.fastgd_driver import Table
@@ -18,12 +18,14 @@ SHAPES += [(1100, 2), (33, 4), (12, 5), (2, 6), (41, 7), (300, 15), (300, 450)]
 # Between them, every kernel with whole and broken Vecs, tiles and patches.
 TARGETS = [1, 2, 3, 4, 5, 8, 13, 33, 205]
 CASES = [(shape, TARGETS[(i + turn) % 9]) for turn in (0, 4, 7) for i, shape in enumerate(SHAPES)]
-LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64"]
+LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64", "csc"]
 
 
 def arrange(X, layout):
     """The same values, held in another way. NaN surrounds views, to expose stray reads."""
     n, d = X.shape
+    if layout == "csc":
+        return sparse.csc_array(X)
     if layout.startswith("csr"):
         X = sparse.csr_array(X)
         X.indices, X.indptr = (v.astype(f"int{layout[3:]}") for v in (X.indices, X.indptr))
@@ -74,6 +76,7 @@ class TestEveryShape:
             intercept = rng.standard_normal(k)
             fitted = X @ theta + intercept
             weighed = (fitted - y).T * weight
+            assert_allclose(data.predict(rows, intercept, (k,)), fitted, 1e-12, 1e-12)
             for compensated in (False, True):
                 sums = data.gradient(rows, DoubleDouble.of(intercept), compensated=compensated)
                 assert_allclose(sums.gradient, weighed @ X, 1e-12, 1e-11)
@@ -81,7 +84,6 @@ class TestEveryShape:
                 assert_allclose(sums.squares, (weighed * (fitted - y).T).sum(1), 1e-12, 1e-12)
             sums = data.normal_product(rows, DoubleDouble.of(intercept))
             assert_allclose(sums.gradient, (fitted.T * weight) @ X, 1e-12, 1e-11)
-            assert_allclose(data.predict(rows, intercept, (k,)), fitted, 1e-12, 1e-12)
 
     @pytest.mark.parametrize("gram", [False, True])
     def test_moments_match_numpy(self, rng, layout, dtype, gram):
@@ -98,7 +100,7 @@ class TestEveryShape:
             if gram:
                 assert_allclose(np.tril(moments.gram), np.tril(scatter[:d, :d]), atol=1e-10)
             else:
-                if layout.startswith("csr"):
+                if layout.startswith("cs"):
                     rough = data.sparse_gram(mean[:d], np.full(d, 2.0), weight.sum()).toarray()
                     rough = rough[:d, :d] - np.outer(rough[d, :d], rough[d, :d])
                 else:
@@ -206,3 +208,33 @@ def test_a_damaged_indptr_is_refused(form, indptr):
     X.indptr = np.array(indptr, X.indices.dtype)
     with pytest.raises(ValueError, match="X is a damaged sparse matrix"):
         solve(X, np.ones(3))
+
+
+@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
+@pytest.mark.parametrize(("shape", "k"), [((700, 300), 1), ((90, 5000), 2), ((400, 20), 900)])
+def test_sums_that_are_shared_out_keep_their_bits(rng, monkeypatch, layout, shape, k):
+    monkeypatch.setattr(threads, "_core_count", lambda: 7)
+    X, y, weight, theta = problem(rng, shape, float, k)
+
+    def results(n_threads):
+        data, zero = wrap(arrange(X, layout), y, weight, n_threads), DoubleDouble.of(np.zeros(k))
+        moments = data.moments(gram=shape[1] < 1000)
+        gram = 0 if moments.gram is None else np.tril(moments.gram)
+        sums, fitted = data.gradient(theta.T, zero), data.predict(theta.T, zero.high, (k,))
+        return gram, moments.cross, moments.squares, sums.gradient, sums.squares, fitted
+
+    for n_threads in (2, 7):
+        for found, right in zip(results(n_threads), results(1), strict=True):
+            assert_array_equal(found, right)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(5, 1, 1), (5, 30, 1), (9, 3000, 1), (2, 9, 40), (40, 9, 40), (770, 770, 770)]
+)
+def test_predict_refuses_what_is_not_finite(rng, n, d, k):
+    model = GDRegressor(alpha=1.0).fit(rng.random((3, d)), rng.random((3, k)))
+    X = rng.random((n, d))
+    assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_, rtol=1e-12)
+    X[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        model.predict(X)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hard_cases import CASES, assert_right, settings_of
-from helpers import make_data
+from helpers import correlate, fit_error, make_data
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -120,3 +120,43 @@ def test_estimators_pickled_by_version_0_1_still_work():
     for model in (stored["fit"], stored["stream"].partial_fit(rows[20:], targets[20:])):
         assert_allclose(model.predict(rows), right.predict(rows), rtol=1e-12)
         assert_allclose(model.summary(rows, targets).stderr, right.summary(rows, targets).stderr)
+
+
+@pytest.mark.parametrize("condition", [1, 30, 1e7])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_batches_of_chunks_are_as_accurate_as_qr(monkeypatch, condition, form):
+    monkeypatch.setattr("fastgd._stream._BATCH_ELEMENTS", (1, 2**25))
+    rows, targets = make_data(2000, 20, k=2)
+    rows, model = correlate(rows, condition) + 5, GDRegressor()
+    for start in range(0, 2000, 30):
+        model.partial_fit(form(rows[start : start + 30]), targets[start : start + 30])
+    right = GDRegressor().fit(rows, targets)
+    assert fit_error(model.coef_, right.coef_, rows, targets) < 1e-14 * condition
+    assert_allclose(model.loss_curve_[-1], right.loss_curve_[-1], rtol=1e-12 * condition)
+
+
+def test_a_chunk_may_be_overwritten_once_it_is_passed():
+    model, rows, targets = GDRegressor(), np.empty((30, 4)), np.empty((30, 2))
+    for start in (0, 30, 60):
+        rows[:], targets[:] = X[start : start + 30], y[start : start + 30]
+        model.partial_fit(rows, targets)
+    rows[:] = np.nan
+    assert_allclose(model.coef_, GDRegressor().fit(X, y).coef_, rtol=1e-12)
+
+
+def test_the_model_is_that_of_the_settings_at_the_last_chunk():
+    model = GDRegressor(alpha=3.0, store_path=True).partial_fit(X, y)
+    model.set_params(alpha=0.0, store_path=False)
+    assert {"coef_", "path_", "n_iter_"} <= {*dir(model)}
+    assert_allclose(model.coef_, GDRegressor(alpha=3.0).fit(X, y).coef_, rtol=1e-12)
+    assert not hasattr(model.partial_fit(X, y), "path_")
+
+
+def test_a_pickle_holds_no_row():
+    assert X[5].tobytes() not in pickle.dumps(GDRegressor().partial_fit(X, y))
+
+
+def test_coefficients_that_are_assigned_are_used():
+    model = GDRegressor().partial_fit(X, y[:, 0])
+    model.coef_ = np.zeros(4)
+    assert_allclose(model.predict(X), model.intercept_)

@@ -166,3 +166,44 @@ def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
     os._exit(0)
     """
     assert run_python(code) == str(expected)
+
+
+@linux_only
+def test_ctrl_c_stops_a_stack_that_would_take_minutes():
+    code = """
+    import os, signal, threading
+    import numpy as np
+    from fastgd import lstsq
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    a = np.broadcast_to(np.random.default_rng(0).random((20_000, 4)), (5_000_000, 20_000, 4))
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        lstsq(a, a[..., 0])
+    except KeyboardInterrupt:
+        print("stopped")
+    """
+    assert run_python(code) == "stopped"
+
+
+@linux_only
+def test_helpers_end_by_themselves_and_forks_between_passes_are_safe():
+    code = """
+    import os, signal, time
+    import numpy as np
+    import fastgd
+
+    fastgd._kernels.threads._core_count = lambda: 3
+    X, n_threads = np.ones((50_000, 20)), lambda: len(os.listdir("/proc/self/task"))
+    before, failures = n_threads(), 0
+    for _ in range(20):
+        loss = fastgd.loss_gradient(X[0], X, X[:, 0])[0]
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(fastgd.loss_gradient(X[0], X, X[:, 0])[0] != loss)
+        failures += os.wait()[1]
+    fastgd.loss_gradient(X[0], X, X[:, 0])
+    time.sleep(0.5)
+    print(failures, n_threads() <= before)
+    """
+    assert run_python(code) == "0 True"

@@ -17,7 +17,7 @@ from fastgd._solvers import plan
 from fastgd._solvers.base import Task
 from fastgd._solvers.block_elimination import BlockElimination
 from fastgd._solvers.cg import ConjugateGradients
-from fastgd._solvers.direct import QR, Cholesky
+from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, float32_cholesky
 from fastgd._solvers.result import Status
@@ -36,6 +36,7 @@ KINDS = {
 # Each solver, the name that it reports, and the kinds that declare what it needs.
 SOLVERS = {
     "Cholesky": (Cholesky(), "cholesky", KINDS),
+    "float32 Cholesky": (Float32Cholesky(), "cholesky", ["rows", "columns"]),
     "QR": (QR(), "qr", KINDS),
     "Jacobi": (ConjugateGradients(), "cg", KINDS),
     "caller's units": (ConjugateGradients(CallersUnits), "cg", KINDS),
@@ -86,7 +87,7 @@ def test_reaches_the_optimum(rng, hold, name, alpha, fit_intercept):
         assert_allclose(theta[0], right["intercept"], atol=1e-10)
 
 
-@pytest.mark.parametrize(("name", "kind"), [pair for pair in PAIRS if pair[0] != "float32"])
+@pytest.mark.parametrize(("name", "kind"), [pair for pair in PAIRS if "float32" not in pair[0]])
 def test_dependent_columns_get_the_least_norm(rng, hold, name):
     X, y = rng.integers(-9, 10, (90, 6)).astype(float), rng.standard_normal(90)
     X[:, 4] = 2 * X[:, 0] - X[:, 3]
@@ -137,6 +138,7 @@ def test_hard_case(name, form, case_name):
     ("solver", "condition", "settings", "status"),
     [
         (Cholesky(), 1e9, {}, Status.ILL_CONDITIONED),
+        (Float32Cholesky(), 1e4, {}, Status.ILL_CONDITIONED),
         (ConjugateGradients(), 1e11, {}, Status.ILL_CONDITIONED),
         (ConjugateGradients(pass_budget=3), 1e3, {}, Status.TOO_SLOW),
         (ConjugateGradients(lambda problem: None), 1, {}, Status.NO_PRECONDITIONER),

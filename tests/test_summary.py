@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from helpers import make_data
+from helpers import indicators, make_data
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -139,3 +139,23 @@ def test_error_of_the_fit_is_not_taken_for_an_effect(rng, noise, solver):
 def test_r_squared_about_zero_is_labelled(design, fit_intercept, labelled):
     summary = summary_of(design, y, fit_intercept=fit_intercept)
     assert ("about zero" in str(summary)) == ("about zero" in summary._repr_html_()) == labelled
+
+
+@pytest.mark.parametrize("dropped", [0, 1])
+@pytest.mark.parametrize("error", [1e-8, 3e-11])
+def test_hundreds_of_sparse_dummies(rng, monkeypatch, dropped, error):
+    """Their Cholesky factor is checked on X, or at the smaller error sharpened there."""
+    monkeypatch.setattr("fastgd._summary._COVARIANCE_ERROR", error)
+    worker = np.arange(30_000) % 400
+    firm = (worker // 8 + (rng.random(30_000) < 0.02) * rng.integers(-1, 2, 30_000)) % 50
+    blocks = [indicators(codes)[:, dropped:] for codes in (worker, firm)]
+    X = sparse.hstack([rng.standard_normal((30_000, 2)), *blocks], "csr")
+    y = rng.standard_normal(30_000)
+    summary = GDRegressor().fit(X, y).summary(X, y)
+    design = np.c_[X.toarray()[:, :2], *(block[:, 1 - dropped :].toarray() for block in blocks)]
+    R = np.linalg.qr(design - design.mean(axis=0), mode="r")
+    unit_errors = np.linalg.norm(np.linalg.inv(R), axis=1)[: 450 if dropped else 2]
+    assert summary.rank == 451
+    assert_allclose(summary.stderr[1:][: len(unit_errors)], summary.sigma * unit_errors, rtol=error)
+    right = np.linalg.cond(R / np.linalg.norm(R, axis=0)) if dropped else np.inf
+    assert_allclose(summary.condition_number, right, rtol=1e-5)

@@ -25,7 +25,7 @@ from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
 from fastgd._stream import Backlog, absorb, solve_stream
 from fastgd._summary import Summary, summarise
-from fastgd._types import Array, ArrayLike, DoubleDouble
+from fastgd._types import Array, ArrayLike
 
 _SOLVED = frozenset(
     {"coef_", "intercept_", "solver_", "n_iter_", "converged_", "loss_curve_", "path_"}

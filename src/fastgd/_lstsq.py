@@ -1,6 +1,7 @@
 """NumPy's `lstsq`, for one problem or a stack of them."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fastgd._kernels.fastgd_driver import quick_lstsq, quick_stack
 from fastgd._types import Array, ArrayLike, DoubleDouble
 
 _CONVERTED_ELEMENTS = 2**21  # of a stack, at a time
-_NAMES = "(a is X, and b is y)"
+_ARGUMENTS = re.compile(r"(?<![\w'])[Xy](?![\w'])")  # as the general solver's errors name them
 
 
 class LstsqResult(NamedTuple):
@@ -51,12 +52,14 @@ def lstsq(
         return tuple.__new__(LstsqResult, found)
     if isinstance(a, (list, tuple)):
         a = arrays.as_array(a, "a")
-    if len(getattr(a, "shape", ())) > 2 or (isinstance(a, np.ndarray) and a.ndim == 2 and not a.size):
+    if len(getattr(a, "shape", ())) > 2 or (
+        isinstance(a, np.ndarray) and a.ndim == 2 and not a.size
+    ):
         return _solve_stack(a, b, n_threads)
-    return _solve_one(a, b, n_threads, _NAMES)
+    return _solve_one(a, b, n_threads)
 
 
-def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str) -> LstsqResult:
+def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str = "") -> LstsqResult:
     from fastgd._solve import solve_with_rank
 
     settings = Settings(0.0, False, "auto", "auto", 10_000, "auto", False, n_threads, False)
@@ -64,7 +67,8 @@ def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str) ->
         data = wrap_labelled(a, b, None, n_threads)
         solution, rank = solve_with_rank(data, settings)
     except ValueError as error:
-        raise ValueError(f"{error} {where}") from None
+        message = _ARGUMENTS.sub(lambda name: "a" if name[0] == "X" else "b", str(error))
+        raise ValueError(where + message) from None
     residuals = np.array([2 * solution.loss])
     if data.n_targets > 1:
         zero = DoubleDouble.of(np.zeros(data.n_targets))
@@ -73,7 +77,7 @@ def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str) ->
 
 
 def _paired(a: Array, b: Array) -> tuple[Array, Array, bool]:
-    """The two with the same leading axes, and b with an axis for its targets; and if it had none."""
+    """The two with the same leading axes, b with an axis for targets; and whether it had none."""
     is_vector = b.ndim < a.ndim
     targets = b[..., None] if is_vector else b
     wanted = f"a has shape {a.shape}, so b must have shape {a.shape[:-1]}, or that and k"
@@ -116,7 +120,7 @@ def _solve_stack(a: ArrayLike, b: ArrayLike, n_threads: int | None) -> LstsqResu
         residuals = np.square(b, dtype=float).sum(axis=-2)
     for problem in np.flatnonzero(ranks < 0):
         index = tuple(map(int, np.unravel_index(problem, leading)))
-        where = f"in problem {index if len(index) > 1 else index[0]} {_NAMES}"
+        where = f"problem {index if len(index) > 1 else index[0]}: "
         solutions[problem], residuals[problem], ranks[problem], _ = _solve_one(
             a[index], b[index], n_threads, where
         )

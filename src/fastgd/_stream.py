@@ -8,12 +8,12 @@ from fastgd._data import Data, join
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
+from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
 from fastgd._solvers.plan import fit_factored, r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
-from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._types import Array, DoubleDouble
 
 # Users pickle this, so it holds only arrays and numbers: an RFactor, each column's rounding, and

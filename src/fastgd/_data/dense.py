@@ -9,7 +9,6 @@ import numpy as np
 
 from fastgd._data.base import Costs, Data, Steps
 from fastgd._data.native import Native
-from fastgd._inputs.arrays import has_native_values
 from fastgd._data.partitioned import Partitioned, T
 from fastgd._data.rows import Rows
 from fastgd._data.summaries import (
@@ -20,10 +19,11 @@ from fastgd._data.summaries import (
     ResidualSums,
     RowGram,
 )
+from fastgd._inputs.arrays import has_native_values
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table, dense_gram_error, suits_blas
 from fastgd._linalg import blas_threads
-from fastgd._types import EPS, Array, DoubleDouble
+from fastgd._types import Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time

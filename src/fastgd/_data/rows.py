@@ -11,10 +11,9 @@ from fastgd._data.base import Data
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_sum
 from fastgd._inputs.columns import Header
 from fastgd._inputs.dataset import Dataset, host_array
-from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._limits import MAX_SHIFT
+from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import Array, DoubleDouble
-
 
 
 def require_finite(xp: Any, values: Any, header: Header, columns: Array | None = None) -> None:

@@ -9,9 +9,9 @@ from scipy import sparse
 from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.dense import Dense, wrap_targets
 from fastgd._data.native import Native
-from fastgd._inputs.arrays import with_native_values
 from fastgd._data.rows import require_finite
 from fastgd._data.summaries import Magnitudes, Moments, Products, ResidualSums, RowGram
+from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.sparse_structure import check_range, check_start, check_structure
 from fastgd._kernels.fastgd_driver import Table, UnsortedIndices, subtract_outer

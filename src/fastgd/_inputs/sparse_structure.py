@@ -33,5 +33,3 @@ def check_structure(X: Any) -> None:
         check_range(X.indptr, min(len(X.indices), len(X.data)) + 1)
         check_range(X.indices[: X.indptr[-1]], minor)
         check_range(np.diff(X.indptr), len(X.indices) + 1)
-
-

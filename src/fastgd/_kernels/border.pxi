@@ -43,7 +43,8 @@ cdef inline void column_major_border(
 ) noexcept nogil:
     cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, i, j, column
     # Short columns end too soon to look ahead in, so the next group's are fetched.
-    cdef Fetch fetch = Fetch(512 if job.n > 2 * slots else GROUP * job.stride * sizeof(real), False, job.amd)
+    cdef Py_ssize_t ahead = 512 if job.n > 2 * slots else GROUP * job.stride * sizeof(real)
+    cdef Fetch fetch = Fetch(ahead, False, job.amd)
     cdef double* shifted = weighed + (k + 1) * slots
     cdef Lines lines = lines_of(job, tile, True)
     cdef Lines copied = Lines(GROUP, tile.rows, 0, slots, Fetch(0, False, False), False)

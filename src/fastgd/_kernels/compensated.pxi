@@ -106,9 +106,13 @@ cdef inline void compensated_lines(
         find_group(tile, &lines, first, line)
         low = vector_low + first if has_low else NULL
         if by_dots and lines.count - first > GROUP // 2:
-            group_dots(line, GROUP, lines, vector, vector_low, has_low, out + first, out_low + first)
+            group_dots(
+                line, GROUP, lines, vector, vector_low, has_low, out + first, out_low + first
+            )
         elif by_dots:
-            group_dots(line, GROUP // 2, lines, vector, vector_low, has_low, out + first, out_low + first)
+            group_dots(
+                line, GROUP // 2, lines, vector, vector_low, has_low, out + first, out_low + first
+            )
         elif lines.count - first > GROUP // 2:
             group_axpys(line, GROUP, lines, vector + first, low, has_low, out, out_low)
         else:
@@ -213,7 +217,10 @@ cdef int compensated_sweep(
         padded, read = round_up(tile.rows, GROUP), tile
         if is_copied:
             fill(weight, 0, padded, 1)
-            centre(patch_of(strided_X(job), tile.start, tile.rows, 0, job.d), unchanged, <double*>copied.values, slots)
+            centre(
+                patch_of(strided_X(job), tile.start, tile.rows, 0, job.d),
+                unchanged, <double*>copied.values, slots,
+            )
             copied.n, read.start = tile.rows, 0
         if job.weight.values:
             gather(&job.weight, 0, tile, weight)

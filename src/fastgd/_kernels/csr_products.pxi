@@ -1,4 +1,4 @@
-# ZᵀZ for a CSR matrix. Only stored entries are shifted, so a column with gaps needs a shift of zero.
+# ZᵀZ for CSR. Only stored entries are shifted, so a column with gaps needs a shift of zero.
 
 from fastgd._kernels.job cimport UNSORTED_INDICES
 
@@ -41,7 +41,9 @@ cdef inline int sparse_rows_of(
     const double* weight, const double* targets,
 ) noexcept nogil:
     if job.layout == CSR_32:
-        return add_sparse_rows(values, <const int32_t*>job.indices, job, tile, sums, weight, targets)
+        return add_sparse_rows(
+            values, <const int32_t*>job.indices, job, tile, sums, weight, targets
+        )
     return add_sparse_rows(values, <const int64_t*>job.indices, job, tile, sums, weight, targets)
 
 
@@ -57,7 +59,11 @@ cdef int sparse_products(
             return BAD_INDEX
         add_target_sums(job, tile, False, scratch, sums + job.width, rows)
         if job.single:
-            fault = sparse_rows_of(<const float*>job.values, job, tile, sums, scratch, scratch + slots)
+            fault = sparse_rows_of(
+                <const float*>job.values, job, tile, sums, scratch, scratch + slots
+            )
         else:
-            fault = sparse_rows_of(<const double*>job.values, job, tile, sums, scratch, scratch + slots)
+            fault = sparse_rows_of(
+                <const double*>job.values, job, tile, sums, scratch, scratch + slots
+            )
     return fault

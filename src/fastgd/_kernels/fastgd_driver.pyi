@@ -9,7 +9,13 @@ SUPPORTED_ISAS: tuple[str, ...]
 
 class Table:
     def __init__(
-        self, X: object, y: Array | None, weight: Array | None, n_threads: int | None, *, is_csc: bool = False
+        self,
+        X: object,
+        y: Array | None,
+        weight: Array | None,
+        n_threads: int | None,
+        *,
+        is_csc: bool = False,
     ) -> None: ...
     def sweep(
         self, coef: Array, intercept: DoubleDouble, less_y: bool, compensated: bool

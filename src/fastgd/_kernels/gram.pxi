@@ -116,7 +116,10 @@ cdef inline void gram_of(
         while first < own_end:
             count = min(own_end - first, <Py_ssize_t>PATCH_TARGETS)
             y_by.shift, y_by.scale = job.shift + first, job.scale + first
-            pack(patch_of(y, tile.start, tile.rows, first - d - 1, count), y_by, target_panels, slots, 0)
+            pack(
+                patch_of(y, tile.start, tile.rows, first - d - 1, count),
+                y_by, target_panels, slots, 0,
+            )
             add_squares(target_panels, slots, tile.rows, count, squares + first)
             if first + count < own_end:
                 ahead = look_at(

@@ -211,7 +211,10 @@ cdef int interleaved_sweep(
                         for i in range(tile.rows):
                             store(residuals + (p * slots + i) * LANES, load(by.shift + p * LANES))
                 if first < job.n_targets:
-                    pack(patch_of(job.y, tile.start, tile.rows, first, count), by, residuals, slots, 0)
+                    pack(
+                        patch_of(job.y, tile.start, tile.rows, first, count),
+                        by, residuals, slots, 0,
+                    )
             if not job.sums_only:
                 add_panel_product(
                     job, tile, False, job.theta + first * width, n_panels, residuals,

@@ -43,7 +43,9 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
     cdef double totals[2]
     # The pass may write the gradient while it still reads X, which `out` might overlap.
     cdef View spare = view(empty(d)) if out is not None and is_cut_by_columns(&job) else gradient
-    plain_sweep(&job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, means_of(n_threads))
+    plain_sweep(
+        &job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, means_of(n_threads)
+    )
     if spare is not gradient:
         copy(gradient.doubles(), spare.doubles(), d)
     if rate:

@@ -123,7 +123,9 @@ cdef inline void pack_columns(
             transpose(block)
             for lane in range(LANES):
                 centred = block[lane] - shift - splat(by.row_shift[i + lane])
-                store(place_of(panels, slots, i + lane, j), centred * splat(by.root[i + lane]) * scale)
+                store(
+                    place_of(panels, slots, i + lane, j), centred * splat(by.root[i + lane]) * scale
+                )
             i += LANES
         j += LANES
 

@@ -180,7 +180,7 @@ class UnsortedIndices(Exception):
 @cython.final
 @cython.internal
 cdef class Means:
-    """What passes may use, one after another: threads, and memory, which is slow to touch afresh."""
+    """What passes may use, one after another: threads, and memory, which is slow when fresh."""
 
     cdef object n_threads
     cdef void* small

@@ -58,7 +58,7 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     # The blocks' sums together take a twentieth of the data's size. Parts each pack all of X, so
     # two blocks are better unless their sums are nearly as large as that.
     cdef Py_ssize_t sums_in_x = job.n * bytes_in_row // (8 * plan.n_sums)
-    cdef bint has_two = sums_in_x >= 6 or (plan.most_parts == 1 and job.n * work > 256 * plan.n_sums)
+    cdef bint has_two = sums_in_x >= 6 or plan.most_parts == 1 and job.n * work > 256 * plan.n_sums
     cdef Py_ssize_t n_blocks = min(sums_in_x // 20, job.n * bytes_in_row // (SLICE_BYTES // 2))
     n_blocks = max(n_blocks, 1 + has_two)
     if kernel == kernels.border and plan.most_parts > 1:  # Its parts repeat next to nothing.

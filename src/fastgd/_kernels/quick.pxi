@@ -3,7 +3,7 @@
 # It is Cholesky with iterative refinement, by the bounds of _solvers/direct.py and dual.py, for
 # problems that are plainly well posed. It declines any other, and the general solver takes over.
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport INFINITY, fabs, fma, sqrt
 from libc.stdint cimport int64_t
 
 cdef enum:

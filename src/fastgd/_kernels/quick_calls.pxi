@@ -1,4 +1,4 @@
-# The quick fit as Python calls it: of one problem, or of a stack of them.
+# The quick fit as Python calls it.
 
 from fastgd import _limits
 
@@ -73,17 +73,6 @@ cdef quick_fit(const Job* job, Model model, Means means):
 cdef struct Answers:
     double* solutions  # (problems, d, k)
     double* residuals  # (problems, k)
-    int64_t* ranks     # −1 for a problem that is declined
-
-cdef struct Stack:
-    const Py_buffer* a
-    const Py_buffer* b
-    int n_axes         # that lead
-    bint is_copied     # since neither rows nor columns are contiguous
-    Strided X
-    Quick* members
-    double* copies
-    Answers answers
 
 
 cdef void write_answer(const Quick* quick, Answers answers, Py_ssize_t problem) noexcept nogil:
@@ -94,42 +83,8 @@ cdef void write_answer(const Quick* quick, Answers answers, Py_ssize_t problem) 
             answers.solutions[(problem * d + j) * k + t] = quick.theta[t * (1 + d) + 1 + j]
 
 
-cdef inline const void* problem_in(
-    const Py_buffer* buffer, int n_axes, Py_ssize_t problem
-) noexcept nogil:
-    cdef const char* place = <const char*>buffer.buf
-    cdef int axis
-    for axis in range(n_axes - 1, 0, -1):
-        place += problem % buffer.shape[axis] * buffer.strides[axis]
-        problem //= buffer.shape[axis]
-    return place + problem * buffer.strides[0]
-
-
-cdef int solve_slice(
-    void* context, int member, Py_ssize_t _share, Py_ssize_t start, Py_ssize_t stop
-) noexcept nogil:
-    cdef Stack* stack = <Stack*>context
-    cdef Quick* quick = stack.members + member
-    cdef Py_ssize_t n = quick.exact.job.n, d = quick.d, problem, i, j
-    cdef Strided X = stack.X
-    cdef double* rows
-    for problem in range(start, stop):
-        X.values = problem_in(stack.a, stack.n_axes, problem)
-        if stack.is_copied:
-            rows = stack.copies + member * n * d
-            for i in range(n):
-                for j in range(d):
-                    rows[i * d + j] = value_at(&X, i, j)
-        point_at(quick, rows if stack.is_copied else X.values, problem_in(stack.b, stack.n_axes, problem))
-        stack.answers.ranks[problem] = -1
-        if solve_quickly(quick):
-            write_answer(quick, stack.answers, problem)
-            stack.answers.ranks[problem] = quick.rank
-    return 0
-
-
-cdef inline Model plain_model(bint single) noexcept:
-    return Model(0, SINGLE_TOL if single else DOUBLE_TOL, 2.0**-23 if single else EPS, False, False)
+cdef inline Model plain_model(double rounding) noexcept:
+    return Model(0, SINGLE_TOL if rounding > EPS else DOUBLE_TOL, rounding, False, False)
 
 
 def quick_lstsq(a, b, n_threads):
@@ -144,70 +99,14 @@ def quick_lstsq(a, b, n_threads):
         X, y = view(a), view(b)
     except (TypeError, ValueError):
         return None
-    if not (describe_dense(&job, X) and y.element == REAL and y.buffer.ndim <= 2 and y.rows == X.rows):
+    if not describe_dense(&job, X) or y.element != REAL or y.buffer.ndim > 2 or y.rows != X.rows:
         return None
     job.y, job.n_targets = y.strided, y.columns
     cdef Means means = means_of(n_threads)
-    if not (begin_quick(&quick, &job, plain_model(job.single)) and run_quick(&quick, means)):
+    cdef Model model = plain_model(2.0**-23 if job.single else EPS)
+    if not (begin_quick(&quick, &job, model) and run_quick(&quick, means)):
         return None
     solution = empty(job.d) if y.buffer.ndim == 1 else empty((job.d, quick.k))
     residuals = empty(quick.k)
-    write_answer(&quick, Answers(view(solution).doubles(), view(residuals).doubles(), NULL), 0)
+    write_answer(&quick, Answers(view(solution).doubles(), view(residuals).doubles()), 0)
     return solution, residuals, quick.rank, None
-
-
-cdef inline Strided last_axes(View array) noexcept:
-    cdef Py_buffer* buffer = &array.buffer
-    return Strided(
-        buffer.buf, buffer.itemsize == 4, buffer.strides[buffer.ndim - 2] // buffer.itemsize,
-        buffer.strides[buffer.ndim - 1] // buffer.itemsize,
-    )
-
-
-def quick_stack(a, b, double rounding, n_threads):
-    """(solutions, residuals, ranks) along one leading axis, for a (..., n, d) and b (..., n, k).
-
-    A problem that is declined has a rank of −1. So have all, if each is worth threads of its own.
-    """
-    cdef View matrices = view(a), targets = view(b)
-    cdef tuple shape = matrices.shape()
-    cdef int n_axes = len(shape) - 2, member
-    if (
-        matrices.element != REAL or targets.element != REAL or n_axes < 1 or not a.size or not b.size
-        or targets.shape()[:targets.buffer.ndim - 1] != shape[:n_axes + 1]
-    ):
-        raise TypeError("the stacks must be real, native, not empty, and of shapes that match")
-    cdef Py_ssize_t n = shape[n_axes], d = shape[n_axes + 1], k = targets.buffer.shape[n_axes + 1]
-    cdef Py_ssize_t count = a.size // (n * d)
-    solutions, residuals, ranks = empty((count, d, k)), empty((count, k)), np.full(count, -1, np.int64)
-    cdef Stack stack
-    cdef Job job
-    memset(&job, 0, sizeof(Job))
-    stack.a, stack.b, stack.n_axes, stack.X = &matrices.buffer, &targets.buffer, n_axes, last_axes(matrices)
-    stack.is_copied = not describe_matrix(&job, stack.X, n, d)
-    if stack.is_copied:
-        describe_matrix(&job, Strided(NULL, False, d, 1), n, d)
-    job.y, job.n_targets = last_axes(targets), k
-    stack.answers = Answers(
-        view(solutions).doubles(), view(residuals).doubles(), <int64_t*>view(ranks).buffer.buf
-    )
-    cdef Quick first
-    cdef Model model = plain_model(rounding > EPS)
-    model.rounding = rounding
-    if not begin_quick(&first, &job, model) or first.products.work > 8 * STARTING_WORK:
-        return solutions, residuals, ranks
-
-    cdef double work = first.products.work + first.exact.work + 8 * KIB
-    cdef Py_ssize_t n_blocks = min(count, MAX_SHARES), size = round_up(lay_out_quick(&first, NULL), 16)
-    cdef int n_members = <int>min(n_blocks, thread_count(n_threads), count * work / WAKING_WORK + 1)
-    cdef Cuts cuts = Cuts(count, (count + n_blocks - 1) // n_blocks, <Py_ssize_t>(STARTING_WORK / work) + 1, 1)
-    cdef View members = view(empty(n_members * (sizeof(Quick) // 8 + 1)))
-    cdef View memory = view(empty(n_members * (size + n * d * stack.is_copied)))
-    stack.members, stack.copies = <Quick*>members.buffer.buf, memory.doubles() + n_members * size
-    for member in range(n_members):
-        stack.members[member] = first
-        lay_out_quick(stack.members + member, memory.doubles() + member * size)
-    cdef bint is_main = on_main_thread()
-    with nogil:
-        run_team(n_members, count * work < STARTING_WORK, is_main, cuts, solve_slice, &stack)
-    return solutions, residuals, ranks

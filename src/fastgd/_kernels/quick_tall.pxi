@@ -6,7 +6,8 @@ cdef bint standardise(Quick* quick) noexcept nogil:
     cdef Py_ssize_t d = quick.d, i, j, t
     cdef const double* summed = quick.products.sums + quick.products.job.width
     cdef const double* sums = product_row(quick, d)
-    cdef double weight = summed[d], per_weight = 1 / weight, curvature = quick.model.alpha * per_weight
+    cdef double weight = summed[d], per_weight = 1 / weight
+    cdef double curvature = quick.model.alpha * per_weight
     cdef double gap, variance, scale, x_ratio = 1, y_ratio = 1, start = 0
     cdef double* gaps = quick.spare
     quick.weight, quick.rank, quick.max_rms = weight, 0, 1
@@ -70,7 +71,9 @@ cdef inline void fit_intercept(
     cdef Py_ssize_t d = quick.d
     high[0], low[0] = quick.mean[d + 1 + t], quick.mean_low[d + 1 + t]
     if quick.model.fit_intercept:
-        kernels.subtract_dot(high, low, quick.theta + t * (1 + d) + 1, quick.mean, quick.mean_low, d)
+        kernels.subtract_dot(
+            high, low, quick.theta + t * (1 + d) + 1, quick.mean, quick.mean_low, d
+        )
 
 
 cdef struct Lengths:
@@ -100,8 +103,8 @@ cdef inline double plain_error(
 ) noexcept nogil:
     """In any entry of a step, from the rounding of a plain pass."""
     cdef double summing = quick.limits.summing_error * quick.max_rms * sqrt(value) * quick.norm
-    cdef double in_residuals = quick.limits.residual_error * (lengths.weighed + quick.y_deviation[t])
-    return (summing + in_residuals) * quick.row_norm
+    cdef double terms = lengths.weighed + quick.y_deviation[t]
+    return (summing + quick.limits.residual_error * terms) * quick.row_norm
 
 
 cdef enum Need:
@@ -150,15 +153,17 @@ cdef Need refine(Quick* quick, Py_ssize_t t, const Plan* plan) noexcept nogil:
     cdef Py_ssize_t d = quick.d, width = plan.job.width, j
     cdef double* sums = plan.sums + t * width
     cdef double* theta = quick.theta + t * (1 + d)
+    cdef double alpha = quick.model.alpha
+    for j in range(d if alpha else 0):  # The two terms nearly cancel, so they are rounded once.
+        sums[j] = fma(alpha, theta[1 + j], sums[j])
     if plan.has_low_parts:
         kernels.update(sums, sums + quick.k * width, -1, width)
-    cdef double per_weight = 1 / quick.weight, pull, penalty = 0, moved = 0, carried = 0
+    cdef double per_weight = 1 / quick.weight, penalty = 0, moved = 0, carried = 0
     cdef double residual = sums[width - 2] * per_weight if quick.model.fit_intercept else 0
-    cdef double squares = sums[width - 1] * per_weight, curvature = quick.model.alpha * per_weight
+    cdef double squares = sums[width - 1] * per_weight
     for j in range(d):
-        pull = curvature * theta[1 + j]
-        penalty += pull * theta[1 + j]
-        quick.step[j] = (residual * quick.mean[j] - sums[j] * per_weight - pull) * quick.inverse_scale[j]
+        penalty += alpha * per_weight * theta[1 + j] * theta[1 + j]
+        quick.step[j] = (residual * quick.mean[j] - sums[j] * per_weight) * quick.inverse_scale[j]
     cdef double gain = substitute(quick), distance = sqrt(gain)
     quick.value[t] = max(squares - residual * residual, 0.0) + penalty
     quick.losses[quick.n_steps] += quick.value[t] * quick.weight / 2
@@ -176,7 +181,8 @@ cdef Need refine(Quick* quick, Py_ssize_t t, const Plan* plan) noexcept nogil:
 
     cdef double error = plain_error(quick, t, squares, lengths), goal = quick.model.tol * size
     if plan.has_low_parts:
-        error = quick.limits.summing_error * error + 2 * EPS * distance * quick.row_norm * quick.norm
+        error *= quick.limits.summing_error
+        error += 2 * EPS * distance * quick.row_norm * quick.norm
     error += quick.row_norm * quick.contraction * distance
     if quick.model.is_small:
         if quick.model.fit_intercept:

@@ -31,25 +31,24 @@ cdef int solve_wide(Quick* quick) except -1 nogil:
     cdef Plan* fit = &quick.other
     cdef double trace, target, squares, distance, goal, most = 0
     cdef double* sums
-    cdef bint is_done
+    cdef bint is_done, is_zero
     execute(&quick.products)
     if not (standardise_rows(quick, &trace) and factorise(quick)):
         return 0
     for i in range(n):
         most = max(most, quick.inverse_scale[i])
     # No direction may be as small as the rounding of X's values, which the rank rule would judge.
-    if (quick.model.rounding + quick.limits.factorisation_error) * sqrt(trace) * most * quick.norm >= 1:
+    cdef double rounding = quick.model.rounding + quick.limits.factorisation_error
+    if rounding * sqrt(trace) * most * quick.norm >= 1:
         return 0
     quick.losses[0] = 0
     for t in range(k):
-        squares = quick.value[t] = 0
+        squares, quick.value[t], is_zero = 0, 0, True
         for i in range(n):
             target = quick.residuals[t * width + i] = value_at(&y, i, t)
-            if target and not fabs(target) < quick.limits.safe_magnitude:
-                return 0
-            squares += target * target
+            squares, is_zero = squares + target * target, is_zero and target == 0
             quick.value[t] += 0 if quick.inverse_scale[i] else target * target / n
-        if not is_safe(quick, sqrt(squares)) and kernels.largest(quick.residuals + t * width, quick.ones, n):
+        if not (is_zero or is_safe(quick, sqrt(squares))):
             return 0
         quick.y_deviation[t] = sqrt(squares / n)
         quick.losses[0] += squares / 2
@@ -81,5 +80,6 @@ cdef int solve_wide(Quick* quick) except -1 nogil:
         for t in range(k):
             sums = fit.sums + t * fit.job.width
             for i in range(n):
-                quick.residuals[t * width + i] = (value_at(&y, i, t) + sums[i]) + sums[k * fit.job.width + i]
+                quick.residuals[t * width + i] = value_at(&y, i, t) + sums[i]
+                quick.residuals[t * width + i] += sums[k * fit.job.width + i]
     return 0

@@ -76,7 +76,8 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k) noexcept nogil:
     cdef Py_ssize_t n_blocks = max(sums_in_x // 1024, min(8, sums_in_x // 64))
     if plan.most_parts == 1 and job.n * work > 64 * plan.n_sums:
         n_blocks = max(n_blocks, 2)
-    cut_rows(plan, max(<Py_ssize_t>min(4 * SLICE_BYTES / work, 16 * KIB), least_rows), n_blocks, work)
+    cdef Py_ssize_t slice_rows = <Py_ssize_t>min(4 * SLICE_BYTES / work, 16 * KIB)
+    cut_rows(plan, max(slice_rows, least_rows), n_blocks, work)
     if kernel == kernels.sweep and not job.one_slice:
         plan.n_scratch += plan.n_sums
 
@@ -185,12 +186,19 @@ cdef inline double value_at(const Strided* matrix, Py_ssize_t i, Py_ssize_t j) n
     return (<const float*>matrix.values)[i] if matrix.single else (<const double*>matrix.values)[i]
 
 
+cdef void copy_rows(const Strided* matrix, Py_ssize_t n, Py_ssize_t d, double* out) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(n):
+        for j in range(d):
+            out[i * d + j] = value_at(matrix, i, j)
+
+
 cdef int sweep_by_columns(
     Job job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Means means
 ) except -1:
     cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, first = 0, t, i
     cdef Py_ssize_t rows = n if job.is_csc else min(n, SLAB_ROWS)
-    cdef Py_ssize_t row_step = (job.stride if job.layout == ROW_MAJOR else 1) * (4 if job.single else 8)
+    cdef Py_ssize_t row_step = strided_X(&job).row_step * (4 if job.single else 8)
     cdef Job slab = job
     cdef double target, weight, residual
     cdef View spare = view(empty(k * (rows + d * (rows < n))))
@@ -246,15 +254,13 @@ cdef int finish_sweep(Plan* plan, double* gradient, Py_ssize_t step, double* tot
 
 cdef bint predict_by_targets(const Job* job, Operands theta, double* out, Means means) except -1:
     """For a few rows it is cheaper to copy them than θ, so the two change places."""
-    cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, i, j
+    cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, i
     cdef Strided X = strided_X(job)
     cdef View spare = view(empty(n * d))
     cdef double* rows = spare.doubles()
     cdef Job coefs = job[0]
-    for i in range(n):
-        for j in range(d):
-            rows[i * d + j] = value_at(&X, i, j)
-    coefs.layout, coefs.values, coefs.single, coefs.stride, coefs.n = ROW_MAJOR, theta.coef, False, d, k
+    copy_rows(&X, n, d, rows)
+    describe_matrix(&coefs, Strided(theta.coef, False, d, 1), k, d)
     cdef double whole_sum = multiply(coefs, Operands(n, rows, NULL), Output(out, 1, k), means)
     for i in range(n):
         kernels.update(out + i * k, theta.intercept, -1, k)

@@ -10,7 +10,9 @@ cdef void update(double* theta, const double* gradient, double rate, Py_ssize_t 
         theta[j] -= rate * gradient[j]
 
 
-cdef void mix(double* row, double keep, const double* other, double add, Py_ssize_t d) noexcept nogil:
+cdef void mix(
+    double* row, double keep, const double* other, double add, Py_ssize_t d
+) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(d):
         row[j] = keep * row[j] + add * other[j]

@@ -15,7 +15,6 @@ from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._types import Array, DoubleDouble
 
 
-
 class Loss:
     """Known by its summaries alone, as a stream's or a fold's is.
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from fastgd._data.summaries import ResidualSums
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
+from fastgd._limits import RESIDUAL_ERROR, SUMMING_ERROR
 from fastgd._linalg import dots, norms
 from fastgd._model.loss import DataLoss
 from fastgd._model.standardised import Standardised
-from fastgd._limits import RESIDUAL_ERROR, SUMMING_ERROR
 from fastgd._types import EPS, Array, DoubleDouble
 
 _HUGE_MEAN = 1e-6 / SUMMING_ERROR  # Past this, a plain Hessian product keeps under six digits.

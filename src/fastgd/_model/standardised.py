@@ -12,9 +12,9 @@ import numpy as np
 
 from fastgd._data.summaries import Moments
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle
+from fastgd._limits import FACTORISATION_ERROR
 from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
-from fastgd._limits import FACTORISATION_ERROR
 from fastgd._types import EPS, Array
 
 _NEGLIGIBLE_RIDGE = 1e-7  # a heuristic: beside A's diagonal, it cannot steer a descent

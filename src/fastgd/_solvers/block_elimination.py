@@ -10,10 +10,10 @@ import numpy as np
 from scipy import linalg
 
 from fastgd._data import Data
+from fastgd._limits import FACTORISATION_ERROR
 from fastgd._linalg import blas_threads
 from fastgd._model.loss import DataLoss
 from fastgd._model.problem import Problem
-from fastgd._limits import FACTORISATION_ERROR
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.direct import QR
 from fastgd._solvers.result import Result, Status

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastgd._limits import MAX_CANCELLATION
 from fastgd._model.problem import Point
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.krylov import Lanczos, Rank, Recurrence
@@ -13,7 +14,6 @@ from fastgd._solvers.null_space import NullSpace, OutOfReach
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi, Precondition
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
-from fastgd._limits import MAX_CANCELLATION
 from fastgd._types import Array
 
 # Heuristics, as are the small factors of safety below.

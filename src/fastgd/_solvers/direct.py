@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastgd._data.summaries import SINGLE_PRECISION_ERROR
-from fastgd._linalg import dots, norms
+from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION
+from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import Solver, Task
@@ -19,7 +20,6 @@ from fastgd._solvers.inverse import InverseFactor
 from fastgd._solvers.preconditioners import float32_cholesky
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
-from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION
 from fastgd._types import EPS, Array
 
 # Heuristics. The second is how far a bound on rounding is ever taken to overstate it.
@@ -92,8 +92,9 @@ class QR(Direct):
     def solve_factored(cls, problem: Standardised, trace: Trace) -> Result:
         """From zero in one step, where no rows are left to refine it on."""
         loss, u = problem.loss, qr_factorisation(problem, trace.settings.n_threads).optimum
-        residual = problem.r_factor() @ np.vstack([u.T, -np.eye(len(u))])
-        value, coef = (residual**2).sum(axis=0) + dots(problem.ridge * u, u), problem.coef_of(u)
+        R, c = np.split(problem.r_factor(), [u.shape[1]], axis=1)
+        residual = products_of_rows(u, R, trace.settings.n_threads) - c.T
+        value, coef = dots(residual, residual) + dots(problem.ridge * u, u), problem.coef_of(u)
         trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
         trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
         return Result(trace.theta, Status.CONVERGED, cls.name)

@@ -12,13 +12,13 @@ from scipy import linalg
 
 from fastgd._data.summaries import two_sum
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
+from fastgd._limits import FACTORISATION_ERROR, SUMMING_ERROR
 from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.factor import LEAST_PIVOT, null_vectors, pivoted_cholesky
 from fastgd._solvers.inverse import InverseFactor, inverse_cholesky, probes
 from fastgd._solvers.result import Status
-from fastgd._limits import SUMMING_ERROR
 from fastgd._types import EPS, Array, DoubleDouble
 
 # Heuristics, as are the small factors of safety below.
@@ -66,7 +66,7 @@ class _Factor:
         self.ridge, unit = problem.penalty.alpha / loss.moments.weight, length(loss.x_std)
         gram, squares, error = rows.data.row_gram(loss.x_mean.high, unit if single else None)
         self.gram = gram if isinstance(rows.kept, slice) else gram[np.ix_(rows.kept, rows.kept)]
-        squares = np.maximum(squares[rows.kept], EPS * unit**2)
+        squares = np.where(squares > (FACTORISATION_ERROR * unit) ** 2, squares, unit**2)[rows.kept]
         self.scale = np.sqrt(squares * rows.root**2 + self.ridge)
         self.error = error + EPS * length(problem.rms * problem.scale) / unit  # the mean's
         self.null = rows.root[None][: int(loss.fit_intercept)]  # orthonormal rows

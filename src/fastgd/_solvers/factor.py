@@ -7,7 +7,15 @@ from scipy.linalg import bandwidth, lapack, solve_triangular
 
 from fastgd._data.summaries import Moments, RFactor
 from fastgd._kernels.fastgd_driver import scaled_triangle
-from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, merged_triangle, norms, upper_triangle
+from fastgd._limits import SUMMING_ERROR
+from fastgd._linalg import (
+    ANY_SOLVE_FLOPS,
+    blas_threads,
+    dots,
+    merged_triangle,
+    norms,
+    upper_triangle,
+)
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.inverse import (
@@ -18,7 +26,6 @@ from fastgd._solvers.inverse import (
     probes,
 )
 from fastgd._solvers.rank import Dependence, back_substitute, find_dependence, plain_dependence
-from fastgd._limits import SUMMING_ERROR
 from fastgd._types import Array
 
 # Heuristics.

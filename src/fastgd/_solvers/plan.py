@@ -9,12 +9,12 @@ import math
 from collections.abc import Generator, Iterable
 from typing import cast
 
-from fastgd._limits import LAST_DIGIT, MAX_CONTRACTION
 import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
+from fastgd._limits import LAST_DIGIT, MAX_CONTRACTION
 from fastgd._linalg import MAX_FACTORED_COLUMNS
 from fastgd._model.loss import DataLoss, Loss, is_safe
 from fastgd._model.penalty import Penalty
@@ -151,7 +151,9 @@ def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result |
     return Result(trace.theta, status, Cholesky.name, steps.rank)
 
 
-def fit(data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: bool = False) -> Result:
+def fit(
+    data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: bool = False
+) -> Result:
     """`by_factor` rules out descent wherever a factor can be had."""
     is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
     if is_cold and (result := _quick(data, settings, trace, tol)):
@@ -200,9 +202,9 @@ def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, F
     problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
     factor = None
     if problem.is_tall:
-        factor = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error).factorise(
-            problem
-        )
+        factor = Cholesky(
+            max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error
+        ).factorise(problem)
     if factor and factor.contraction > error:
         factor = sharpened(problem, factor, error)
     return problem, factor or QR().factorise(problem)

@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
+from fastgd._data import Data
 from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._limits import SMALL_ELEMENTS
-from fastgd._data import Data
 from fastgd._linalg import LAPACK_FLOPS, factor_seconds, norms
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import LEAST_TOL
@@ -103,7 +103,9 @@ class Prices:
         self.preconditioned -= self.costs.single_precision_gram / self._seconds
 
     def starts_in_float32(self) -> bool:
-        return self.suits_float32(self.cholesky, 1) and self.is_worth(_HEDGE * (self.cholesky / 2 + 2))
+        return self.suits_float32(self.cholesky, 1) and self.is_worth(
+            _HEDGE * (self.cholesky / 2 + 2)
+        )
 
     def reason_to_factor(self) -> str | None:
         if self.is_small:
