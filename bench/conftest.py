@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import pytest
@@ -13,37 +14,44 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     if os.environ.pop(variable, None) and "numpy" in sys.modules:
         raise pytest.UsageError(f"NumPy has already loaded under {variable}; unset it")
 
-CHART = Path(__file__).parents[1] / "docs/images/fit.png"
+IMAGES = Path(__file__).parents[1] / "docs/images"
 RESULTS, NOTES = [], []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--chart", action="store_true", help="redraw the README's chart")
-
-
-def pytest_configure(config):
-    config.option.benchmark_quiet = True
+    parser.addoption("--chart", action="store_true", help="redraw the charts in docs/")
+    parser.addoption("--seed", type=int, default=2027, help="of the problems that are drawn")
 
 
 @pytest.fixture
-def race(benchmark):
-    """Time one contestant on one case. `error` maps its answer to its distance from the truth."""
+def seed(request):
+    return request.config.option.seed
 
-    def run(table, case, name, function, error=None, allowed=1e-6, seconds=2.0, calls=1):
+
+@pytest.fixture
+def race():
+    """Time one contestant on one case, and say whether it is right.
+
+    `error` maps its answer to its distance from the truth.
+    """
+
+    def run(table, case, name, function, error=None, allowed=1e-6, seconds=2.0):
         if "GPU" not in table:
-            time.sleep(0.3)  # Let the last contestant's threads stop spinning.
+            time.sleep(0.15)  # Let the last contestant's threads stop spinning.
         started = time.perf_counter()
         answer = function()
         best = once = time.perf_counter() - started
         if once < 3 * seconds:  # Slower contestants run once, to keep the whole run short.
-            benchmark.group = f"{table}: {case}"
+            calls = (
+                max(int(1e-4 / timeit.timeit(function, number=1)), 1) if once < 1e-3 else 1
+            )  # so that the clock's own time does not count
             rounds = max(3, min(int(seconds / (once * calls)), 300))
-            benchmark.pedantic(function, rounds=rounds, iterations=calls)
-            best = benchmark.stats["min"]
+            best = min(timeit.repeat(function, repeat=rounds, number=calls)) / calls
         miss = None if error is None else float(error(answer))
         right = miss is None or miss <= allowed
         RESULTS.append(report.Result(table, case, name, best, miss, right))
         assert right or name != "fastgd"
+        return right
 
     return run
 
@@ -57,4 +65,5 @@ def note():
 def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.write_line(report.text(RESULTS, NOTES))
     if config.option.chart:
-        report.draw(RESULTS, CHART)
+        report.draw_dense_fits(RESULTS, IMAGES / "fit.png")
+        report.draw_map(RESULTS, IMAGES / "map.png")

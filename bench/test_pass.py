@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from report import READ
+from report import DRAWN, READ
+from speed_map import between
 from workloads import gaussian, random_csr
 
 from fastgd import loss_gradient, solve
@@ -60,6 +61,20 @@ def test_large(race, large, turn, name):
     race("pass", case, name, run, error, 1e-2 if name == "NumPy" else 1e-12, seconds=0.4)
 
 
+@pytest.mark.parametrize("turn", range(40))
+@pytest.mark.parametrize("layout", ["row-major", "column-major"])
+def test_drawn(race, seed, values, layout, turn):
+    rng = np.random.default_rng([seed, layout == "row-major", turn])
+    size = between(rng, 1e3, 1e7)
+    d = between(rng, 1, min(size, 1e5))
+    X = values["float64"][: size // d * d].reshape((-1, d), order="C" if "row" in layout else "F")
+    arguments = rng.standard_normal(d), X, rng.standard_normal(len(X))
+    contestants = {"fastgd": lambda: loss_gradient(*arguments), "NumPy": numpy_pass(*arguments)}
+    case, error = f"{layout}: {len(X):,} × {d:,}", gradient_error(*arguments)
+    for name, run in contestants.items():
+        race(f"pass{DRAWN}", case, name, run, error, 1e-11, seconds=0.05)
+
+
 @pytest.mark.parametrize("name", ["fastgd", "NumPy or SciPy"])
 @pytest.mark.parametrize(("n", "d", "k"), [(10_000, 100, 1), (10**6, 100, 1), (10**6, 100, 8)])
 @pytest.mark.parametrize("turn", TURNS)
@@ -94,7 +109,7 @@ def test_tiny_call(race, name):
         if name == "fastgd"
         else numpy_pass(theta, X, y)
     )
-    race("other passes", "100 × 3, with `out=`", name, run, gradient_error(theta, X, y), calls=100)
+    race("other passes", "100 × 3, with `out=`", name, run, gradient_error(theta, X, y))
 
 
 @pytest.mark.parametrize("name", ["fastgd", "NumPy or SciPy"])

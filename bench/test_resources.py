@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import timeit
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,41 @@ def test_import(note, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("n", "d"), [(10**6, 10), (10**5, 100)])
-def test_ten_times_the_rows(note, n, d):
-    ratio = fit_seconds(*gaussian(10 * n, d)) / fit_seconds(*gaussian(n, d))
-    note(f"time for ten times the rows of {n:,} × {d}", f"{ratio:.1f}×")
+def _dense(n, d, k):
+    X = gaussian(n, d)[0]
+    return X, np.random.default_rng(1).standard_normal((n, k))
+
+
+def _sparse(n, d, k):
+    return random_csr(n, d, 20)[0], np.random.default_rng(1).standard_normal((n, k))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "axis"),
+    [
+        (_dense, (10**6, 10, 1), 0),
+        (_dense, (10**5, 100, 1), 0),
+        (_dense, (300, 10**4, 1), 1),
+        (_dense, (2000, 50, 2000), 2),
+        (_sparse, (10**5, 10**4, 1), 0),
+        (_sparse, (10**4, 10**5, 1), 1),
+        (_sparse, (10**4, 1000, 30), 2),
+    ],
+)
+def test_ten_times_the_size(note, make, shape, axis):
+    costs = []
+    for factor in (1, 10):
+        X, y = make(*(size * factor if i == axis else size for i, size in enumerate(shape)))
+        tracemalloc.start()
+        GDRegressor().fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        costs.append([fit_seconds(X, y, repeat=3), peak])
+    case = "CSR " * (make is _sparse) + "{:,} × {:,}, k = {:,}".format(*shape)
+    note(
+        f"time and allocations for ten times the {('rows', 'columns', 'targets')[axis]} of {case}",
+        "{:.1f}× and {:.1f}×".format(*np.divide(costs[1], costs[0])),
+    )
 
 
 @pytest.mark.parametrize(("n", "d"), [(10**6, 100), (10**5, 1000)])

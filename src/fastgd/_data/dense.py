@@ -125,7 +125,7 @@ class Dense(Native):
 
     def single_precision_gram(self, mean: Array, scale: Array) -> Array:
         table = Table(self.X, None, self.weight, self.n_threads)
-        return table.products(mean, scale, gram=True, single=True)[0][4]
+        return np.asarray(table.products(mean, scale, gram=True, single=True)[0][4])
 
     def row_gram(self, mean: Array, unit: float | None) -> RowGram:
         lower = self.table.row_gram(mean, unit)

@@ -45,7 +45,8 @@ def mix_rows(matrix, keep, others, add, places=None):
             raise IndexError("there is no such row")
         kernels.mix(
             rows.doubles() + place * rows.strided.row_step,
-            1 if keep is None else kept.doubles()[i], given.doubles() + i * d, added.doubles()[i], d,
+            1 if keep is None else kept.doubles()[i],
+            given.doubles() + i * d, added.doubles()[i], d,
         )
 
 
