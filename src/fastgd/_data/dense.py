@@ -27,7 +27,7 @@ from fastgd._types import Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 112, 28
+_TALL_SAMPLE = (112, 28)
 
 
 def _is_native_matrix(X: Array) -> bool:
@@ -84,11 +84,9 @@ class Dense(Native):
         return costs._replace(single_precision_gram=costs.gram / 2) if costs.fits_densely else costs
 
     def sample(self) -> Array:
-        (n, d), X = self.X.shape, self.X
-        rows, columns = (
-            (_SAMPLE_ROWS, _SAMPLE_COLUMNS) if n > d else (_SAMPLE_COLUMNS, _SAMPLE_ROWS)
-        )
-        return np.array(X[:: -(-n // rows), :: -(-d // columns)], float)
+        n, d = self.X.shape
+        rows, columns = _TALL_SAMPLE if n > d else _TALL_SAMPLE[::-1]
+        return np.array(self.X[:: -(-n // rows), :: -(-d // columns)], float)
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         if self.X.dtype != np.float64 or not suits_blas(self.n_rows, self.n_columns, len(coef)):

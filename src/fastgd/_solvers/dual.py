@@ -16,7 +16,7 @@ from fastgd._limits import FACTORISATION_ERROR, SUMMING_ERROR
 from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.factor import LEAST_PIVOT, null_vectors, pivoted_cholesky
+from fastgd._solvers.deflation import LEAST_PIVOT, null_vectors, pivoted_cholesky
 from fastgd._solvers.inverse import InverseFactor, inverse_cholesky, probes
 from fastgd._solvers.result import Status
 from fastgd._types import EPS, Array, DoubleDouble

@@ -5,6 +5,7 @@ one that falls short, and returns the result that stands if they all do.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Generator, Iterable
 from typing import cast
@@ -23,9 +24,10 @@ from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import LEAST_TOL, Solver, Task
 from fastgd._solvers.block_elimination import BlockElimination, heavy_columns, odd_columns
 from fastgd._solvers.cg import ConjugateGradients
+from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
-from fastgd._solvers.factor import Factorisation, cholesky_r_factor, sharpened
+from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi
 from fastgd._solvers.prices import Prices
@@ -52,9 +54,8 @@ def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] =
         if result.status is Status.RANK_UNCERTAIN or budget == direct:
             return result
         if result.status is Status.ILL_CONDITIONED:  # Found so soon, it is down to a few columns.
-            for step in set_aside:
+            for step in itertools.islice(set_aside, 1):  # noqa: UP028
                 yield step
-                break
     precondition, price = prices.precondition(problem)
     if budget < price < math.inf and (result is None or result.status is Status.TOO_SLOW):
         budget, reason = min(price, direct), f"an approximate factor costs {price:.0f} passes more"
@@ -82,7 +83,7 @@ def _iterative(task: Task, prices: Prices) -> Plan:
     )
     result = yield from _conjugate_gradients(task, prices, set_aside)
     if result.status is not Status.TOO_SLOW:
-        for step in set_aside:  # noqa: UP028  (It is sent each result.)
+        for step in set_aside:  # noqa: UP028  (`yield from` would send it each result.)
             yield step
     return result
 
@@ -146,38 +147,43 @@ def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result |
     steps = data.quick_fit(settings.alpha, settings.fit_intercept, max(tol, LEAST_TOL))
     if not steps or len(steps.thetas) > trace.max_iter:
         return None
-    trace.report(f"{Cholesky.name}, because X has a short side, and it needs no other care")
+    trace.report(f"{Cholesky.name}, because X has a short side and is well conditioned")
     status = trace.replay(Cholesky.name, steps.thetas, steps.losses)
     return Result(trace.theta, status, Cholesky.name, steps.rank)
+
+
+def _textbook(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
+    # λmax comes from a Gram matrix if that is cheaper than Lanczos's method. A given rate may not
+    # need it, so then the first pass takes one only if it is all but free.
+    is_free = data.n_columns < 32
+    by_gram = is_free or (data.n_columns < 2000 and Prices(data, tol).cholesky < _LANCZOS_PASSES)
+    rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
+    loss = DataLoss(data, settings.fit_intercept, gram=is_free or (by_gram and rate is None))
+    solver = GradientDescent(rate, functools.partial(minimise, least_norm=False), by_gram)
+    trace.report(f"{solver.name}, because solver or learning_rate asks for it")
+    return solver.solve(Task(Problem(loss, Penalty(settings.alpha)), trace, tol))
 
 
 def fit(
     data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: bool = False
 ) -> Result:
-    """`by_factor` rules out descent wherever a factor can be had."""
+    """`by_factor` rules out descent wherever a factor can be had, since that shows the rank."""
     is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
     if is_cold and (result := _quick(data, settings, trace, tol)):
         return result
     if narrower := data.without_empty_columns(trace.theta[:, 1:]):
         data = narrower[0]
         trace.narrow(narrower[1])
-    penalty, d = Penalty(settings.alpha), data.n_columns
-    if not settings.textbook:
-        prices = Prices(data, tol)
-        gram = prices.cholesky < math.inf and prices.reason_to_factor() is not None
-        loss = DataLoss(data, settings.fit_intercept, gram=gram and not prices.starts_in_float32())
-        task = Task.begin(Problem(loss, penalty), trace, tol)
-        if loss.data.costs != prices.costs:  # Dask may know its length only now.
-            prices = Prices(loss.data, tol)
-        prices.by_factor = by_factor
-        return _follow(_default(task, prices), task)
-    gram = d < 32 or (d < 2000 and Prices(data, tol).cholesky < _LANCZOS_PASSES)  # for λmax
-    rate = None if settings.learning_rate == "auto" else float(settings.learning_rate)
-    loss = DataLoss(data, settings.fit_intercept, gram=gram and (rate is None or d < 32))
-    problem = Problem(loss, penalty)
-    solver = GradientDescent(rate, functools.partial(minimise, least_norm=False), gram)
-    trace.report(f"{solver.name}, because solver or learning_rate asks for it")
-    return solver.solve(Task(problem, trace, tol))
+    if settings.textbook:
+        return _textbook(data, settings, trace, tol)
+    prices = Prices(data, tol)
+    gram = prices.cholesky < math.inf and prices.reason_to_factor() is not None
+    loss = DataLoss(data, settings.fit_intercept, gram=gram and not prices.starts_in_float32())
+    task = Task.begin(Problem(loss, Penalty(settings.alpha)), trace, tol)
+    if loss.data.costs != prices.costs:  # It has been rescaled, or Dask has learnt its length.
+        prices = Prices(loss.data, tol)
+    prices.by_factor = by_factor
+    return _follow(_default(task, prices), task)
 
 
 def r_factor_of(data: Data) -> RFactor:
@@ -200,11 +206,8 @@ def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, F
     """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`."""
     prices = Prices(data, error)
     problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
-    factor = None
-    if problem.is_tall:
-        factor = Cholesky(
-            max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error
-        ).factorise(problem)
+    cholesky = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error)
+    factor = cholesky.factorise(problem) if problem.is_tall else None
     if factor and factor.contraction > error:
         factor = sharpened(problem, factor, error)
     return problem, factor or QR().factorise(problem)

@@ -23,7 +23,7 @@ _HEDGE = 1.5  # A float64 factor is worth this much more than descent, since it 
 class Prices:
     """In passes over X, to reach `tol`; infinity where a method cannot be used."""
 
-    by_factor = False
+    by_factor = False  # whatever descent would cost
 
     def __init__(self, data: Data, tol: float) -> None:
         costs, d, k = data.costs, data.n_columns, data.n_targets
@@ -44,8 +44,8 @@ class Prices:
         if factor < math.inf and (n > d or n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely):
             # Any column might be dependent, which takes an SVD to settle.
             self.qr = (2 * long + 20 * d) * short**2 / LAPACK_FLOPS / seconds
+        self.suits_sharpening = 0 < 4 * d * costs.per_vector < n * d**2 / LAPACK_FLOPS  # beside QR
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
-        self.suits_sharpening = 4 * d * costs.per_vector < n * d**2 / LAPACK_FLOPS  # beside QR
         # What the elimination leaves to factor is known only once it is done.
         sparse = costs.sparse_gram if n > d else math.inf
         self._is_sparse, self._seconds = sparse <= dense, seconds
@@ -103,9 +103,8 @@ class Prices:
         self.preconditioned -= self.costs.single_precision_gram / self._seconds
 
     def starts_in_float32(self) -> bool:
-        return self.suits_float32(self.cholesky, 1) and self.is_worth(
-            _HEDGE * (self.cholesky / 2 + 2)
-        )
+        price = self.cholesky / 2 + 2
+        return self.suits_float32(self.cholesky, 1) and self.is_worth(_HEDGE * price)
 
     def reason_to_factor(self) -> str | None:
         if self.is_small:
