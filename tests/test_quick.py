@@ -26,11 +26,11 @@ def test_agrees_with_numpy(rng, shape, order, targets):
     assert (residuals.shape, rank, singular_values) == (targets or (1,), right[2], None)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 def test_whatever_compiled_code_accepts_is_right_to_the_last_digit(seed):
     rng = np.random.default_rng(seed)
     n, d = rng.integers(1, 24, 2)
-    condition = 10 ** rng.uniform(0, 6)
+    condition = 10 ** rng.uniform(0, 7)
     a = correlate(rng.standard_normal((max(n, d), min(n, d))), condition)
     a = a * 10 ** rng.uniform(-9, 9, d) if n >= d else a.T * 10 ** rng.uniform(-1, 1, d)
     b = a @ rng.standard_normal(d) * rng.integers(2) + rng.standard_normal(n)
@@ -41,7 +41,7 @@ def test_whatever_compiled_code_accepts_is_right_to_the_last_digit(seed):
         )
         size = max(abs(right * lengths).max(), np.hypot.reduce(b))
         assert abs((found[0] - right) * lengths).max() <= 2**-51 * size
-    assert found or condition > 1e3
+    assert found or condition > 1e4
 
 
 @pytest.mark.parametrize("shape", [(20, 2), (3, 11), (70, 9), (600, 70), (40_000, 8)])

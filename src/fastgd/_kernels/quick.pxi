@@ -7,7 +7,7 @@ from libc.math cimport INFINITY, fabs, fma, sqrt
 from libc.stdint cimport int64_t
 
 cdef enum:
-    MAX_STEPS = 6
+    MAX_STEPS = 8
     PILOT_ROWS = 32
     N_VECTORS = 14
 

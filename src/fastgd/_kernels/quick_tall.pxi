@@ -164,12 +164,13 @@ cdef Need refine(Quick* quick, Py_ssize_t t, const Plan* plan) noexcept nogil:
     for j in range(d):
         penalty += alpha * per_weight * theta[1 + j] * theta[1 + j]
         quick.step[j] = (residual * quick.mean[j] - sums[j] * per_weight) * quick.inverse_scale[j]
-    cdef double gain = substitute(quick), distance = sqrt(gain)
+    cdef double gain = substitute(quick), distance = sqrt(gain), step_squares = 0
     quick.value[t] = max(squares - residual * residual, 0.0) + penalty
     quick.losses[quick.n_steps] += quick.value[t] * quick.weight / 2
     quick.value[t] = max(quick.value[t] - gain, 0.0)
     for j in range(d):
         moved = max(moved, fabs(quick.step[j]) * quick.deviation[j])
+        step_squares += quick.step[j] * quick.step[j]
         theta[1 + j] += quick.step[j] * quick.inverse_scale[j]
         carried += quick.step[j] * quick.inverse_scale[j] * quick.mean[j]
     cdef Lengths lengths = measure(quick, t)
@@ -183,14 +184,15 @@ cdef Need refine(Quick* quick, Py_ssize_t t, const Plan* plan) noexcept nogil:
     if plan.has_low_parts:
         error *= quick.limits.summing_error
         error += 2 * EPS * distance * quick.row_norm * quick.norm
-    error += quick.row_norm * quick.contraction * distance
+    # The factor's error shrinks the step by the contraction, in A's norm and in the plain one.
+    error += quick.contraction * min(quick.row_norm * distance, sqrt(step_squares))
     if quick.model.is_small:
         if quick.model.fit_intercept:
             lengths.least = min(lengths.least, fabs(theta[0]) / (quick.max_rms * d))
         goal = max(quick.limits.last_digit * size, EPS / 4 * lengths.least)
     if error <= goal:
         return NOTHING
-    if plan.has_low_parts and distance <= EPS * (lengths.summed + quick.y_deviation[t]):
+    if plan.has_low_parts and sqrt(step_squares) <= EPS * (lengths.summed + quick.y_deviation[t]):
         # No float64 coef lies nearer to the optimum, so no further step would show more.
         return NOTHING if error <= EPS * size else GENERAL_SOLVER
     return next_pass(quick, t, lengths)
