@@ -15,7 +15,7 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
-from fastgd._limits import LAST_DIGIT, MAX_CONTRACTION
+from fastgd._limits import DOUBLE_TOL, LAST_DIGIT, MAX_CONTRACTION
 from fastgd._linalg import MAX_FACTORED_COLUMNS
 from fastgd._model.loss import DataLoss, Loss, is_safe
 from fastgd._model.penalty import Penalty
@@ -205,6 +205,7 @@ def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
 def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, Factorisation]:
     """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`."""
     prices = Prices(data, error)
+    error = min(error, DOUBLE_TOL) if prices.is_small else error  # QR then costs next to nothing.
     problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
     cholesky = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error)
     factor = cholesky.factorise(problem) if problem.is_tall else None
