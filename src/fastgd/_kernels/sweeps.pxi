@@ -27,8 +27,10 @@ cdef inline Kernel exact_kernel(const Job* job) noexcept nogil:
 
 
 cdef inline Kernel plain_kernel(const Job* job, Py_ssize_t k) noexcept nogil:
-    """Targets are interleaved once they fill about half of a Vec."""
-    return kernels.interleaved_sweep if k > (4 if is_dense(job) else 2) else row_kernel(job)
+    """Targets are interleaved once they fill about half of a Vec, if enough rows repay that."""
+    if is_dense(job) and (k <= 4 or job.layout == ROW_MAJOR and job.n < 32 and job.d >= 64):
+        return row_kernel(job)
+    return kernels.interleaved_sweep if k > 2 else row_kernel(job)
 
 
 cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
@@ -271,7 +273,7 @@ cdef bint predict(const Job* job, Operands theta, double* out, Means means) exce
     """out = X @ coef.T + intercept, of shape (n, k). False if some of it may not be finite."""
     cdef Py_ssize_t n = job.n, k = theta.k, t, i
     cdef double whole_sum = 0
-    if is_dense(job) and 2 * n < min(k, FEW_ROWS):
+    if is_dense(job) and 2 * n < min(k, job.d, FEW_ROWS):
         return predict_by_targets(job, theta, out, means)
     if not (is_cut_by_columns(job) and (n <= SLAB_ROWS or job.is_csc)):
         return isfinite(multiply(job[0], theta, Output(out, k, 1), means))
