@@ -43,6 +43,7 @@ class ConjugateGradients(Solver):
     name = "cg"
     precondition: Precondition = Jacobi
     pass_budget: float = math.inf
+    least_norm_budget: float = 0  # if it is more, since a preconditioner may not help with that
 
     def _run(self, task: Task) -> Status:
         problem, preconditioner = task.problem, self.precondition(task.problem)
@@ -138,10 +139,11 @@ class ConjugateGradients(Solver):
     def _to_least_norm(self, task: Task, lanczos: Lanczos, coef: Array) -> Status:
         """By null vectors; or, if that costs more, afresh in the caller's units."""
         problem, afresh = task.problem, math.inf
+        budget = max(self.pass_budget, self.least_norm_budget)
         try:
             null_space = NullSpace(lanczos, budget=3 * lanczos.passes + 20)
             afresh = _passes_in_callers_units(lanczos, null_space.involved)
-            passes = min(self.pass_budget, task.trace.max_iter, 2 * afresh)
+            passes = min(budget, task.trace.max_iter, 2 * afresh)
             null_space.budget += passes * len(coef)
             for _ in range(_MAX_ALTERNATIONS):
                 u = null_space.shorten(problem.u_of(coef), task.tol)
@@ -153,7 +155,7 @@ class ConjugateGradients(Solver):
                 if status is not Status.CONVERGED or not moved.any():
                     return status
         except OutOfReach:
-            if afresh < self.pass_budget:
+            if afresh < budget:
                 units = CallersUnits(problem, null_space.involved)
-                return ConjugateGradients(lambda _: units, self.pass_budget)._run(task)
+                return ConjugateGradients(lambda _: units, budget)._run(task)
         return Status.NOT_LEAST_NORM

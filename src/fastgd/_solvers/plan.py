@@ -50,7 +50,7 @@ def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] =
     reason = f"an approximate factor costs {budget:.0f} passes"
     result = None
     if budget == direct or not prices.is_worth(budget):
-        result = yield ConjugateGradients(Jacobi, budget), f"a factor {cost}"
+        result = yield ConjugateGradients(Jacobi, budget, direct), f"a factor {cost}"
         if result.status is Status.RANK_UNCERTAIN or budget == direct:
             return result
         if result.status is Status.ILL_CONDITIONED:  # Found so soon, it is down to a few columns.
@@ -59,7 +59,7 @@ def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] =
     precondition, price = prices.precondition(problem)
     if budget < price < math.inf and (result is None or result.status is Status.TOO_SLOW):
         budget, reason = min(price, direct), f"an approximate factor costs {price:.0f} passes more"
-        result = yield ConjugateGradients(Jacobi, budget), reason
+        result = yield ConjugateGradients(Jacobi, budget, direct), reason
         if result.status is Status.RANK_UNCERTAIN or budget == direct:
             return result
     better = yield ConjugateGradients(precondition, direct), reason
