@@ -117,7 +117,8 @@ class ConjugateGradients(Solver):
                 continue
 
             reductions[passes:] = [math.sqrt(abs(cg.rho.sum()) / first_rho) if first_rho else 0.0]
-            if self._is_over_budget(reductions, task.tol):
+            # The gradient must fall further than the error, by λmin.
+            if self._is_over_budget(reductions, task.tol * max(lanczos.lambda_min, 1e-6)):
                 status = Status.TOO_SLOW
                 break
             if (passes := passes + 1) > 3 * task.trace.max_iter + 100:
