@@ -20,7 +20,7 @@ RESULTS, NOTES = [], []
 
 def pytest_addoption(parser):
     parser.addoption("--chart", action="store_true", help="redraw the charts in docs/")
-    parser.addoption("--seed", type=int, default=11, help="of the problems that are drawn")
+    parser.addoption("--seed", type=int, default=12, help="of the problems that are drawn")
 
 
 @pytest.fixture
