@@ -1,10 +1,12 @@
+import functools
 import importlib.util
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from routes import ROUTES, force_route
+from kinds import held_as
+from routes import PENALISED_ROUTES, ROUTES, force_penalised_route, force_route
 
 # Dask's profiler reads the frames of running threads, which can crash free-threaded Python.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
@@ -52,3 +54,18 @@ def route(request, monkeypatch):
     """Send a small problem down each of the routes that a large one may take."""
     force_route(monkeypatch, request.param)
     return request.param
+
+
+@pytest.fixture(params=PENALISED_ROUTES)
+def penalised_route(request, monkeypatch):
+    force_penalised_route(monkeypatch, request.param)
+    return request.param
+
+
+@pytest.fixture
+def held(kind, request):
+    """X, y and the weights as the test's `kind` of data."""
+    import dask
+
+    with dask.config.set(scheduler="synchronous"):
+        yield functools.partial(held_as, kind, request)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgd._solvers import plan
+from fastgd._solvers import lasso_path, path, plan, working_set
 from fastgd._solvers.prices import Prices
 
 ROUTES = ["default", "small", "gram", "diagonal", "impatient", "rough"]
@@ -43,3 +43,22 @@ def force_route(monkeypatch, name):
         reason = "the test asks for it" if name == "gram" else None
         monkeypatch.setattr(Prices, "reason_to_factor", lambda self: reason)
         monkeypatch.setattr(Prices, "is_worth", lambda self, price: False)
+
+
+PENALISED_ROUTES = ["default", "working sets", "root", "descent"]
+
+
+def force_penalised_route(monkeypatch, name):
+    """For an L1 term or `positive`. Descent has the active set to fall back on."""
+    if name in ("working sets", "descent"):
+        monkeypatch.setattr(Prices, "suits_whole_gram", False)
+        monkeypatch.setattr("fastgd._tuning.search.suits_gram", lambda *arguments: False)
+        monkeypatch.setattr(working_set, "_LEAST_FIRST", 2)
+        monkeypatch.setattr(working_set, "_MOST_FIRST", 2)
+        monkeypatch.setattr(lasso_path, "_FIRST_STRETCH", 2)
+    if name == "root":
+        monkeypatch.setattr(lasso_path.Quadratic, "needs_root", staticmethod(lambda *_: True))
+    if name == "descent":
+        monkeypatch.setattr(Prices, "projected_descent", lambda self, has_ridge: 1e-300)
+        monkeypatch.setattr(plan, "_ACTIVE_SET_ROUNDS", 1e12)
+        monkeypatch.setattr(path, "_suits_spectrum", lambda *arguments: False)

@@ -11,7 +11,7 @@ from fastgd._solvers.trace import Trace
 
 
 def trace_for(data, max_iter=10_000, callback=None):
-    settings = Settings(0, True, "auto", "auto", max_iter, "auto", False, None, False)
+    settings = Settings(max_iter=max_iter)
     start = np.zeros((data.n_targets, 1 + data.n_columns))
     return Trace(settings, start, data.target_shape, callback)
 

@@ -14,6 +14,7 @@ from scipy import sparse
 from fastgd import GDRegressor, loss_gradient, solve, step
 from fastgd._data import wrap
 from fastgd._kernels.fastgd_driver import (
+    ActiveSet,
     Table,
     compensated_intercepts,
     plain_loss_gradient,
@@ -156,10 +157,18 @@ CALLS = {
     "row_gram": (lambda x: table().row_gram(x), {"x": (3,)}),
     "subtract_outer": (subtract_outer, {"out": (2, 3), "offset": (2,), "x": (3,)}),
     "textbook_steps": (
-        lambda *arrays: textbook_steps(
-            table(), *arrays, rate=0.1, alpha=0, fit_intercept=True, limit=9
+        lambda l1, l2, *arrays: textbook_steps(
+            table(), (l1, l2, False), *arrays, rate=0.1, fit_intercept=True, limit=9
         ),
-        {"path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
+        {"l1": (3,), "l2": (3,), "path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
+    ),
+    "active set": (
+        lambda errors, slopes, scalars, l1, l2: ActiveSet(
+            np.eye(3), errors, is_root=False, entry_error=0, chance=0, max_rank=3
+        ).solve(
+            np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, (l1, l2, True), np.ones(1), None
+        ),
+        {"errors": (3,), "theta": (2, 3), "scalars": (2, 3), "l1": (2, 3), "l2": (3,)},
     ),
     "intercepts": (compensated_intercepts, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
 }

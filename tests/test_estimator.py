@@ -23,7 +23,14 @@ X, y = make_data(60, 3)
 SOLVERS = ["auto", "gd"]
 
 
-@parametrize_with_checks([GDRegressor(), GDRegressor(alpha=0.01)])
+@parametrize_with_checks(
+    [
+        GDRegressor(),
+        GDRegressor(alpha=0.01),
+        GDRegressor(alpha=0.01, l1_ratio=1, standardize=True),
+        GDRegressor(positive=True),
+    ]
+)
 def test_scikit_learn_check(estimator, check):
     check(estimator)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import fastgd
 
 ROOT = Path(fastgd.__file__).parent
-LAYERS = ["_solvers", "_model", "_data", "_inputs", "_kernels"]
+LAYERS = ["_tuning", "_solvers", "_model", "_data", "_inputs", "_kernels"]
 FILES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
@@ -41,7 +41,10 @@ def test_no_layer_imports_one_above_it():
 
 
 def test_only_the_data_layer_knows_the_kinds_of_data():
-    protocol = {"fastgd._data", "fastgd._data.base", "fastgd._data.summaries"}
+    protocol = {
+        "fastgd._data",
+        *(f"fastgd._data.{n}" for n in ("base", "summaries", "selection", "leverage")),
+    }
     for name, imported in GRAPH.items():
         if layer_of(name) != "_data":
             assert {other for other in imported if layer_of(other) == "_data"} <= protocol, name
@@ -49,7 +52,8 @@ def test_only_the_data_layer_knows_the_kinds_of_data():
 
 def test_only_the_planner_chooses_a_solver():
     solvers = {
-        f"fastgd._solvers.{name}" for name in ("direct", "dual", "cg", "block_elimination", "gd")
+        f"fastgd._solvers.{name}"
+        for name in ("direct", "dual", "cg", "block_elimination", "gd", "cd", "projected_cg")
     }
     users = {name for name, imported in GRAPH.items() if imported & solvers}
     # Block elimination always ends with QR, which is no choice.

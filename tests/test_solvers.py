@@ -1,12 +1,11 @@
 """Each solver by itself, with no planner to fall back on, on each kind of data."""
 
-import dask
-import dask.array as da
 import numpy as np
 import pytest
 from exact import solve_exactly
 from hard_cases import CASES, assert_right, dense, settings_of
 from helpers import correlate, fit_error, make_data
+from kinds import KINDS
 from numpy.testing import assert_allclose
 from scipy import sparse
 from tasks import task_for
@@ -23,16 +22,6 @@ from fastgd._solvers.preconditioners import CallersUnits, float32_cholesky
 from fastgd._solvers.result import Status
 from fastgd._solvers.schur import Elimination
 
-# Each way to hold X, and the kind of data that it makes.
-KINDS = {
-    "rows": "Dense",
-    "columns": "Dense",
-    "mapped": "Dense",
-    "converted": "Converted",
-    "sparse": "Sparse",
-    "dask": "Distributed",
-    "gpu": "Cuda",
-}
 # Each solver, the name that it reports, and the kinds that declare what it needs.
 SOLVERS = {
     "Cholesky": (Cholesky(), "cholesky", KINDS),
@@ -48,29 +37,9 @@ PAIRS = [(name, kind) for name, (*_, kinds) in SOLVERS.items() for kind in kinds
 
 
 @pytest.fixture
-def hold(kind, request, tmp_path, monkeypatch):
-    def as_data(X, y, weight=None):
-        if kind == "gpu":
-            to_gpu = request.getfixturevalue("cupy").asarray
-            X, y, weight = (v if v is None else to_gpu(v) for v in (X, y, weight))
-        elif kind == "mapped":
-            np.save(tmp_path / "X.npy", X)
-            X = np.load(tmp_path / "X.npy", mmap_mode="r")
-        elif kind == "converted":
-            monkeypatch.setattr("fastgd._data.dense._CONVERTED_ELEMENTS", X.size // 3)
-            X = X.astype(X.dtype.newbyteorder())
-        elif kind == "dask":
-            X = da.from_array(X, (len(X) // 3, -1))
-        else:
-            X = {"rows": np.array, "columns": np.asfortranarray, "sparse": sparse.csr_array}[kind](
-                X
-            )
-        data = wrap(X, y, weight, None)
-        assert type(data).__name__ == KINDS[kind]
-        return data
-
-    with dask.config.set(scheduler="synchronous"), np.errstate(all="ignore"):
-        yield as_data
+def hold(held):
+    with np.errstate(all="ignore"):
+        yield lambda X, y, weight=None: wrap(*held(X, y, weight), None)
 
 
 @pytest.mark.parametrize(("name", "kind"), PAIRS)

@@ -4,23 +4,17 @@ import dataclasses
 import operator
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from fastgd._data import Data, wrap, wrap_labelled
-from fastgd._inputs.column_names import are_positions, check_labels, check_names
-from fastgd._inputs.columns import Header
-from fastgd._inputs.settings import Settings, check_flag, check_n_threads, uses_textbook
-from fastgd._kernels.fastgd_driver import plain_predict
-from fastgd._model.score import r_squared
+from fastgd._data import wrap_labelled
+from fastgd._inputs.settings import Settings, check_flag, uses_textbook
+from fastgd._model.penalty import Penalty
+from fastgd._regressor import LinearModel
 from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
 from fastgd._stream import Backlog, absorb, solve_stream
@@ -29,7 +23,7 @@ from fastgd._types import Array, ArrayLike
 
 _SOLVED = frozenset(
     {"coef_", "intercept_", "solver_", "n_iter_", "converged_", "loss_curve_", "path_"}
-    | {"_fitted_alpha", "_fitted_rate", "_fitted_intercept"}
+    | {"_fitted_alpha", "_fitted_rate", "_fitted_intercept", "_fitted_penalty"}
 )
 _SETTINGS = operator.attrgetter(*(field.name for field in dataclasses.fields(Settings)))
 
@@ -54,10 +48,6 @@ if hasattr(os, "register_at_fork"):  # The threads that held them do not exist i
     os.register_at_fork(after_in_child=_locks.forget)
 
 
-def _are_feature_names(header: Header) -> bool:
-    return bool(header.names) and all(isinstance(name, str) for name in header.names)
-
-
 def _can_stream(model: "GDRegressor") -> bool:
     if uses_textbook(model.solver, model.learning_rate):
         raise AttributeError(
@@ -72,19 +62,32 @@ def _can_stream(model: "GDRegressor") -> bool:
     return True
 
 
-class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Linear least squares. `alpha` is the ridge penalty; the textbook's α is `learning_rate`.
+class GDRegressor(LinearModel):
+    """Linear least squares. `alpha` scales the penalty; the textbook's α is `learning_rate`.
 
-    Minimises J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)² + ½ alpha ‖coef‖², a sum and not a mean.
+    It minimises
+
+        J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)²
+            + alpha · (l1_ratio · Σ |sⱼ coefⱼ| + ½ (1 − l1_ratio) · Σ (sⱼ coefⱼ)²).
+
+    J is a sum, not a mean. So `Ridge(a)` is `GDRegressor(alpha=a)`, but `Lasso(a)` is
+    `GDRegressor(alpha=a * n, l1_ratio=1)`, with n the number of rows, or their total weight.
 
     Parameters
     ----------
     alpha : float, default=0.0
-        As in scikit-learn's `Ridge`. The intercept is never penalised.
+        The intercept is never penalised.
+    l1_ratio : float, default=0.0
+        0 is ridge, 1 is the lasso, and between them is the elastic net.
+    positive : bool, default=False
+        Keep `coef_` at zero or more. The intercept stays free.
+    standardize : bool, default=False
+        Take sⱼ as the column's weighted standard deviation, not 1, so that units do not sway the
+        penalty. `coef_` stays in the caller's units.
     fit_intercept : bool, default=True
     solver : {"auto", "gd"}, default="auto"
         "auto" reaches the optimum of any data, in any units. "gd" is the textbook update
-        θ ← θ − learning_rate · ∇J(θ), on the columns as given.
+        θ ← θ − learning_rate · ∇J(θ), on the columns as given, and then any proximal step.
     learning_rate : float or "auto", default="auto"
         A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge.
     max_iter : int, default=10_000
@@ -105,7 +108,7 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     ----------
     coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
     intercept_ : numpy.float64 or ndarray of shape (k,)
-    solver_ : {"cholesky", "qr", "cg", "gd"}
+    solver_ : {"cholesky", "qr", "cg", "cd", "gd"}
         The method that gave the answer.
     n_iter_ : int
     converged_ : bool
@@ -118,20 +121,15 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         Only when X is a data frame whose column names are strings.
     """
 
-    coef_: Array
-    intercept_: Any
-    solver_: str | None
-    n_iter_: int
-    converged_: bool
-    loss_curve_: Array
     path_: Array
-    n_features_in_: int
-    feature_names_in_: Array
 
     def __init__(
         self,
         *,
         alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        positive: bool = False,
+        standardize: bool = False,
         fit_intercept: bool = True,
         solver: Literal["auto", "gd"] = "auto",
         learning_rate: float | Literal["auto"] = "auto",
@@ -143,6 +141,9 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         verbose: bool = False,
     ) -> None:
         self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.positive = positive
+        self.standardize = standardize
         self.fit_intercept = fit_intercept
         self.solver = solver
         self.learning_rate = learning_rate
@@ -153,18 +154,17 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         self.n_threads = n_threads
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def __sklearn_is_fitted__(self) -> bool:
         state = vars(self)
         return "coef_" in state or ("_backlog" in state and state["_backlog"][0].n_rows > 0)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Version 0.1 did not record the method.
-        super().__setstate__({"solver_": None} | state if "coef_" in state else state)
+        # Version 0.1 had only a ridge penalty, and did not record the method.
+        fitted = (
+            {"solver_": None, "_fitted_penalty": (0.0, False, False)} if "coef_" in state else {}
+        )
+        settings = {"l1_ratio": 0.0, "positive": False, "standardize": False}
+        super().__setstate__(settings | fitted | state)
 
     if not TYPE_CHECKING:
 
@@ -181,11 +181,6 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(super(GDRegressor, self._copy(self._state())).__getstate__())
-
-    def _copy(self, state: dict[str, Any]) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__ = state.copy()
-        return twin
 
     def _state(self) -> dict[str, Any]:
         """The attributes, once any stream has been solved. That waits until they are asked for.
@@ -211,80 +206,10 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         check_flag("warm_start", self.warm_start)
         return Settings(*_SETTINGS(self))
 
-    def _column_names(self) -> Any:
-        return vars(self).get("feature_names_in_", vars(self).get("_column_labels"))
-
-    def _check_columns(self, data: Data) -> None:
-        """Compare the columns of X and y with the fit's, without reading any row."""
-        X, name = data.headers.X, type(self).__name__
-        given, fitted = _are_feature_names(X), "feature_names_in_" in vars(self)
-        if given and fitted:
-            check_names(X, self.feature_names_in_.tolist())
-        else:
-            names = self._column_names()
-            check_labels(X, names)
-            if (given or fitted) and (names is None or X.names_as_text != names.tolist()):
-                warnings.warn(
-                    f"X has feature names, but {name} was fitted without feature names"
-                    if given
-                    else f"X does not have valid feature names, but {name} was fitted with "
-                    "feature names",
-                    stacklevel=4,
-                )
-        if data.n_columns != self.n_features_in_:
-            raise ValueError(
-                f"X has {data.n_columns} features, but {name} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
-        if data.target_shape:
-            check_labels(data.headers.y, vars(self).get("_target_labels"))
-
-    def _draft(self, data: Data, reset: bool) -> Self:
-        """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
-        draft, (X, y, _) = self._copy(self.__dict__), data.headers
-        if reset:
-            draft._forget({"feature_names_in_", "_column_labels", "_target_labels"})
-            draft.n_features_in_ = data.n_columns
-            if _are_feature_names(X):
-                draft.feature_names_in_ = np.array(X.names_as_text, object)
-        else:
-            draft._check_columns(data)
-        # Names that come only with a later chunk bind the chunks after it.
-        if X.names and draft._column_names() is None:
-            draft._column_labels = np.array(X.names_as_text, object)
-        if y.names and data.target_shape:
-            draft.__dict__.setdefault("_target_labels", np.array(y.names_as_text, object))
-        return draft
-
-    def _forget(self, names: set[str]) -> None:
-        for name in names & vars(self).keys():
-            del self.__dict__[name]
-
     def _record(self, solution: Solution) -> None:
-        self.coef_, self.intercept_ = solution.coef, solution.intercept
-        self.n_iter_, self.converged_ = solution.n_iter, solution.converged
-        self.loss_curve_, self.solver_ = solution.loss_curve.copy(), solution.solver
+        super()._record(solution)
         if solution.path is not None:
             self.path_ = solution.path.copy()
-        # Settings can change after a fit; summary and the plots need those of the fit.
-        self._fitted_alpha, self._fitted_rate = solution.alpha, solution.learning_rate
-        self._fitted_intercept = solution.fit_intercept
-
-    def _solution(self) -> Solution:
-        check_is_fitted(self)
-        return Solution(
-            self.coef_,
-            self.intercept_,
-            float(self.loss_curve_[-1]),
-            self.n_iter_,
-            self.converged_,
-            self.loss_curve_,
-            self._state().get("path_"),
-            self._fitted_alpha,
-            self._fitted_intercept,
-            self._fitted_rate,
-            self.solver_,
-        )
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n, d) and y of shape (n,) or (n, k), forgetting any earlier fit.
@@ -327,41 +252,6 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             self.__dict__ = draft.__dict__
         return self
 
-    def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array, Array]:
-        """X, with y and the weights if given, checked against the fit; its intercepts; its coef."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        check_n_threads(self.n_threads)
-        y, weight = labels or (None, None)
-        data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
-        self._check_columns(data)
-        state = self._state()
-        coef = np.atleast_2d(np.asarray(state["coef_"], float))
-        if labels and data.n_targets != len(coef):
-            raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
-        return data, np.full(len(coef), state["intercept_"], float), coef
-
-    def predict(self, X: ArrayLike) -> Array:
-        """intercept_ + X @ coef_.T in float64: lazy for Dask's X, and on the GPU for CUDA's."""
-        state, n_threads = vars(self), self.n_threads
-        if n_threads is not None:
-            check_n_threads(n_threads)
-        if "feature_names_in_" not in state:  # An array would then be warned of.
-            plain = plain_predict(X, state.get("coef_"), state.get("intercept_"), n_threads)
-            if plain is not None:
-                return plain
-        data, intercept, coef = self._fitted_data(X)
-        predictions: Array = data.predict(coef, intercept, np.shape(self.coef_)[:-1])
-        return predictions
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R², averaged over targets, as `sklearn.metrics.r2_score` defines it."""
-        scores, n_rows = r_squared(*self._fitted_data(X, y, sample_weight))
-        if n_rows < 2:
-            warnings.warn("R² needs two samples or more.", UndefinedMetricWarning, stacklevel=2)
-            return float("nan")
-        return float(scores.mean())
-
     def summary(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Summary:
@@ -371,7 +261,5 @@ class GDRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         """
         data, intercept, coef = self._fitted_data(X, y, sample_weight)
         theta = np.column_stack([intercept, coef])
-        names = self._column_names()
-        if "feature_names_in_" not in vars(self) and (names is None or are_positions(names)):
-            names = [f"x{j}" for j in range(data.n_columns)]
-        return summarise(data, theta, list(names), self._fitted_alpha, self._fitted_intercept)
+        penalty = Penalty(self._fitted_alpha, *self._fitted_penalty)
+        return summarise(data, theta, self._feature_names(), penalty, self._fitted_intercept)

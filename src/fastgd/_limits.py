@@ -6,8 +6,10 @@ The bounds on rounding are heuristics. They allow for errors of random sign, not
 from fastgd._types import EPS
 
 DOUBLE_TOL, SINGLE_TOL = 1e-12, 1e-6  # by default, for X in float64 and in anything coarser
+PATH_TOL = 1e-7  # for the fits along a path, by bounds that are pessimistic
 SMALL_ELEMENTS = 2**18  # A problem of no more is refined to its last digit,
 LAST_DIGIT = 1e-24  # which for a small coefficient, or the intercept, is this beside the largest.
+STRAY = 1e-13  # Beside the largest, a coefficient that may be zero and is no larger is made so.
 SAFE_MAGNITUDE = 1e60  # A product of five such factors stays within float64.
 
 # Relative to the size of the terms: the rounding in a pass's sum over rows, which is about

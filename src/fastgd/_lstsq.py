@@ -62,7 +62,7 @@ def lstsq(
 def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str = "") -> LstsqResult:
     from fastgd._solve import solve_with_rank
 
-    settings = Settings(0.0, False, "auto", "auto", 10_000, "auto", False, n_threads, False)
+    settings = Settings(fit_intercept=False, n_threads=n_threads)
     try:
         data = wrap_labelled(a, b, None, n_threads)
         solution, rank = solve_with_rank(data, settings)

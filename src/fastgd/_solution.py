@@ -24,12 +24,12 @@ class Solution:
         J at the start and after each step.
     path : ndarray of shape (n_iter + 1, p) or (n_iter + 1, k, p), or None
         θ likewise, intercept first when there is one. Kept only with `store_path`.
-    alpha : float
-    fit_intercept : bool
+    alpha, l1_ratio : float
+    positive, standardize, fit_intercept : bool
         The settings that define J.
     learning_rate : float or None
         The textbook solver's rate, also when it was "auto"; None for the default solver.
-    solver : {"cholesky", "qr", "cg", "gd"}
+    solver : {"cholesky", "qr", "cg", "cd", "gd"}
         The method that gave the answer. None in a pickle from version 0.1.
     """
 
@@ -44,6 +44,9 @@ class Solution:
     fit_intercept: bool = field(repr=False)
     learning_rate: float | None = field(repr=False)
     solver: str | None = None
+    l1_ratio: float = field(default=0.0, repr=False)
+    positive: bool = field(default=False, repr=False)
+    standardize: bool = field(default=False, repr=False)
 
 
 class DivergenceError(ValueError):

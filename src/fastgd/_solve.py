@@ -24,6 +24,9 @@ def solve(
     intercept_init: ArrayLike | None = None,
     callback: Callback = None,
     alpha: float = 0.0,
+    l1_ratio: float = 0.0,
+    positive: bool = False,
+    standardize: bool = False,
     fit_intercept: bool = True,
     solver: Literal["auto", "gd"] = "auto",
     learning_rate: float | Literal["auto"] = "auto",
@@ -33,9 +36,9 @@ def solve(
     n_threads: int | None = None,
     verbose: bool = False,
 ) -> Solution:
-    """Minimise J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)² + ½ alpha ‖coef‖².
+    """Minimise J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)², plus a penalty.
 
-    `alpha` is the ridge penalty; the textbook's α is `learning_rate`. `GDRegressor` describes
+    `alpha` is the penalty's strength; the textbook's α is `learning_rate`. `GDRegressor` describes
     these and the other settings.
 
     Parameters
@@ -51,7 +54,18 @@ def solve(
         Called with the `Solution` so far after each step. Returning True stops the descent.
     """
     settings = Settings(
-        alpha, fit_intercept, solver, learning_rate, max_iter, tol, store_path, n_threads, verbose
+        alpha,
+        l1_ratio,
+        positive,
+        standardize,
+        fit_intercept,
+        solver,
+        learning_rate,
+        max_iter,
+        tol,
+        store_path,
+        n_threads,
+        verbose,
     )
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable or None; got {callback!r}")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data, join
+from fastgd._data import Data, Factored, join
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
@@ -12,6 +12,7 @@ from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
+from fastgd._solve import solve_data
 from fastgd._solvers.plan import fit_factored, r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
 from fastgd._types import Array, DoubleDouble
@@ -114,10 +115,13 @@ def absorb(backlog: Backlog | None, data: Data) -> Backlog:
 
 @np.errstate(all="ignore")
 def solve_stream(stream: Stream, settings: Settings) -> Solution:
-    """The optimum for all the stream's rows, reached from zero in one step."""
+    """The optimum for all the stream's rows, reached from zero."""
     r_factor, rounding = _r_factor(stream), stream["rounding"]
+    start = np.zeros((r_factor.n_targets, 1 + len(rounding)))
+    if not Penalty.of(settings).is_smooth:
+        rows = Factored(r_factor, rounding, tuple(stream["target_shape"]), settings.n_threads)
+        return solve_data(rows, settings, start)
     exponents = r_factor.magnitudes().exponents()
     loss = Loss(r_factor.rescaled(exponents), exponents, rounding, settings.fit_intercept)
-    start = np.zeros((r_factor.n_targets, 1 + len(rounding)))
     trace = Trace(settings, start, tuple(stream["target_shape"]))
-    return trace.solution(fit_factored(loss, Penalty(settings.alpha), trace))
+    return trace.solution(fit_factored(loss, Penalty.of(settings), trace))

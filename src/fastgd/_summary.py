@@ -9,6 +9,7 @@ from scipy import special
 
 from fastgd._data import Data
 from fastgd._linalg import condition_number, norms
+from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.plan import factorise, require_factorable
@@ -181,9 +182,11 @@ def _fits_constant(problem: Problem, factor: Factorisation) -> bool:
 
 @np.errstate(all="ignore")
 def summarise(
-    data: Data, theta: Array, names: list[str], alpha: float, fit_intercept: bool
+    data: Data, theta: Array, names: list[str], penalty: Penalty, fit_intercept: bool
 ) -> Summary:
-    if alpha:
+    if penalty.positive:
+        raise ValueError("summary needs positive=False: t tests do not hold under a constraint")
+    if penalty.alpha:
         raise ValueError("summary needs alpha=0: a penalty biases the coefficients and their tests")
     if len(theta) > 1:
         raise ValueError("summary takes one target; fit a model to each column of y")

@@ -4,13 +4,14 @@ Each function draws on `ax`, or on a new figure, and returns its Axes.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
 from fastgd._inputs.dataset import host_array
 from fastgd._model import raw
+from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import DivergenceError, Solution
 from fastgd._solve import solve
@@ -23,9 +24,17 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("fastgd.plot needs matplotlib: install the `plot` extra") from error
 
-__all__ = ["descent", "directional_derivative", "loss_curve", "residuals"]
+__all__ = [
+    "alpha_path",
+    "coef_path",
+    "descent",
+    "directional_derivative",
+    "loss_curve",
+    "residuals",
+]
 
 _MARKED_STEPS = 60  # Past this many, markers would merge into a smear.
+_NAMED_COEFFICIENTS = 10  # as many as there are colours
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -65,6 +74,8 @@ def loss_curve(*fits: Any, ax: Axes | None = None) -> Axes:
         label = "default solver" if rate is None else f"learning_rate = {rate:.3g}"
         if solution.alpha:
             label += f", alpha = {solution.alpha:g}"
+        if solution.alpha and solution.l1_ratio:
+            label += f", l1_ratio = {solution.l1_ratio:g}"
         marker = "o" if solution.n_iter <= _MARKED_STEPS else ""
         ax.plot(solution.loss_curve, marker=marker, markersize=3, label=label)
     steps = [max(solution.n_iter, 1) for solution in solutions]
@@ -104,24 +115,57 @@ def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
     return (low + high) / 2, 0.56 * (high - low)
 
 
-def _draw_contours(
-    ax: Axes, path: Array, optimum: Array, hessian: Array, least_loss: float
-) -> None:
-    centre, half = _window(path, optimum)
+class _Section(NamedTuple):
+    """J over one or two parameters, with the rest held at the optimum."""
+
+    optimum: Array
+    least_loss: float
+    hessian: Array
+    slope: Array  # at the optimum, without the L1 term
+    l1: Array
+    floor: Array  # 0 where a parameter is kept positive
+
+    @property
+    def is_quadratic(self) -> bool:
+        return not (self.l1.any() or (self.floor == 0).any())
+
+    def loss(self, theta: Array) -> Array:
+        """Along the last axis. It is NaN where θ is not allowed."""
+        move, kinks = theta - self.optimum, (abs(theta) - abs(self.optimum)) @ self.l1
+        rise = (move @ self.hessian * move).sum(axis=-1) / 2 + move @ self.slope + kinks
+        return np.where((theta < self.floor).any(axis=-1), np.nan, self.least_loss + rise)
+
+
+def _section(best: Solution, data: Data, chosen: list[int]) -> _Section:
+    terms = Penalty.of(best).in_callers_units(DataLoss(data, best.fit_intercept, gram=False))
+    places = np.array(chosen) + (not best.fit_intercept)  # in [intercept, coef]
+    units = 1.0 * (np.arange(1 + data.n_columns) == places[:, None])
+    hessian = raw.hessian_product(data, terms.l2, units)[:, places]
+    theta = np.append(best.intercept, best.coef)
+    slope = raw.loss_and_gradient(data, theta[None])[1][0] + np.append(0, terms.l2) * theta
+    l1, is_bounded = np.append(0, terms.l1)[places], terms.positive & (places > 0)
+    slope = np.where(is_bounded | (l1 > 0), slope[places], 0)
+    return _Section(theta[places], best.loss, hessian, slope, l1, np.where(is_bounded, 0, -np.inf))
+
+
+def _draw_contours(ax: Axes, path: Array, section: _Section) -> None:
+    centre, half = _window(path, optimum := section.optimum)
     ax.set(xlim=(centre[0] - half[0], centre[0] + half[0]))
     ax.set(ylim=(centre[1] - half[1], centre[1] + half[1]))
-    curvatures, axes = np.linalg.eigh(hessian * np.outer(half, half))
+    curvatures, axes = np.linalg.eigh(section.hessian * np.outer(half, half))
     if not curvatures[1] > 0:
         return
     curvatures = np.maximum(curvatures, 1e-10 * curvatures[1])
     # A mesh that follows the ellipses draws them smoothly however thin raw units make them.
-    radii = np.sqrt(curvatures[1]) * np.geomspace(0.02, 4, 16)
+    radii = np.sqrt(curvatures[1]) * np.geomspace(0.02, 4, 16 if section.is_quadratic else 301)
     angles = np.linspace(0, 2 * np.pi, 721)
     ellipse = half[:, None] * (axes / np.sqrt(curvatures)) @ [np.cos(angles), np.sin(angles)]
-    across, up = optimum[:, None, None] + ellipse[:, None, :] * radii[:, None]
-    losses = least_loss + radii**2 / 2
-    mesh = np.broadcast_to(losses[:, None], across.shape)
-    ax.contour(across, up, mesh, np.unique(losses[1:-1]), colors="0.65", linewidths=0.8)
+    mesh = optimum + ellipse.T * radii[:, None, None]
+    losses = section.loss(mesh)
+    if section.is_quadratic:  # Each ring is then a contour, but for rounding.
+        losses[:] = section.least_loss + radii[:, None] ** 2 / 2
+    levels = np.unique(np.fmin.reduce(losses[:: len(radii) // 15], axis=1)[1:-1])
+    ax.contour(mesh[..., 0], mesh[..., 1], losses, levels, colors="0.65", linewidths=0.8)
     ax.plot([], [], color="0.65", linewidth=0.8, label="contours of J")
 
 
@@ -146,26 +190,21 @@ def descent(
     columns = data.headers.X.names_as_text or [f"x{j}" for j in range(data.n_columns)]
     names = ["intercept"] * solution.fit_intercept + columns
     chosen = _chosen(params, names)
-    settings: dict[str, Any] = {"alpha": solution.alpha, "fit_intercept": solution.fit_intercept}
-    best = solve(X, y, sample_weight=sample_weight, store_path=True, **settings)
-    assert best.path is not None
-    optimum = best.path[-1].ravel()[chosen]
-    path = solution.path.reshape(len(solution.path), -1)[:, chosen]
-    places = np.array(chosen) + (not solution.fit_intercept)  # in [intercept, coef]
-    units = 1.0 * (np.arange(1 + data.n_columns) == places[:, None])
-    hessian = raw.hessian_product(data, Penalty(solution.alpha), units)[:, places]
+    settings: dict[str, Any] = Penalty.of(solution)._asdict() | {
+        "fit_intercept": solution.fit_intercept
+    }
+    section = _section(solve(X, y, sample_weight=sample_weight, **settings), data, chosen)
+    path, optimum = solution.path.reshape(len(solution.path), -1)[:, chosen], section.optimum
 
     ax = _axes(ax)
     labels = [n if n == "intercept" else f"coefficient of {n}" for n in (names[i] for i in chosen)]
     if len(chosen) == 2:
-        _draw_contours(ax, path, optimum, hessian, best.loss)
+        _draw_contours(ax, path, section)
     else:
         centre, half = _window(path, optimum)
         grid = np.linspace(centre - half, centre + half, 300)
-        grid, path, optimum = (
-            np.hstack([theta, best.loss + hessian[0] * (theta - optimum) ** 2 / 2])
-            for theta in (grid, path, optimum)
-        )
+        grid, path = (np.column_stack([theta, section.loss(theta)]) for theta in (grid, path))
+        optimum = np.append(optimum, section.least_loss)
         ax.plot(*grid.T, color="0.55", label="J")
         labels.append("loss J")
     marked = list(range(min(len(path), _MARKED_STEPS)))
@@ -226,4 +265,57 @@ def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -
         ax.plot(sigma * z, density, color="C3", label=f"Gaussian, σ = {sigma:.4g}")
     ax.set(xlabel="residual y − h(x)", ylabel="density")
     ax.legend()
+    return ax
+
+
+def _alpha_axes(model: Any, ax: Axes | None) -> Axes:
+    """With alpha across, and the chosen one marked."""
+    if not hasattr(model, "alphas_"):
+        raise TypeError(f"model must be a fitted GDRegressorCV; got {model!r}")
+    ax, positive = _axes(ax), model.alphas_[model.alphas_ > 0]
+    if len(positive) == len(model.alphas_):
+        ax.set_xscale("log")
+    elif len(positive):
+        ax.set_xscale("symlog", linthresh=positive[-1])
+    ax.axvline(model.alpha_, color="0.2", linestyle=":", label=f"alpha_ = {model.alpha_:.3g}")
+    ax.set_xlabel("alpha")
+    return ax
+
+
+def alpha_path(model: Any, *, ax: Axes | None = None) -> Axes:
+    """A `GDRegressorCV`'s error on held-out rows against alpha, with its choice marked."""
+    ax = _alpha_axes(model, ax)
+    alphas, errors, mean = model.alphas_, model.mse_path_, model.mse_path_.mean(axis=1)
+    if (n_splits := errors.shape[1]) > 1:
+        ax.plot(alphas, errors, color="0.75", linewidth=0.7)[0].set_label("each split")
+    label = f"mean of {n_splits} splits" if n_splits > 1 else "held out"
+    ax.plot(alphas, mean, color="C0", linewidth=2, marker="." * (len(alphas) < 20), label=label)
+    ax.plot(model.alpha_, mean.min(), "o", color="C3")
+    ax.set_yscale("log" if 0 < 10 * errors.min() < errors.max() else "linear")
+    ax.set_ylabel("mean squared error")
+    ax.legend()
+    return ax
+
+
+def coef_path(model: Any, *, ax: Axes | None = None) -> Axes:
+    """A `GDRegressorCV`'s coefficients against alpha. The largest at its choice are named."""
+    if np.ndim(getattr(model, "coef_", 0)) > 1 and len(model.coef_) > 1:
+        raise ValueError("this picture shows one target; fit one column of y")
+    ax = _alpha_axes(model, ax)
+    alphas, coef = model.alphas_, model.coef_path_.reshape(len(model.alphas_), -1)
+    order = np.lexsort((-abs(coef).max(axis=0), -abs(model.coef_.ravel())))
+    named, rest = np.split(order, [_NAMED_COEFFICIENTS])
+    rest = coef[:, rest[coef[:, rest].any(axis=0)]]
+    # One line with gaps draws thousands far sooner than a line for each.
+    across, up = np.append(alphas, np.nan), np.pad(rest, ((0, 1), (0, 0)), constant_values=np.nan)
+    handles, labels = ax.get_legend_handles_labels()
+    if rest.size:
+        ax.plot(np.tile(across, rest.shape[1]), up.T.ravel(), color="0.8", linewidth=0.6)
+    names = model._feature_names()
+    for j in named:
+        handles += ax.plot(alphas, coef[:, j], label=names[j])
+    ax.set_ylabel("coefficient")
+    labels += [names[j] for j in named]  # Given so, a name may begin with an underscore.
+    for text in ax.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5)).get_texts():
+        text.set_parse_math(False)
     return ax

@@ -1,12 +1,13 @@
 """Where X lives. `wrap` picks the kind of data; `base.Data` lists what every kind can do."""
 
 from fastgd._data.base import Data
+from fastgd._data.factored import Factored
 from fastgd._data.local import join, wrap_local
 from fastgd._inputs import arrays
 from fastgd._inputs.dataset import read_dataset
 from fastgd._types import ArrayLike
 
-__all__ = ["Data", "join", "wrap", "wrap_labelled"]
+__all__ = ["Data", "Factored", "join", "wrap", "wrap_labelled"]
 
 
 def wrap(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:

@@ -1,14 +1,20 @@
 """The questions that every kind of data answers. The solvers know nothing else about it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastgd._data.leverage import LeftOut, Smoother
+from fastgd._data.selection import RowSet, Selection, cut
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor, RowGram
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import Array, DoubleDouble
+
+T = TypeVar("T")
 
 
 class Costs(NamedTuple):
@@ -28,7 +34,7 @@ class Costs(NamedTuple):
     latency: float = 1e-4  # of a pass
     per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
     fits_densely: bool = False  # in memory, as a float64 array
-    can_recombine: bool = False  # its columns, by `select` and `times`
+    can_recombine: bool = False  # its columns, by `set_aside` and `times`
 
 
 class Sweep(NamedTuple):
@@ -111,6 +117,30 @@ class Data(ABC):
     def residuals(self, coef: Array, intercept: Array) -> Array:
         """y less the predictions, on the host, in no particular order of rows."""
 
+    @abstractmethod
+    def select(self, selection: Selection) -> "Data": ...
+
+    def count_rows(self) -> int:
+        """Whatever their weights. It may take a reading."""
+        return int(self.X.shape[0])
+
+    def _take_rows(self, rows: RowSet) -> "Data":
+        raise NotImplementedError
+
+    def _rows_at_a_time(self, rows: RowSet) -> int:
+        """Blocks are copies. They are long enough to repay the merging of their Gram matrices."""
+        return max(2**21 // (self.n_columns + self.n_targets), 8 * min(self.n_columns, 1000))
+
+    def over_rows(
+        self, sets: Sequence[RowSet], ask: Callable[["Data"], T], merge: Callable[[T, T], T]
+    ) -> list[T | None]:
+        """The answer of each set of rows, or None if it is empty. Each row is read once a set."""
+        blocks = (cut(rows, self._rows_at_a_time(rows)) for rows in sets)
+        return [reduce(merge, map(ask, map(self._take_rows, b))) if b else None for b in blocks]
+
+    def leave_one_out(self, smoother: Smoother) -> LeftOut:
+        raise NotImplementedError
+
     def without_empty_columns(self, coef: Array) -> tuple["Data", Array] | None:
         """It, and the columns that it has, if some are empty and have no part in coef."""
         return None
@@ -146,8 +176,8 @@ class Data(ABC):
         """
         raise NotImplementedError
 
-    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
-        """Given the usual length of a row, it is multiplied in float32."""
+    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
+        """With `metric` for the columns' weights. Given a row's usual length, it is in float32."""
         raise NotImplementedError
 
     def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
@@ -158,7 +188,7 @@ class Data(ABC):
         """coef @ X.T."""
         raise NotImplementedError
 
-    def select(self, columns: Array, *, as_targets: Array) -> "Data":
+    def set_aside(self, columns: Array, *, as_targets: Array) -> "Data":
         """These columns as X, with others of X put before y."""
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
@@ -14,10 +14,11 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data.base import Costs, Data
+from fastgd._data.base import Costs, Data, T
 from fastgd._data.dense import DISK_BYTES_PER_SECOND, GRAM_FLOPS
 from fastgd._data.local import wrap_local
-from fastgd._data.partitioned import Partitioned, T
+from fastgd._data.partitioned import Partitioned
+from fastgd._data.selection import RowSet, Selection, rows_within
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays, partitions, row_labels, shuffles
 from fastgd._inputs.columns import Columns, Header, Headers
@@ -80,6 +81,7 @@ class _Reader:
     lineages: list[shuffles.Lineage]
     n_threads: int
     exponents: Exponents | None = None
+    selections: tuple[Selection, ...] = ()  # which follow the rescaling
 
     def wrap(
         self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
@@ -106,17 +108,35 @@ class _Answer(NamedTuple, Generic[T]):
 
 
 def _ask_block(
-    question: tuple[_Reader, Callable[[Data], T]], is_first: bool, X: Any, y: Any, weight: Any
+    question: tuple[_Reader, Callable[[Data, int], T]], place: tuple[int, Any], *blocks: Any
 ) -> _Answer[T] | None:
+    """`place` is the block's index, and that of its first row, which is NaN until it is needed."""
+    (X, y, weight), (index, start) = blocks, place
     beside = (part for part in (y, weight) if part is not None and part.ndim)
     if any(_length(part) != _length(X) for part in beside):
         raise _Misaligned
     if not _length(X):
         return None
     reader, ask = question
-    data, mismatches = reader.wrap(X, y, weight, is_first)
-    result = ask(data.rescaled(reader.exponents) if reader.exponents else data)
-    return _Answer(result, data.rounding, mismatches)
+    data, mismatches = reader.wrap(X, y, weight, index == 0)
+    data = data.rescaled(reader.exponents) if reader.exponents else data
+    for selection in reader.selections:
+        data = data.select(selection.within(start, start + _length(X)))
+    return _Answer(ask(data, start), data.rounding, mismatches)
+
+
+def _ask_anywhere(ask: Callable[[Data], T], block: Data, start: int) -> T:
+    return ask(block)
+
+
+def _ask_of_rows(sets: Sequence[RowSet], ask: Any, merge: Any, block: Data, start: int) -> Any:
+    stop = start + block.count_rows()
+    return block.over_rows([rows_within(rows, start, stop) for rows in sets], ask, merge)
+
+
+def _merge_each(merge: Callable[[T, T], T], *answers: list[T | None]) -> list[T | None]:
+    pairs = zip(*answers, strict=True)
+    return [b if a is None else a if b is None else merge(a, b) for a, b in pairs]
 
 
 def _merge_all(merge: Callable[[T, T], T], *answers: _Answer[T] | None) -> _Answer[T] | None:
@@ -187,12 +207,17 @@ class Distributed(Partitioned):
         return dask.delayed((self.reader, question), name=name, traverse=False)
 
     def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
+        return self._reduce_placed(functools.partial(_ask_anywhere, ask), merge)
+
+    def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
+        """Each block is asked with the index of its first row."""
         question, task = self._shared(ask), dask.delayed(_ask_block)
         n_blocks = len(self.blocks["X"].parts)
         parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
         parts |= {name: blocks.parts for name, blocks in self.blocks.items()}
         rows = zip(parts["X"], parts["y"], parts["sample_weight"], strict=True)
-        level = [task(question, i == 0, *blocks) for i, blocks in enumerate(rows)]
+        places = enumerate(itertools.accumulate(self.blocks["X"].lengths[:-1], initial=0))
+        level = [task(question, at, *blocks) for at, blocks in zip(places, rows, strict=True)]
         merge_all = dask.delayed(functools.partial(_merge_all, merge))
         while len(level) > 1:
             level = [merge_all(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
@@ -202,7 +227,7 @@ class Distributed(Partitioned):
             if self._lengths_known:
                 raise ValueError("the blocks of X and y do not have the lengths stated") from None
             self._align()
-            return self._reduce(ask, merge)
+            return self._reduce_placed(ask, merge)
         if answer is None:
             raise ValueError("X is empty: every block has 0 samples")
         row_labels.check(answer.mismatches, self.headers)
@@ -213,6 +238,29 @@ class Distributed(Partitioned):
         rescaled = copy.copy(self)
         rescaled.reader = dataclasses.replace(self.reader, exponents=exponents)
         return rescaled
+
+    def count_rows(self) -> int:
+        if not self._lengths_known:
+            self._align()
+        return int(sum(self.blocks["X"].lengths))
+
+    def over_rows(
+        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
+    ) -> list[T | None]:
+        self.count_rows()
+        of_block = functools.partial(_ask_of_rows, sets, ask, merge)
+        return self._reduce_placed(of_block, functools.partial(_merge_each, merge))
+
+    def select(self, selection: Selection) -> Data:
+        if selection.counted is not None:
+            self.count_rows()
+        part, selections = copy.copy(self), (*self.reader.selections, selection)
+        part.reader = dataclasses.replace(self.reader, selections=selections)
+        if selection.columns is not None:
+            part.rounding, part.n_columns = self.rounding[selection.columns], len(selection.columns)
+        if selection.target is not None:
+            part.target_shape, part.n_targets = (selection.copies,), selection.copies
+        return part
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
         model, blocks = self._shared((coef.copy(), intercept, target_shape)), self.blocks["X"]

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Costs, Data, Steps
+from fastgd._data.base import Costs, Data, Steps, T
 from fastgd._data.native import Native
-from fastgd._data.partitioned import Partitioned, T
+from fastgd._data.partitioned import Partitioned
 from fastgd._data.rows import Rows
+from fastgd._data.selection import RowSet, Selection, take_rows
 from fastgd._data.summaries import (
     SINGLE_PRECISION_ERROR,
     Exponents,
@@ -27,6 +28,7 @@ from fastgd._types import Array, DoubleDouble
 
 GRAM_FLOPS, _SWEEP_FLOPS, DISK_BYTES_PER_SECOND = 2.2e11, 1.2e11, 1e9
 _CONVERTED_ELEMENTS = 2**21  # at a time
+_SELECTED_ELEMENTS = 2**23  # More than this are not copied, but gathered anew in each pass.
 _TALL_SAMPLE = (112, 28)
 
 
@@ -101,6 +103,15 @@ class Dense(Native):
     def without_X(self) -> Data:
         return wrap_targets(self.dataset)
 
+    def _take_columns(self, columns: Array) -> Array:
+        return self.table.take_columns(columns)
+
+    def select(self, selection: Selection) -> Data:
+        columns = selection.columns
+        if columns is not None and self.n_rows * len(columns) > _SELECTED_ELEMENTS:
+            return Converted(self.dataset).select(selection)
+        return super().select(selection)
+
     def _copy_of_X(self) -> tuple[Array, Array]:
         X = np.array(self.X)
         return X, X
@@ -125,8 +136,8 @@ class Dense(Native):
         table = Table(self.X, None, self.weight, self.n_threads)
         return np.asarray(table.products(mean, scale, gram=True, single=True)[0][4])
 
-    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
-        lower = self.table.row_gram(mean, unit)
+    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
+        lower = self.table.row_gram(mean, unit, metric)
         if unit is None:
             return RowGram(lower, lower.diagonal(), dense_gram_error(self.n_columns))
         lower *= unit**2
@@ -139,38 +150,61 @@ class Dense(Native):
 class Converted(Partitioned):
     """Arrays that the kernels cannot read as they are, converted one block at a time."""
 
-    def __init__(self, dataset: Dataset, exponents: Exponents | None = None) -> None:
+    def __init__(
+        self, dataset: Dataset, exponents: Exponents | None = None, columns: Array | None = None
+    ) -> None:
+        """Given `columns`, it has only those of X. The rounding and the exponents are theirs."""
         super().__init__(dataset)
-        self.exponents = exponents
+        self.exponents, self.columns, self.n_columns = exponents, columns, len(dataset.rounding)
 
     @property
     def costs(self) -> Costs:
-        return _costs(self.X, 8 * self.X.size, 1e10)
+        costs = _costs(self.X[:, : self.n_columns], 8 * self.X.size, 1e10)
+        return costs if self.columns is None else costs._replace(row_gram=np.inf)
+
+    def select(self, selection: Selection) -> Data:
+        columns = self.columns if selection.columns is None else selection.columns
+        if self.columns is not None and selection.columns is not None:
+            columns = self.columns[selection.columns]
+        exponents = self.exponents and selection.of_exponents(self.exponents)
+        return Converted(selection.beside(self.X, self.dataset), exponents, columns)
+
+    def _take_rows(self, rows: RowSet) -> Data:
+        return Converted(take_rows(self.dataset, rows), self.exponents, self.columns)
+
+    def _gathered(self, X: Array) -> Array:
+        if self.columns is None:
+            return X
+        if _is_native_matrix(X):
+            return Table(X, None, None, self.n_threads).take_columns(self.columns)
+        return X[:, self.columns]
 
     def without_X(self) -> Data:
         return wrap_targets(self.dataset)
 
     def _blocks(self) -> Iterator[tuple[slice, Data]]:
-        copied = self.n_columns if self.exponents else _copied_columns(self.dataset)
-        step = max(_CONVERTED_ELEMENTS // copied, 1)
+        copies_all = self.exponents or self.columns is not None
+        copied = self.n_columns if copies_all else _copied_columns(self.dataset)
+        step = max(_CONVERTED_ELEMENTS // max(copied, 1), 1)
         for start in range(0, len(self.X), step):
             rows = slice(start, start + step)
-            X, y, weight = (v if v is None else v[rows] for v in (self.X, self.y, self.weight))
-            block = Dense(self.dataset._replace(X=X, y=y, weight=weight))
+            part = take_rows(self.dataset, rows)
+            block = Dense(part._replace(X=self._gathered(part.X)))
             yield rows, Rows.rescaled(block, self.exponents) if self.exponents else block
 
     def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
         return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
 
     def rescaled(self, exponents: Exponents) -> Data:
-        return Converted(self.dataset, exponents)
+        return Converted(self.dataset, exponents, self.columns)
 
-    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
+    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
         step = max(_CONVERTED_ELEMENTS // len(self.X), len(self.X))
         lower = np.zeros((len(self.X),) * 2)
         for columns in (slice(start, start + step) for start in range(0, self.n_columns, step)):
             block = Dense(self.dataset._replace(X=self.X[:, columns], y=None, weight=None))
-            lower += block.row_gram(mean[columns], unit).lower
+            weights = None if metric is None else metric[columns]
+            lower += block.row_gram(mean[columns], unit, weights).lower
         return RowGram(lower, lower.diagonal(), dense_gram_error(self.n_columns))
 
     def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:

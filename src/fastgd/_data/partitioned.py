@@ -3,15 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from operator import add, methodcaller
-from typing import TypeVar
 
 import numpy as np
 
-from fastgd._data.base import Data, Sweep
+from fastgd._data.base import Data, Sweep, T
+from fastgd._data.leverage import LeftOut, Smoother
 from fastgd._data.summaries import Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._types import Array
-
-T = TypeVar("T")
 
 
 class Partitioned(Data):
@@ -33,6 +31,9 @@ class Partitioned(Data):
 
     def residuals(self, coef: Array, intercept: Array) -> Array:
         return np.concatenate(self._reduce(lambda block: [block.residuals(coef, intercept)], add))
+
+    def leave_one_out(self, smoother: Smoother) -> LeftOut:
+        return self._reduce(methodcaller("leave_one_out", smoother), LeftOut.merge)
 
     def sum_of_log_weights(self) -> float:
         return float(self._reduce(methodcaller("sum_of_log_weights"), add))

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastgd._data.base import Data
+from fastgd._data.leverage import LeftOut, Smoother
+from fastgd._data.selection import RowSet, Selection, take_rows
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_sum
 from fastgd._inputs.columns import Header
 from fastgd._inputs.dataset import Dataset, host_array
@@ -130,6 +132,43 @@ class Rows(Data):
         if not np.isfinite(residuals).all():
             self.magnitudes()
         return residuals
+
+    def _take_columns(self, columns: Array) -> Any:
+        return self.X[:, self.xp.asarray(columns)]
+
+    def select(self, selection: Selection) -> Data:
+        X = self.X if selection.columns is None else self._take_columns(selection.columns)
+        return type(self)(selection.beside(X, self.dataset))
+
+    def _take_rows(self, rows: RowSet) -> Data:
+        return type(self)(take_rows(self.dataset, rows))
+
+    def _rows_at_a_time(self, rows: RowSet) -> int:
+        return self.n_rows if isinstance(rows, slice) else super()._rows_at_a_time(rows)
+
+    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Any) -> Any:
+        """(X − mean) @ basis, in these rows."""
+        product = (self.X[rows] - self.xp.asarray(mean.high)) @ basis
+        if (abs(mean.low) @ abs(self._to_host(basis)) > 1e-15).any():
+            product -= self.xp.asarray(mean.low) @ basis
+        return product
+
+    def _left_out_of(self, rows: slice, smoother: Smoother) -> LeftOut:
+        (high, low), d, xp = smoother.mean, self.n_columns, self.xp
+        z = self._centred_product(rows, DoubleDouble(high[:d], low[:d]), smoother.columns)
+        y = self.y[rows].reshape(len(z), -1) - xp.asarray(high[d:]) - xp.asarray(low[d:])
+        weight = xp.ones(len(z)) if self.weight is None else self.weight[rows].astype(float)
+        if not weight.all():
+            z[weight == 0] = y[weight == 0] = 0
+        return smoother.leave_out(z, y, weight, self.device)
+
+    @np.errstate(all="ignore")
+    def leave_one_out(self, smoother: Smoother) -> LeftOut:
+        step = max(self.block_elements // max(smoother.columns.shape), 1024)
+        with blas_threads(2 * self.n_rows * smoother.columns.size, self.n_threads):
+            smoother = smoother.to(self.xp)
+            blocks = (slice(start, start + step) for start in range(0, self.n_rows, step))
+            return functools.reduce(LeftOut.merge, (self._left_out_of(b, smoother) for b in blocks))
 
     def sum_of_log_weights(self) -> float:
         if self.weight is None:

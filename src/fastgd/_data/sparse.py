@@ -1,22 +1,29 @@
 """SciPy's sparse arrays and matrices, read as CSR."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastgd._data.base import Costs, Data, Sweep
+from fastgd._data.base import Costs, Data, Sweep, T
 from fastgd._data.dense import Dense, wrap_targets
 from fastgd._data.native import Native
 from fastgd._data.rows import require_finite
+from fastgd._data.selection import RowSet
 from fastgd._data.summaries import Magnitudes, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.sparse_structure import check_range, check_start, check_structure
-from fastgd._kernels.fastgd_driver import Table, UnsortedIndices, subtract_outer
-from fastgd._linalg import MAX_FACTORED_COLUMNS, length, sparse_product
-from fastgd._types import EPS, Array
+from fastgd._kernels.fastgd_driver import (
+    Table,
+    UnsortedIndices,
+    subtract_outer,
+    take_sparse_columns,
+)
+from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, length, sparse_product
+from fastgd._types import EPS, Array, DoubleDouble
 
 _MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
 _MAX_LONG_ROWS = 64
@@ -118,20 +125,45 @@ class Sparse(Native):
         return np.bincount(stored, minlength=d)
 
     def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
-        values, indices, indptr, d = self.arrays
+        _, indices, _, d = self.arrays
         if len(indices) > _ENTRIES_PER_COLUMN * d:
             return None
         is_used = coef.any(axis=0) | (self._column_counts > 0)
         if not 0 < len(used := np.flatnonzero(is_used)) < d:
             return None
-        places = np.cumsum(is_used, dtype=indices.dtype) - 1
-        X = sparse.csr_array((self.n_rows, len(used)))  # Its constructor would read the arrays.
-        X.data, X.indices, X.indptr = values, places.take(indices[: indptr[-1]]), indptr
+        X = self._take_columns(used)
         names = self.headers.X.names and tuple(self.headers.X.names[j] for j in used)
         headers = self.headers._replace(X=self.headers.X._replace(names=names))
         data = Sparse(self.dataset._replace(X=X, rounding=self.rounding[used], headers=headers))
         data._column_counts = self._column_counts[used]
         return data, used
+
+    def _take_columns(self, columns: Array) -> Any:
+        places = np.full(self.n_columns, -1)
+        places[columns] = np.arange(len(columns))
+        X = sparse.csr_array((self.n_rows, len(columns)))  # Its constructor would read the arrays.
+        X.data, X.indices, X.indptr = take_sparse_columns(self.arrays, places)
+        return X
+
+    def _rows_at_a_time(self, rows: RowSet) -> int:
+        entries = max(2**22, 8 * min(self.n_columns, 2000) ** 2)
+        return max(int(entries / (len(self.arrays[0]) / self.n_rows + 1)), 1)
+
+    def over_rows(
+        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
+    ) -> list[T | None]:
+        self._by_rows()
+        check_structure(self.X)
+        self.dataset = self.dataset._replace(X=self.X)
+        return super().over_rows(sets, ask, merge)
+
+    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Array) -> Array:
+        X = self._summed(slice(rows.start, min(rows.stop, self.n_rows)))
+        shift = mean.high * (np.bincount(X.indices, minlength=self.n_columns) == X.shape[0])
+        X.data -= shift[X.indices]
+        product: Array = X @ basis
+        product -= ((mean.high - shift) + mean.low) @ basis
+        return product
 
     def _copy_of_X(self) -> tuple[Any, Array]:
         check_structure(self.X)
@@ -142,12 +174,13 @@ class Sparse(Native):
         columns = self._summed(slice(0, self.n_rows)).tocsc()
         return columns.data, columns.indices, columns.indptr, self.n_rows
 
-    def row_gram(self, mean: Array, unit: float | None) -> RowGram:
-        columns = Table(self._transposed_arrays(), None, None, self.n_threads)
+    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
+        columns = Table(self._transposed_arrays(), None, metric, self.n_threads)
         products = Products(*columns.products(np.zeros(self.n_rows), gram=True)[0])
-        lower, ones, square = products.gram, np.ones(self.n_rows), length(mean) ** 2
+        weighted = (mean if metric is None else mean * metric)[None]
+        lower, ones, square = products.gram, np.ones(self.n_rows), dots(weighted, mean[None])[0]
         assert lower is not None
-        overlap = self.combine_columns(mean[None], compensated=False).high[0] - square / 2
+        overlap = self.combine_columns(weighted, compensated=False).high[0] - square / 2
         subtract_outer(lower, overlap, ones, lower=True)
         subtract_outer(lower, ones, overlap, lower=True)
         error = _summing_error(np.diff(self.arrays[2]).max() + self.n_columns / 64)
@@ -207,7 +240,7 @@ class Sparse(Native):
     def without_X(self) -> Data:
         return wrap_targets(self.dataset)
 
-    def select(self, columns: Array, *, as_targets: Array) -> Data:
+    def set_aside(self, columns: Array, *, as_targets: Array) -> Data:
         X, rounding = self._counted(slice(0, self.n_rows)), self.rounding[columns]
         y = np.column_stack([X[:, as_targets].toarray(), self.y])
         return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))

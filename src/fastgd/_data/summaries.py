@@ -5,13 +5,13 @@ says otherwise. Means are double-doubles: rounded to one float, a timestamp's wo
 deviations. Scatter is pooled by Chan, Golub and LeVeque's formula.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import subtract_outer
-from fastgd._linalg import merged_triangle
+from fastgd._linalg import blas_threads, merged_triangle, products_of_rows, upper_triangle
 from fastgd._types import EPS, Array, DoubleDouble
 
 # A heuristic `relative_error` for products in float32, whose sums are over one tile alone.
@@ -127,13 +127,27 @@ class Moments:
             subtract_outer(gram, gap[:d], sums[:d], lower=True)
         return cls(n_rows, weight, two_sum(shift, gap), squares, cross, gram, summed, error)
 
+    def select(self, columns: Array | slice, targets: Array | slice) -> "Moments":
+        """Without the Gram matrix."""
+        k, d = self.cross.shape
+        both = np.append(np.arange(d)[columns], np.arange(d, d + k)[targets])
+        return replace(
+            self,
+            mean=DoubleDouble(self.mean.high[both], self.mean.low[both]),
+            squares=self.squares[both],
+            cross=self.cross[targets][:, columns],
+            gram=None,
+            summed=self.summed[both],
+        )
+
     @np.errstate(all="ignore")
     def merge(self, other: "Moments") -> "Moments":
         d = self.cross.shape[1]
         mean, between = _pool(self, other)
         gram = None
         if self.gram is not None and other.gram is not None:
-            gram = self.gram + other.gram + np.outer(between[:d], between[:d])
+            gram = self.gram + other.gram
+            subtract_outer(gram, -between[:d], between[:d], lower=True)
         return Moments(
             self.n_rows + other.n_rows,
             self.weight + other.weight,
@@ -185,9 +199,23 @@ class RFactor:
         weight = float(np.ldexp(self.weight, -exponents.weight))
         return RFactor(self.n_rows, weight, mean, upper, self.n_targets, self.merges)
 
-    def moments(self, d: int) -> Moments:
-        """RᵀR's diagonal and its rows for y, where X has the first d columns."""
+    def select(self, columns: Array, targets: Any) -> "RFactor":
+        """Its `upper` is then no triangle."""
+        both = np.append(columns, np.add(targets, self.upper.shape[1] - self.n_targets))
+        mean = DoubleDouble(self.mean.high[both], self.mean.low[both])
+        return replace(self, mean=mean, upper=self.upper[:, both], n_targets=len(targets))
+
+    def triangular(self, n_threads: int | None) -> "RFactor":
+        if not np.tril(self.upper[:, : -self.n_targets], -1).any():
+            return self
+        with blas_threads(self.upper.size * min(self.upper.shape), n_threads):
+            upper = upper_triangle(np.array(self.upper, order="F"), self.n_targets)
+        return replace(self, upper=upper, merges=self.merges + 1)
+
+    def moments(self, d: int, *, gram: bool = False, n_threads: int | None = 1) -> Moments:
+        """Parts of RᵀR, where X has the first d columns."""
         squares = np.einsum("ij,ij->j", self.upper, self.upper)
-        cross = np.einsum("ik,ij->kj", self.upper[:d, d:], self.upper[:d, :d])
-        error = self.relative_error
-        return Moments(self.n_rows, self.weight, self.mean, squares, cross, None, squares, error)
+        cross = np.einsum("ik,ij->kj", self.upper[:, d:], self.upper[:, :d])
+        columns, error = self.upper[:, :d].T, self.relative_error
+        lower = products_of_rows(columns, columns, n_threads) if gram else None
+        return Moments(self.n_rows, self.weight, self.mean, squares, cross, lower, squares, error)

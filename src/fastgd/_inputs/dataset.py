@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._inputs import arrays, row_labels
-from fastgd._inputs.columns import UNNAMED, Columns, Headers
+from fastgd._inputs.columns import UNNAMED, Columns, Header, Headers
 from fastgd._inputs.reading import HOST, Device, read
 from fastgd._inputs.shuffles import Lineage, check_lineages, lineage_of
 from fastgd._types import Array, ArrayLike
@@ -74,3 +74,17 @@ def read_dataset(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int |
         dataset = pair(matrix, targets, weights, n_threads, device)
     row_labels.check(row_labels.compare([matrix, targets, weights]), dataset.headers)
     return dataset
+
+
+def read_groups(groups: ArrayLike, X: ArrayLike, n_rows: int) -> Array:
+    """One label of any type for each row of X, on the host."""
+    groups = groups.compute() if arrays.is_dask(groups) else groups
+    labels = host_array(groups, "groups") if arrays.is_cuda(groups) else np.asarray(groups)
+    arrays.check_length(n_rows, "groups", len(labels) if labels.ndim else 1)
+    if arrays.is_instance(X, "pandas", "DataFrame") and arrays.is_instance(
+        groups, "pandas", "Series"
+    ):
+        pair = (("X", X), ("groups", groups))
+        mismatches = row_labels.compare(Columns(v, 0, Header(name), v.index) for name, v in pair)
+        row_labels.check(mismatches, UNNAMED)
+    return labels

@@ -68,7 +68,7 @@ def check(mismatches: Mismatches, headers: Headers) -> None:
     for (first, second), mismatch in mismatches.items():
         if mismatch.checksum % 2**64:
             continue
-        if "dask" in (getattr(headers, first).library, getattr(headers, second).library):
+        if any(each.library == "dask" for each in headers if each.argument in (first, second)):
             advice = ONE_FRAME
         elif mismatch.repeats:
             advice = (

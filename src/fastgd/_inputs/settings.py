@@ -40,25 +40,41 @@ def check_learning_rate(rate: Any, wanted: str = "a positive number") -> None:
         _refuse("learning_rate", wanted, rate)
 
 
+def checked_alphas(alphas: Any) -> Array | int:
+    """How many to choose, or else the values, in descending order."""
+    if _is_integer(alphas) and alphas > 0:
+        return int(alphas)
+    wanted = "how many to choose, or a list of numbers that are zero or more"
+    values = list(alphas) if np.iterable(alphas) else []
+    if not (values and all(_is_number(value) and value >= 0 for value in values)):
+        _refuse("alphas", wanted, alphas)
+    return np.sort(np.array(values, float))[::-1].copy()
+
+
 def uses_textbook(solver: object, learning_rate: object) -> bool:
     return solver == "gd" or not _is_auto(learning_rate)
 
 
 @dataclass(frozen=True)
 class Settings:
-    alpha: float
-    fit_intercept: bool
-    solver: str
-    learning_rate: Any
-    max_iter: int
-    tol: Any
-    store_path: bool
-    n_threads: int | None
-    verbose: bool
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    positive: bool = False
+    standardize: bool = False
+    fit_intercept: bool = True
+    solver: str = "auto"
+    learning_rate: Any = "auto"
+    max_iter: int = 10_000
+    tol: Any = "auto"
+    store_path: bool = False
+    n_threads: int | None = None
+    verbose: bool = False
 
     def __post_init__(self) -> None:
         if not (_is_number(self.alpha) and self.alpha >= 0):
             _refuse("alpha", "a number, zero or more", self.alpha)
+        if not (_is_number(self.l1_ratio) and 0 <= self.l1_ratio <= 1):
+            _refuse("l1_ratio", "a number from 0 to 1", self.l1_ratio)
         if not (isinstance(self.solver, str) and self.solver in ("auto", "gd")):
             _refuse("solver", "'auto' or 'gd'", self.solver)
         if not _is_auto(self.learning_rate):
@@ -67,7 +83,7 @@ class Settings:
             _refuse("max_iter", "a positive integer", self.max_iter)
         if not (_is_auto(self.tol) or (_is_number(self.tol) and self.tol >= 0)):
             _refuse("tol", "'auto' or a number, zero or more", self.tol)
-        for name in ("fit_intercept", "store_path"):
+        for name in ("positive", "standardize", "fit_intercept", "store_path"):
             check_flag(name, getattr(self, name))
         if not isinstance(self.verbose, (int, numbers.Integral, np.bool_)):
             _refuse("verbose", "True or False", self.verbose)

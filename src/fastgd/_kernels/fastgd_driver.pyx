@@ -55,6 +55,8 @@ include "quick_calls.pxi"
 include "quick_stack.pxi"
 include "table.pxi"
 include "textbook.pxi"
+include "minimise.pxi"
+include "selection.pxi"
 include "one_call.pxi"
 
 

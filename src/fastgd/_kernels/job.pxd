@@ -1,5 +1,7 @@
 # What the driver and the kernels agree on.
 
+from fastgd._kernels.quadratic cimport Quadratic
+
 cdef enum Layout:
     ROW_MAJOR
     COLUMN_MAJOR
@@ -86,6 +88,10 @@ cdef struct Kernels:
     bint (*invert_factor)(double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     double (*column_squares)(const double*, Py_ssize_t, Py_ssize_t, double*) noexcept nogil
     double (*substitute)(const double*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
+    void (*begin)(Quadratic*) noexcept nogil
+    int (*advance)(Quadratic*) noexcept nogil
+    bint (*admit)(Quadratic*, Py_ssize_t) noexcept nogil
+    double (*inverse_norm)(Quadratic*, int) noexcept nogil
     Py_ssize_t lanes
 
 

@@ -20,6 +20,8 @@ include "border.pxi"
 include "csr_products.pxi"
 include "vectors.pxi"
 include "triangle.pxi"
+include "face_factor.pxi"
+include "active_set.pxi"
 
 cdef Kernels kernels = Kernels(
     sweep=sweep, narrow_sweep=narrow_sweep, compensated_sweep=compensated_sweep, read=read,
@@ -27,6 +29,7 @@ cdef Kernels kernels = Kernels(
     interleaved_sweep=interleaved_sweep, border=border, narrow_gram=narrow_gram, gram=gram,
     single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
     largest=largest, is_within=is_within, subtract_dot=subtract_dot, invert_factor=invert_factor,
-    column_squares=column_squares, substitute=substitute, lanes=LANES,
+    column_squares=column_squares, substitute=substitute, begin=begin, advance=advance,
+    admit=admit, inverse_norm=inverse_norm, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

@@ -63,14 +63,34 @@ cdef void scale_triangle(
         first += 16
 
 
-def scaled_triangle(matrix, scale, *, bint single=False):
-    """tril(matrix · outer(scale, scale)), in the column-major order that LAPACK factors fastest."""
+cdef View readable_square(matrix, Py_ssize_t d):
     cdef View rows = view(matrix)
-    cdef Py_ssize_t d = len(scale)
     if rows.element != REAL or rows.strided.single or rows.shape() != (d, d) or (
         rows.strided.column_step != 1
     ):
-        rows = readable_doubles(np.ascontiguousarray(matrix), "the matrix", (d, d))
+        return readable_doubles(np.ascontiguousarray(matrix), "the matrix", (d, d))
+    return rows
+
+
+def scaled_symmetric(matrix, scale):
+    """The whole of matrix · outer(scale, scale), from its lower triangle."""
+    cdef Py_ssize_t d = len(scale), i, j
+    cdef View rows = readable_square(matrix, d), scales = readable_doubles(scale, "scale", (d,))
+    result = scaled_triangle(matrix, scale).T
+    cdef double* out = view(result).doubles()
+    cdef const double* row
+    with nogil:
+        for i in range(d):
+            row = rows.doubles() + i * rows.strided.row_step
+            for j in range(i):
+                out[i * d + j] = row[j] * scales.doubles()[i] * scales.doubles()[j]
+    return result
+
+
+def scaled_triangle(matrix, scale, *, bint single=False):
+    """tril(matrix · outer(scale, scale)), in the column-major order that LAPACK factors fastest."""
+    cdef Py_ssize_t d = len(scale)
+    cdef View rows = readable_square(matrix, d)
     cdef View scales = readable_doubles(scale, "scale", (d,))
     result = empty((d, d), np.float32 if single else np.float64, "F")
     cdef void* out = view(result).buffer.buf

@@ -95,15 +95,23 @@ cdef class Table:
         """
         return products(self.job, shift, scale, gram, single, self.means)
 
-    def row_gram(self, mean, unit=None):
-        """The lower triangle of Z·Zᵀ, with Z = X − mean; or, in float32, (X − mean) / unit."""
+    def row_gram(self, mean, unit=None, metric=None):
+        """The lower triangle of Z·Zᵀ, with Z = (X − mean) · √metric; or, in float32, Z / unit."""
         if not is_dense(&self.job):
             raise TypeError("X must be dense")
         cdef View means = readable_doubles(mean, "mean", (self.job.d,))
         cdef Job job = transposed(self.job)
         job.n_targets, job.weight.values, job.row_shift = 0, NULL, means.strided
+        cdef View weights
+        if metric is not None:
+            weights = readable_doubles(metric, "metric", (self.job.d,))
+            job.weight = weights.strided
         scales = None if unit is None else np.full(job.d, 1 / unit)
         return products(job, None, scales, True, unit is not None, self.means)[0][4]
+
+    def take_columns(self, columns):
+        """A copy of these columns of a dense X."""
+        return take_dense_columns(&self.job, columns, self.means)
 
     def shift(self):
         """A point near the mean of a dense [X, y], from a few rows."""

@@ -5,10 +5,12 @@ in the units that `exponents` give. A *value* is a mean square, so 2 / Σ w time
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from fastgd._data import Data
+from fastgd._data.selection import Selection
 from fastgd._data.summaries import Exponents, Moments, RFactor
 from fastgd._kernels.fastgd_driver import compensated_intercepts
 from fastgd._limits import SAFE_MAGNITUDE
@@ -30,7 +32,8 @@ class Loss:
         self.rounding, d = rounding, len(rounding)
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean.high**2)
-        std = np.sqrt(variance) if fit_intercept else rms
+        about_mean = np.sqrt(variance)
+        std, self.x_std_about_mean = about_mean if fit_intercept else rms, about_mean[:d]
         high, low = moments.mean if fit_intercept else DoubleDouble.of(np.zeros(len(rms)))
         self.x_mean, self.y_mean = DoubleDouble(high[:d], low[:d]), DoubleDouble(high[d:], low[d:])
         self.n_columns, self.x_std, self.y_std, self.x_rms = d, std[:d], std[d:], rms[:d]
@@ -75,20 +78,38 @@ def is_safe(moments: Moments) -> bool:
     return bool(size.max() < SAFE_MAGNITUDE and not np.count_nonzero(size[is_tiny]))
 
 
+Measure = Callable[[Data, bool], Moments]
+
+
+def _measure(data: Data, gram: bool) -> Moments:
+    return data.moments(gram=gram)
+
+
 class DataLoss(Loss):
     """Of rows that can be read. Making it takes the first pass, and each summary is kept."""
 
-    def __init__(self, data: Data, fit_intercept: bool, *, gram: bool) -> None:
-        self.callers_data, moments = data, data.moments(gram=gram)
+    def __init__(
+        self, data: Data, fit_intercept: bool, *, gram: bool, measure: Measure = _measure
+    ) -> None:
+        self.callers_data, moments = data, measure(data, gram)
         exponents = Exponents(np.zeros(data.n_columns, int), np.zeros(data.n_targets, int), 0)
         if not is_safe(moments):
             exponents = data.magnitudes().exponents()
             if not moments.n_rows:
                 raise ValueError("sample_weight is zero for every row, so there is nothing to fit")
             data = data.rescaled(exponents)
-            moments = data.moments(gram=gram)
+            moments = measure(data, gram)
+        self._know(data, moments, exponents, fit_intercept)
+
+    def _know(
+        self, data: Data, moments: Moments, exponents: Exponents, fit_intercept: bool
+    ) -> None:
         super().__init__(moments, exponents, data.rounding, fit_intercept)
         self.data, self._with_gram = data, None if moments.gram is None else moments
+
+    @property
+    def has_gram(self) -> bool:
+        return self._with_gram is not None
 
     def moments_with_gram(self) -> Moments:
         self._with_gram = self._with_gram or self.data.moments(gram=True)
@@ -102,4 +123,34 @@ class DataLoss(Loss):
 
     def r_factor(self) -> RFactor:
         self._r_factor = self._r_factor or self.data.r_factor()
+        return self._r_factor
+
+
+class PartLoss(DataLoss):
+    """Of a selection from another loss's data, in the same units. Making it takes no pass.
+
+    A selection of rows needs their moments, and may have a quicker way to their R factor.
+    """
+
+    def __init__(
+        self,
+        whole: DataLoss,
+        selection: Selection,
+        moments: Moments | None = None,
+        factorise: Callable[[], RFactor] | None = None,
+    ) -> None:
+        columns = slice(None) if selection.columns is None else selection.columns
+        target = selection.target
+        targets = slice(None) if target is None else np.full(selection.copies, target)
+        moments, data = (
+            moments or whole.moments.select(columns, targets),
+            whole.data.select(selection),
+        )
+        self._know(data, moments, selection.of_exponents(whole.exponents), whole.fit_intercept)
+        is_rescaled = whole.data is not whole.callers_data
+        self.callers_data = whole.callers_data.select(selection) if is_rescaled else data
+        self._factorise = factorise or data.r_factor
+
+    def r_factor(self) -> RFactor:
+        self._r_factor = self._r_factor or self._factorise()
         return self._r_factor

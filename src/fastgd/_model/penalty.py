@@ -1,21 +1,86 @@
 """What is added to the loss. It is stated in the caller's units, and spares the intercept."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data.summaries import Exponents
-from fastgd._types import Array
+from fastgd._inputs.settings import Settings
+from fastgd._model.loss import Loss
+from fastgd._solution import Solution
+from fastgd._types import EPS, Array
+
+
+class Terms(NamedTuple):
+    """Σ l1·|coef| + ½ Σ l2·coef², in some units of coef; and perhaps coef ≥ 0."""
+
+    l1: Array  # (d,), or a row for each target
+    l2: Array  # (d,)
+    positive: bool
+
+    def value(self, coef: Array) -> Array:
+        """For each row."""
+        return np.asarray((self.l1 * abs(coef) + self.l2 * coef * coef / 2).sum(axis=-1))
 
 
 class Penalty(NamedTuple):
-    """Ridge: ½ alpha ‖coef‖²."""
+    """alpha · (l1_ratio · Σ |s·coef| + ½ (1 − l1_ratio) · Σ (s·coef)²).
 
-    alpha: float
+    s is 1, or with `standardize` each column's standard deviation.
+    """
 
-    def value(self, coef: Array) -> float:
-        return float((self.alpha * coef * coef).sum() / 2)
+    alpha: float = 0.0
+    l1_ratio: float = 0.0
+    positive: bool = False
+    standardize: bool = False
 
-    def curvature(self, exponents: Exponents) -> Array:
-        """The diagonal of its Hessian in these units. It may overflow."""
-        return np.asarray(np.ldexp(float(self.alpha), -2 * exponents.x - exponents.weight))
+    @classmethod
+    def of(cls, source: Settings | Solution) -> Self:
+        return cls(source.alpha, source.l1_ratio, source.positive, source.standardize)
+
+    @property
+    def l1(self) -> float:
+        return float(self.alpha * self.l1_ratio)
+
+    @property
+    def l2(self) -> float:
+        return float(self.alpha * (1 - self.l1_ratio))
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.l1 or self.positive)
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Or no penalty at all."""
+        return self.is_smooth and not (self.standardize and self.alpha)
+
+    def _factors(self, loss: Loss) -> tuple[Array | float, Array]:
+        """s in the loss's units, as a mantissa and a power of two."""
+        if self.standardize:
+            return np.frexp(loss.x_std_about_mean)
+        return 1.0, -loss.exponents.x
+
+    def curvature(self, loss: Loss) -> Array:
+        """`Terms.l2` in the loss's units. It may overflow."""
+        mantissa, power = self._factors(loss)
+        return np.asarray(np.ldexp(self.l2 * mantissa**2, 2 * power - loss.exponents.weight))
+
+    def threshold(self, loss: Loss) -> Array:
+        """`Terms.l1` likewise, with a row for each target."""
+        (mantissa, power), (_, y, weight) = self._factors(loss), loss.exponents
+        return np.asarray(np.ldexp(self.l1 * mantissa, power - y[:, None] - weight))
+
+    def log_factors(self, loss: Loss) -> Array:
+        """log s in the loss's units, for the norm that chooses among equal fits.
+
+        That is the ridge's, or without one the caller's.
+        """
+        if self.standardize and self.l2:
+            return np.asarray(np.log(np.maximum(loss.x_std_about_mean, EPS * loss.x_rms)))
+        return np.asarray(-np.log(2) * loss.exponents.x)
+
+    def in_callers_units(self, loss: Loss) -> Terms:
+        s = np.ones(loss.n_columns)
+        if self.standardize:
+            s = np.ldexp(loss.x_std_about_mean, loss.exponents.x)
+        return Terms(self.l1 * s, self.l2 * s * s, self.positive)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastgd._data.selection import Selection
 from fastgd._data.summaries import ResidualSums
 from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
 from fastgd._limits import RESIDUAL_ERROR, SUMMING_ERROR
 from fastgd._linalg import dots, norms
-from fastgd._model.loss import DataLoss
+from fastgd._model.loss import DataLoss, PartLoss
 from fastgd._model.standardised import Standardised
 from fastgd._types import EPS, Array, DoubleDouble
 
@@ -21,7 +22,7 @@ class Point(NamedTuple):
 
     coef: Array
     intercept: DoubleDouble
-    gradient: Array  # in u, of half the value
+    gradient: Array  # in u, of half the value, less any L1 term
     value: Array  # with the penalty
     gradient_error: Array  # a bound on the rounding in any entry
     compensated: bool = False
@@ -36,6 +37,11 @@ class Problem(Standardised):
     @functools.cached_property
     def _per_weight(self) -> Array:
         return np.asarray(1 / (self.loss.moments.weight * self.scale))
+
+    def part(self, columns: Array | None = None, target: int | None = None) -> "Problem":
+        """The same problem in these entries of u, or for one target. They keep their scale."""
+        selection = Selection(None if columns is None else self.varying[columns], target)
+        return Problem(PartLoss(self.loss, selection), self.penalty)
 
     def origin(self) -> Point:
         """coef = 0, which the moments describe without another pass."""
@@ -63,6 +69,9 @@ class Problem(Standardised):
         value = np.maximum(sums.squares / weight - residual**2, 0)
         return self.of_columns(sums.gradient) * self._per_weight, value, residual
 
+    def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
+        value += 2 * dots(self.threshold, abs(u))
+
     def evaluate(self, coef: Array, *, compensated: bool = False) -> Point:
         intercept, u = self.loss.intercepts(coef), self.u_of(coef)
         sums = self.loss.data.gradient(coef, intercept, compensated=compensated)
@@ -70,10 +79,12 @@ class Problem(Standardised):
         gradient += self.ridge * u
         error, in_residuals = self.plain_errors(u, value + residual**2, self.y_std)
         error += in_residuals
+        value += (self.ridge * u * u).sum(axis=1)
+        if self.penalty.l1:
+            self._add_l1(u, gradient, value)
         if compensated:  # That error is of second order. Four roundings to float64 follow.
             error = SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
             in_residuals *= SUMMING_ERROR
-        value += (self.ridge * u * u).sum(axis=1)
         intercept = DoubleDouble(intercept.high, intercept.low - residual)  # for rounded means
         return Point(coef, intercept, gradient, value, error, compensated, in_residuals)
 
@@ -93,7 +104,7 @@ class Problem(Standardised):
         compensated |= self.max_rms > _HUGE_MEAN
         sums = self.loss.data.normal_product(coef, intercept, compensated=compensated)
         product, curvature, _ = self._centred(sums)
-        if self.penalty.alpha:
+        if self.penalty.l2:
             pull = self.ridge * u[penalised]
             product[penalised] += pull
             curvature[penalised] += dots(pull, u[penalised])
@@ -111,3 +122,16 @@ class Problem(Standardised):
     def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
         """The same, after a move in u."""
         return self.changed(point.coef, point.intercept, self.coef_of(move))
+
+
+class Face(Problem):
+    """Where u keeps these signs, the L1 term is linear. This extends that quadratic everywhere."""
+
+    def __init__(self, problem: Problem, signs: Array) -> None:
+        super().__init__(problem.loss, problem.penalty)
+        self.tilt = problem.threshold * signs
+        self.cross = problem.cross - self.tilt
+
+    def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
+        gradient += self.tilt
+        value += 2 * abs(dots(self.tilt, u))  # Bounds on rounding take its square root.

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._model.penalty import Penalty
 from fastgd._types import Array, DoubleDouble
 
 
@@ -12,7 +11,7 @@ def loss_and_gradient(data: Data, theta: Array) -> tuple[float, Array]:
     return float(sums.squares.sum() / 2), np.column_stack([sums.residuals, sums.gradient])
 
 
-def hessian_product(data: Data, penalty: Penalty, theta: Array) -> Array:
-    """Each row of θ times J's Hessian, which is [1, X]ᵀ W [1, X] plus the penalty's."""
+def hessian_product(data: Data, l2: Array, theta: Array) -> Array:
+    """Each row of θ times J's Hessian, which is [1, X]ᵀ W [1, X] plus the ridge's."""
     sums = data.normal_product(theta[:, 1:], DoubleDouble.of(theta[:, 0]))
-    return np.column_stack([sums.residuals, sums.gradient + penalty.alpha * theta[:, 1:]])
+    return np.column_stack([sums.residuals, sums.gradient + l2 * theta[:, 1:]])

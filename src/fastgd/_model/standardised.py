@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._data.summaries import Moments
-from fastgd._kernels.fastgd_driver import largest, scaled_triangle
+from fastgd._kernels.fastgd_driver import largest, scaled_symmetric, scaled_triangle
 from fastgd._limits import FACTORISATION_ERROR
 from fastgd._model.loss import Loss
-from fastgd._model.penalty import Penalty
+from fastgd._model.penalty import Penalty, Terms
 from fastgd._types import EPS, Array
 
 _NEGLIGIBLE_RIDGE = 1e-7  # a heuristic: beside A's diagonal, it cannot steer a descent
+_PROHIBITIVE = 1e200  # stands in for a penalty that overflows
 
 
 class ColumnErrors(NamedTuple):
@@ -36,7 +37,7 @@ class Standardised:
         self, loss: Loss, penalty: Penalty, least_error: Array | float = FACTORISATION_ERROR
     ) -> None:
         self.loss, self.penalty, self.y_std = loss, penalty, loss.y_std
-        curvature = penalty.curvature(loss.exponents) / loss.moments.weight
+        curvature = penalty.curvature(loss) / loss.moments.weight
         # Under a penalty that overflows, the coefficient underflows.
         self.varying = ((loss.x_std > 0) & (curvature < 1e307)).nonzero()[0]
         # A slice copies nothing.
@@ -60,8 +61,20 @@ class Standardised:
 
     @property
     def log_units(self) -> Array:
-        """log(u / the caller's coefficient), up to a constant."""
-        return np.asarray(np.log(self.scale) + self.loss.exponents.x[self._kept] * np.log(2))
+        """log(u / the coefficient whose norm is to be least), up to a constant."""
+        return np.asarray(np.log(self.scale) - self.penalty.log_factors(self.loss)[self._kept])
+
+    def terms(self, penalty: Penalty) -> Terms:
+        """In u, and as parts of half the value."""
+        weight = self.loss.moments.weight
+        l1 = self.of_columns(penalty.threshold(self.loss)) / (weight * self.scale)
+        l2 = self.of_columns(penalty.curvature(self.loss)) / (weight * self.scale**2)
+        return Terms(np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE), penalty.positive)
+
+    @functools.cached_property
+    def threshold(self) -> Array:
+        """The L1 term's slope in each u, for each target."""
+        return self.terms(self.penalty).l1
 
     def u_of(self, coef: Array) -> Array:
         return np.asarray(self.of_columns(coef) * self.scale)
@@ -93,14 +106,15 @@ class Standardised:
     def of_varying(self, matrix: Array) -> Array:
         return matrix if isinstance(self._kept, slice) else matrix[np.ix_(self._kept, self._kept)]
 
-    def gram(self, moments: Moments) -> Array:
-        """A without the ridge, as a `scaled_triangle`."""
+    def gram(self, moments: Moments, *, whole: bool = False) -> Array:
+        """A without the ridge: as a `scaled_triangle`, or `whole`."""
         assert moments.gram is not None
         gram = self.of_varying(moments.gram)
         if not self.loss.fit_intercept:
             mean = moments.mean.high[self.varying]
             gram = gram + np.outer(moments.weight * mean, mean)
-        return scaled_triangle(gram, 1 / (self.scale * np.sqrt(moments.weight)))
+        scaled = scaled_symmetric if whole else scaled_triangle
+        return scaled(gram, 1 / (self.scale * np.sqrt(moments.weight)))
 
     def summing_error(self, moments: Moments) -> float:
         """A bound on the rounding in an entry of `gram`, or of `cross` over y's deviation."""

@@ -30,6 +30,13 @@ class Task(NamedTuple):
         useful = point and (not least_norm or (point.value <= at_zero).all())
         return cls(problem, trace, max(tol, LEAST_TOL), point if useful else None, least_norm)
 
+    def resumed(self) -> Self:
+        """From where the last solver stopped."""
+        coef = self.problem.loss.from_callers(self.trace.theta)[1]
+        if not (self.trace.n_iter and coef.any()):
+            return self
+        return self._replace(start=self.problem.evaluate(coef))
+
     def step_to(self, intercept: Array, coef: Array, value: Array) -> None:
         loss = self.problem.loss
         self.trace.add(loss.to_callers(intercept, coef), loss.callers_total(value))

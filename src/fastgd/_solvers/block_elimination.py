@@ -107,7 +107,7 @@ class BlockElimination(Solver):
     def _run(self, task: Task) -> Status:
         data, border = task.problem.loss.callers_data, self.border
         rest = np.setdiff1d(task.problem.varying, border)
-        inner = _part(task, data.select(rest, as_targets=border), _INNER_TOL)
+        inner = _part(task, data.set_aside(rest, as_targets=border), _INNER_TOL)
         # Out of steps, what it has gained is still worth a step.
         if not (regression := self.regress(inner)).is_final:
             return regression.status

@@ -2,7 +2,8 @@
 
 With Z = √w · (X − mean) and t = √w · (y − mean), the optimum of least norm is coef = Zᵀa, where
 (Z·Zᵀ + ridge)·a = t. The weights here add up to 1, and the columns keep the caller's units, in
-which both the norm and the penalty are stated.
+which both the norm and the penalty are stated. A standardised ridge weighs the columns by
+M = diag(1 / s²): then coef = M·Zᵀa, and Z·M·Zᵀ takes the place of Z·Zᵀ.
 """
 
 from dataclasses import dataclass
@@ -10,11 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from fastgd._data.summaries import two_sum
-from fastgd._kernels.fastgd_driver import largest, scaled_triangle, subtract_outer
+from fastgd._kernels.fastgd_driver import largest, scaled_triangle
 from fastgd._limits import FACTORISATION_ERROR, SUMMING_ERROR
 from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
-from fastgd._model.problem import Problem
+from fastgd._model.rows import CentredRows
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.deflation import LEAST_PIVOT, null_vectors, pivoted_cholesky
 from fastgd._solvers.inverse import InverseFactor, inverse_cholesky, probes
@@ -27,48 +27,19 @@ _NULL_ELEMENTS = 2**21  # of Zᵀ times null vectors, at a time
 _NULL_REFINEMENTS = 3
 
 
-class _Rows:
-    """Products with Z, over the rows of positive weight."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.data = problem, problem.loss.data
-        y = np.asarray(self.data.y).reshape(len(self.data.y), -1)
-        weight = np.ones(len(y)) if self.data.weight is None else self.data.weight.astype(float)
-        self.kept = slice(None) if weight.all() else np.flatnonzero(weight)
-        self.y, self.n_rows = y[self.kept].T.astype(float, order="C"), len(y)
-        self.root = np.sqrt(weight[self.kept] / problem.loss.moments.weight)
-
-    def combine(self, a: Array, *, compensated: bool) -> Array:
-        """Zᵀa, for each row a."""
-        loss, factors = self.problem.loss, np.zeros((len(a), self.n_rows))
-        factors[:, self.kept] = a * self.root
-        sums = self.data.combine_rows(factors, compensated=compensated)
-        subtract_outer(sums.gradient, sums.residuals, loss.x_mean.high)
-        if len(self.problem.varying) < loss.n_columns:
-            sums.gradient[:, loss.x_std == 0] = 0
-        return np.asarray(sums.gradient)
-
-    def misfit(
-        self, coef: Array, intercept: DoubleDouble, y: Array | float, *, compensated: bool
-    ) -> Array:
-        """√w · (y − intercept − X·coef)."""
-        fitted = self.data.combine_columns(coef, compensated=compensated)
-        high, low = two_sum(y, -fitted.high[:, self.kept])
-        low -= fitted.low[:, self.kept] + intercept.low[:, None]
-        return np.asarray(((high - intercept.high[:, None]) + low) * self.root)
-
-
 class _Factor:
     """Of K = Z·Zᵀ + ridge, scaled to a unit diagonal, and filled in along Zᵀ's null space."""
 
-    def __init__(self, rows: _Rows, *, single: bool) -> None:
+    def __init__(self, rows: CentredRows, *, single: bool) -> None:
         self.rows, self.single, problem, loss = rows, single, rows.problem, rows.problem.loss
-        self.ridge, unit = problem.penalty.alpha / loss.moments.weight, length(loss.x_std)
-        gram, squares, error = rows.data.row_gram(loss.x_mean.high, unit if single else None)
+        self.ridge = problem.penalty.alpha / loss.moments.weight
+        unit, mean = length(loss.x_std * rows.per_unit), loss.x_mean.high
+        gram, squares, error = rows.data.row_gram(mean, unit if single else None, rows.metric)
+        self.column_scale = problem.scale * problem.of_columns(rows.per_unit)
         self.gram = gram if isinstance(rows.kept, slice) else gram[np.ix_(rows.kept, rows.kept)]
         squares = np.where(squares > (FACTORISATION_ERROR * unit) ** 2, squares, unit**2)[rows.kept]
         self.scale = np.sqrt(squares * rows.root**2 + self.ridge)
-        self.error = error + EPS * length(problem.rms * problem.scale) / unit  # the mean's
+        self.error = error + EPS * length(problem.rms * self.column_scale) / unit  # the mean's
         self.null = rows.root[None][: int(loss.fit_intercept)]  # orthonormal rows
         self.null_error = 0.0
 
@@ -90,7 +61,7 @@ class _Factor:
         self.inverse: InverseFactor = inverse
         # Nor may any direction be as small as the rounding of X's values: that is the rank rule's.
         problem, least = self.rows.problem, self.scale.min() / inverse.norm
-        if (problem.column_errors().total * problem.scale).max() >= least:
+        if (problem.column_errors().total * self.column_scale).max() >= least:
             return False
         return bool(self.error * np.sqrt(len(lower)) * inverse.norm**2 <= max_contraction)
 
@@ -125,7 +96,9 @@ class _Factor:
             self._set_null(null_vectors(R, basic, free) / self.scale, known)
         if not self.factorise(max_contraction):
             return False
-        errors = problem.column_errors().factored * problem.scale
+        errors = (
+            problem.column_errors().factored * self.column_scale * problem.of_columns(rows.per_unit)
+        )
         count = max(_NULL_ELEMENTS // problem.loss.n_columns, 1)
         for _ in range(_NULL_REFINEMENTS):
             is_null, corrections = True, []
@@ -163,7 +136,7 @@ class DualCholesky(Solver):
     single: bool = False  # K in float32
 
     def _run(self, task: Task) -> Status:
-        factor = _Factor(_Rows(task.problem), single=self.single)
+        factor = _Factor(CentredRows(task.problem), single=self.single)
         limit = 1e-2 if self.goal else _MAX_CONTRACTION
         if factor.factorise(limit) or (not self.single and factor.leave_out_dependent_rows(limit)):
             task.trace.rank = len(factor.scale) - len(factor.null)
@@ -173,12 +146,12 @@ class DualCholesky(Solver):
 
 def _refine(task: Task, factor: _Factor, goal: float) -> Status:
     problem, loss, rows, k = task.problem, task.problem.loss, factor.rows, len(task.problem.y_std)
-    residual = ((rows.y - loss.y_mean.high[:, None]) - loss.y_mean.low[:, None]) * rows.root
+    residual = rows.centred_y()
     target = factor.projected(residual)
     unfitted = norms(residual - target) * (len(factor.null) > loss.fit_intercept)
     # The rounding that takes Zᵀa out of the row space, for √w·a of length 1.
     summing_error = SUMMING_ERROR * (min(max(rows.n_rows, 64), 4096) / 4096) ** 0.5
-    leak = summing_error * (loss.x_std * loss.x_rms).max()
+    leak = summing_error * (loss.x_std * loss.x_rms * rows.per_unit**2).max()
     per_residual = (rows.root / factor.scale).max()
     a, coef, intercept = np.zeros_like(target), np.zeros((k, loss.n_columns)), loss.y_mean
     size, previous, leaked, gain = problem.y_std, np.full(k, np.inf), np.zeros(k), 0.0

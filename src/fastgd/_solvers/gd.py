@@ -29,19 +29,19 @@ _BURST_VALUES = 2**18  # of θ, kept between them
 
 def _largest_eigenvalue(problem: Problem, moments: Moments) -> float:
     """Of J's Hessian: from the Gram matrix if there is one, and else by Lanczos's method."""
-    loss, penalty = problem.loss, problem.penalty
+    loss, l2 = problem.loss, problem.penalty.in_callers_units(problem.loss).l2
     d, first = loss.n_columns, 0 if loss.fit_intercept else 1
     if moments.gram is not None:
         mean = np.append(1, moments.mean.high[:d])
         hessian = np.outer(moments.weight * mean, mean)
         hessian[1:, 1:] += moments.gram
-        hessian.flat[d + 2 :: d + 2] += penalty.alpha
+        hessian.flat[d + 2 :: d + 2] += l2
         with blas_threads(d**3, 1):
             return float(lapack.dsyevd(hessian[first:, first:], compute_v=False, lower=True)[0][-1])
 
     def multiply(vector: Array) -> Array:
         theta = np.append(np.zeros(first), vector)[None]
-        return raw.hessian_product(loss.callers_data, penalty, theta)[0, first:]
+        return raw.hessian_product(loss.callers_data, l2, theta)[0, first:]
 
     start = np.random.default_rng(0).standard_normal(d + 1 - first)
     operator = LinearOperator((len(start),) * 2, multiply, dtype=np.float64)
@@ -53,7 +53,7 @@ def _stable_limit(problem: Problem, moments: Moments, rate: float | None, by_gra
     """2 / λmax; or, where the trace alone shows that `rate` is stable, 2 / trace."""
     d, squares = problem.loss.n_columns, moments.squares + moments.weight * moments.mean.high**2
     trace = squares[:d].sum() + moments.weight * problem.loss.fit_intercept
-    trace += d * problem.penalty.alpha
+    trace += problem.penalty.in_callers_units(problem.loss).l2.sum()
     if not math.isfinite(trace + squares.sum()):
         raise ValueError(
             "the squares of X or y overflow float64, so the textbook update cannot be taken; "
@@ -114,14 +114,15 @@ def _take_steps(task: Task, rate: float, rule: _StoppingRule | None, limit: floa
     loss, trace, theta = task.problem.loss, task.trace, task.trace.theta
     data, max_iter = loss.callers_data, trace.max_iter
     source = data.compiled_table() or functools.partial(raw.loss_and_gradient, data)
-    objective = {"alpha": task.problem.penalty.alpha, "fit_intercept": loss.fit_intercept}
+    terms = task.problem.penalty.in_callers_units(loss)
+    settings = {"rate": rate, "limit": limit, "fit_intercept": loss.fit_intercept}
     longest = max(int(min(_BURST_BYTES / (data.costs.n_bytes + 1), _BURST_VALUES / theta.size)), 1)
     burst = 32 if rule else max_iter + 1
     while trace.n_iter < max_iter:
         count = 1 if trace.callback is not None else min(burst, longest, max_iter - trace.n_iter)
         path, gradients = np.empty((2, count + 1, *theta.shape))
         path[0], losses = theta, np.empty(count)
-        count = textbook_steps(source, path, gradients, losses, rate=rate, limit=limit, **objective)
+        count = textbook_steps(source, terms, path, gradients, losses, **settings)
         theta, burst, last = path[count], 2 * burst, losses[count - 1]
         count -= not math.isfinite(last)
         if trace.n_iter + count < 0:
@@ -139,6 +140,9 @@ def _take_steps(task: Task, rate: float, rule: _StoppingRule | None, limit: floa
 @dataclass(frozen=True)
 class GradientDescent(Solver):
     """θ ← θ − learning_rate · ∇J(θ), to the letter, on the columns as given.
+
+    With an L1 term or `positive`, ∇J leaves those out, and each step ends with their proximal step:
+    coef ← sign(coef) · max(|coef| − learning_rate · l1, 0), and then max(coef, 0).
 
     It converges at any rate under 2 / λmax of J's Hessian. None stands for 1 / λmax.
     """
@@ -160,7 +164,7 @@ class GradientDescent(Solver):
 
         trace.keeps_path = True
         first = raw.loss_and_gradient(loss.callers_data, trace.theta)[0]
-        first += task.problem.penalty.value(trace.theta[:, 1:])
+        first += task.problem.penalty.in_callers_units(loss).value(trace.theta[:, 1:]).sum()
         with contextlib.suppress(Halt):
             _take_steps(task, rate, None, min(_DIVERGED * first, _LARGEST))
         message = (

@@ -23,6 +23,8 @@ from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import LEAST_TOL, Solver, Task
 from fastgd._solvers.block_elimination import BlockElimination, heavy_columns, odd_columns
+from fastgd._solvers.by_target import one_by_one
+from fastgd._solvers.cd import CoordinateDescent
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
@@ -31,13 +33,14 @@ from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi
 from fastgd._solvers.prices import Prices
+from fastgd._solvers.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
 
 Step = tuple[Solver, str]
 Plan = Generator[Step, Result, Result]
 
-_LANCZOS_PASSES = 60
+_LANCZOS_PASSES, _ACTIVE_SET_ROUNDS = 60, 4
 
 
 def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
@@ -96,12 +99,55 @@ def _dual(task: Task, prices: Prices, reason: str) -> Plan:
     return (yield DualCholesky(), f"{reason}, if X is multiplied by Xᵀ")
 
 
+def affords_matrix(problem: Problem, by_root: bool, patience: float = 1) -> bool:
+    """Whether a `Quadratic` can be had, for no more than so many times the price of descent.
+
+    A root is asked for only where descent would do no better.
+    """
+    if problem.loss.has_gram and not by_root:
+        return True
+    prices = Prices(problem.loss.data, LEAST_TOL)
+    descent = prices.projected_descent(has_ridge=bool(problem.penalty.l2))
+    return prices.qr < math.inf if by_root else prices.active_set < patience * descent
+
+
+def suits_dual(problem: Problem) -> bool:
+    """It keeps to the caller's units, and needs the same kind of ridge on every column."""
+    is_spared = not (problem.penalty.is_plain_ridge or problem.ridge.all())
+    return problem.loss.data is problem.loss.callers_data and not is_spared
+
+
+def _on_face(task: Task) -> Result:
+    prices = Prices(task.problem.loss.data, task.tol)
+    # The only factor that can follow is the active set's.
+    prices.cholesky = prices.dual = prices.qr = _ACTIVE_SET_ROUNDS * prices.active_set
+    return _follow(_conjugate_gradients(task, prices), task)
+
+
+def _nonsmooth(task: Task, prices: Prices) -> Plan:
+    at_any_price = functools.partial(affords_matrix, patience=math.inf)
+    if prices.suits_whole_gram:
+        return (yield CoordinateDescent(at_any_price, whole=True), "X's Gram matrix is cheap")
+    result = yield CoordinateDescent(affords_matrix), "few columns may be needed"
+    if result.status is not Status.TOO_LARGE:
+        return result
+
+    def pass_budget(part: Problem) -> float:
+        return _ACTIVE_SET_ROUNDS * Prices(part.loss.data, task.tol).active_set
+
+    result = yield ProjectedConjugateGradients(_on_face, pass_budget), "it needs no matrix"
+    last = yield CoordinateDescent(at_any_price), "descent fell short"
+    return result._replace(theta=last.theta) if last.status is Status.TOO_LARGE else last
+
+
 def _default(task: Task, prices: Prices) -> Plan:
     problem = task.problem
     if not len(problem.varying):
         return (yield Cholesky(), "no column varies")
-    if problem.is_tall or not task.least_norm or problem.loss.data is not problem.loss.callers_data:
-        prices.dual = math.inf  # It keeps to the caller's units, and starts from zero.
+    if not problem.penalty.is_smooth:
+        return (yield from _nonsmooth(task, prices))
+    if problem.is_tall or not task.least_norm or not suits_dual(problem):
+        prices.dual = math.inf  # It starts from zero.
     if prices.dual < math.inf and (reason := prices.reason_to_factor()):
         yield from _dual(task, prices, reason)
         prices.dual = math.inf
@@ -137,10 +183,19 @@ def _follow(plan: Plan, task: Task) -> Result:
             return cast(Result, end.value)
 
 
+def _solve(task: Task, prices: Prices) -> Result:
+    problem = task.problem
+    prices.has_gram = problem.loss.has_gram
+    if problem.penalty.is_smooth or prices.suits_whole_gram or len(problem.y_std) == 1:
+        return _follow(_default(task, prices), task)
+    task.trace.report("each target is solved apart, because few columns may be needed")
+    return one_by_one(task, lambda part: _solve(part, Prices(part.problem.loss.data, part.tol)))
+
+
 def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Result:
     """By the default solver, from trace.theta."""
     task = Task.begin(problem, trace, tol, least_norm=least_norm)
-    return _follow(_default(task, Prices(problem.loss.data, tol)), task)
+    return _solve(task, Prices(problem.loss.data, tol))
 
 
 def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result | None:
@@ -161,15 +216,16 @@ def _textbook(data: Data, settings: Settings, trace: Trace, tol: float) -> Resul
     loss = DataLoss(data, settings.fit_intercept, gram=is_free or (by_gram and rate is None))
     solver = GradientDescent(rate, functools.partial(minimise, least_norm=False), by_gram)
     trace.report(f"{solver.name}, because solver or learning_rate asks for it")
-    return solver.solve(Task(Problem(loss, Penalty(settings.alpha)), trace, tol))
+    return solver.solve(Task(Problem(loss, Penalty.of(settings)), trace, tol))
 
 
 def fit(
     data: Data, settings: Settings, trace: Trace, tol: float, *, by_factor: bool = False
 ) -> Result:
     """`by_factor` rules out descent wherever a factor can be had, since that shows the rank."""
+    penalty = Penalty.of(settings)
     is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
-    if is_cold and (result := _quick(data, settings, trace, tol)):
+    if is_cold and penalty.is_plain_ridge and (result := _quick(data, settings, trace, tol)):
         return result
     if narrower := data.without_empty_columns(trace.theta[:, 1:]):
         data = narrower[0]
@@ -177,13 +233,16 @@ def fit(
     if settings.textbook:
         return _textbook(data, settings, trace, tol)
     prices = Prices(data, tol)
-    gram = prices.cholesky < math.inf and prices.reason_to_factor() is not None
-    loss = DataLoss(data, settings.fit_intercept, gram=gram and not prices.starts_in_float32())
-    task = Task.begin(Problem(loss, Penalty(settings.alpha)), trace, tol)
+    gram = (
+        penalty.is_smooth and prices.cholesky < math.inf and prices.reason_to_factor() is not None
+    )
+    gram = gram and not prices.starts_in_float32() if penalty.is_smooth else prices.suits_whole_gram
+    loss = DataLoss(data, settings.fit_intercept, gram=gram)
+    task = Task.begin(Problem(loss, penalty), trace, tol)
     if loss.data.costs != prices.costs:  # It has been rescaled, or Dask has learnt its length.
         prices = Prices(loss.data, tol)
     prices.by_factor = by_factor
-    return _follow(_default(task, prices), task)
+    return _solve(task, prices)
 
 
 def r_factor_of(data: Data) -> RFactor:

@@ -8,15 +8,17 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._limits import SMALL_ELEMENTS
-from fastgd._linalg import LAPACK_FLOPS, factor_seconds, norms
+from fastgd._linalg import LAPACK_FLOPS, MAX_FACTORED_COLUMNS, factor_seconds, norms
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import LEAST_TOL
 from fastgd._solvers.preconditioners import Precondition, float32_cholesky
 from fastgd._solvers.schur import Elimination
 
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
-_SECONDS_PER_COEFFICIENT = 5e-9
+_SECONDS_PER_COEFFICIENT, _ACTIVE_SET_FLOPS = 5e-9, 2e10
 _MAX_STRETCH, _CORRELATED = 1e3, 4
+_WORKING_SET_PASSES = 12  # what its rounds usually cost, for each target
+DESCENT_PASSES = 200  # and projected descent, over the columns in use
 _HEDGE = 1.5  # A float64 factor is worth this much more than descent, since it is surer.
 
 
@@ -24,6 +26,7 @@ class Prices:
     """In passes over X, to reach `tol`; infinity where a method cannot be used."""
 
     by_factor = False  # whatever descent would cost
+    has_gram = False  # already
 
     def __init__(self, data: Data, tol: float) -> None:
         costs, d, k = data.costs, data.n_columns, data.n_targets
@@ -44,6 +47,12 @@ class Prices:
         if factor < math.inf and (n > d or n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely):
             # Any column might be dependent, which takes an SVD to settle.
             self.qr = (2 * long + 20 * d) * short**2 / LAPACK_FLOPS / seconds
+        # With an L1 term: the Gram matrix, its copy, and a factor of about half the columns.
+        matrix = 4e-9 * d**2 + min(short, d / 2) ** 3 / _ACTIVE_SET_FLOPS * k
+        self.active_set = (costs.gram + matrix) / seconds if d <= MAX_FACTORED_COLUMNS else math.inf
+        gram = costs.gram if n > d else costs.row_gram
+        # For a ridge path: the short side's Gram matrix, or else QR; and then its eigenvectors.
+        self.spectrum = min(gram / seconds, self.qr) + 30 * factor / seconds
         self.suits_sharpening = 0 < 4 * d * costs.per_vector < n * d**2 / LAPACK_FLOPS  # beside QR
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
         # What the elimination leaves to factor is known only once it is done.
@@ -98,13 +107,27 @@ class Prices:
         steps = math.ceil(math.log(self._tol, min(contraction / 30, 0.5)) - 0.3)
         return contraction < 0.1 and price / 2 > 1.5 + steps * passes_a_step
 
+    @property
+    def suits_whole_gram(self) -> bool:
+        """With an L1 term, rather than a working set for each target."""
+        return self.has_gram or self.active_set <= _WORKING_SET_PASSES * self._data.n_targets
+
+    def projected_descent(self, *, has_ridge: bool) -> float:
+        """It slows as the columns in use, about half of these, come to be as many as the rows."""
+        share = 0 if has_ridge else min(self._data.n_columns / 2 / self.costs.n_rows, 0.8)
+        return DESCENT_PASSES / (1 - share)
+
     def note_float32_gram(self) -> None:
         """Once it is paid for, it makes a preconditioner for next to nothing."""
         self.preconditioned -= self.costs.single_precision_gram / self._seconds
 
     def starts_in_float32(self) -> bool:
         price = self.cholesky / 2 + 2
-        return self.suits_float32(self.cholesky, 1) and self.is_worth(_HEDGE * price)
+        return (
+            not self.has_gram
+            and self.suits_float32(self.cholesky, 1)
+            and self.is_worth(_HEDGE * price)
+        )
 
     def reason_to_factor(self) -> str | None:
         if self.is_small:
@@ -114,4 +137,4 @@ class Prices:
             return "the rank is asked for"
         if factor <= self.preconditioned and self.is_worth(factor):
             return f"a factor costs only {factor:.1f} passes over X"
-        return None
+        return "the Gram matrix is at hand" if self.has_gram and factor < math.inf else None

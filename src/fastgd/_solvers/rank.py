@@ -14,7 +14,7 @@ from fastgd._linalg import upper_triangle
 from fastgd._model.standardised import ColumnErrors, Standardised
 from fastgd._types import EPS, Array
 
-_MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
+MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
 _MARGIN = 4  # a heuristic, over each first-order bound on rounding
 _MILD_MIXTURE = 4  # a heuristic, in the caller's units; dummies have 1
 _LOG_ODDS = 14  # against keeping a direction that y owes nothing to: e¹⁴ is about a million
@@ -45,7 +45,7 @@ class Dependence(NamedTuple):
         """What takes each entry of the mixture to the caller's units."""
         log_units = log_units + np.log(self.column_errors)
         log_ratio = log_units[self.free] - log_units[self.basic, None]
-        return np.asarray(np.exp(np.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)))
+        return np.asarray(np.exp(np.clip(log_ratio, -MAX_LOG_RATIO, MAX_LOG_RATIO)))
 
     def least_norm_basis(self, log_units: Array) -> Array:
         """Columns that span the u whose coefficients, in the caller's units, have least norm."""
@@ -100,7 +100,7 @@ def _dependence(upper: Array, order: Array, rank: int, errors: Array, omitted: f
     return Dependence(order[:rank], order[rank:], mixture, error, errors)
 
 
-def _chance(m: int) -> float:
+def chance(m: int) -> float:
     """χ² on m degrees of freedom exceeds this with a chance under e⁻¹⁴ (Laurent and Massart)."""
     return float(m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS)
 
@@ -114,7 +114,7 @@ def _forward_selection(
     """
     chosen: list[int] = []
     for m in range(len(columns), 0, -1):
-        excess = (residuals**2).sum(axis=0) / (_chance(m) * variance + rounding**2 + 1e-300)
+        excess = (residuals**2).sum(axis=0) / (chance(m) * variance + rounding**2 + 1e-300)
         lengths = np.linalg.norm(columns, axis=0)
         if (excess.max() <= 1 and not 0 < len(chosen) < at_least) or lengths.max() <= 1:
             break

@@ -147,4 +147,7 @@ class Trace:
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,
             solver=result.solver if result else self._solver,
+            l1_ratio=float(self.settings.l1_ratio),
+            positive=bool(self.settings.positive),
+            standardize=bool(self.settings.standardize),
         )

@@ -39,6 +39,8 @@ class Cuda(Rows):
     moments = _on_device(Rows.moments)
     r_factor = _on_device(Rows.r_factor)
     magnitudes = _on_device(Rows.magnitudes)
+    select, _take_rows = _on_device(Rows.select), _on_device(Rows._take_rows)
+    leave_one_out = _on_device(Rows.leave_one_out)
     sum_of_log_weights = _on_device(Rows.sum_of_log_weights)
 
     @property

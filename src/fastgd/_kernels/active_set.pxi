@@ -1,0 +1,227 @@
+# Coordinate descent picks the columns that are not zero, and Newton's method settles their values.
+#
+# While no sign changes, the objective is a quadratic: that is a *face*. As in Lawson and Hanson's
+# NNLS, a step stops where a coefficient reaches zero, so every round lowers the objective.
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport copysign
+
+from fastgd._kernels.quadratic cimport BUSY, PARKED, SOLVED, UNRESOLVED
+
+cdef enum:
+    # Heuristics.
+    DROPS_IN_A_ROUND = 64  # between which Ctrl-C is noticed
+    FEW_ENTRANTS = 6       # so few that Newton's steps weed them out as quickly
+
+
+cdef inline double face_slope(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    return q.gradient[j] + q.l2[j] * q.u[j] + copysign(q.l1[j], q.u[j])
+
+
+cdef inline double violation(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """How fast the objective would fall as this coefficient left zero."""
+    return (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
+
+
+cdef void refresh(Quadratic* q) noexcept nogil:
+    """Bring the gradient, the value and the bound on their rounding up to date."""
+    cdef Py_ssize_t count = 0, j
+    cdef double change = 0, distance = 0
+    cdef Lines lines = one_group(q.line_length, q.line_length)
+    for j in range(q.d):
+        q.listed[count], q.factors[count], q.pending[j] = j, q.pending[j], 0
+        count += q.factors[count] != 0
+    add_lines(q, q.listed, count, q.factors, q.residual if q.is_root else q.gradient)
+    if q.is_root:
+        lines.count = q.d
+        memcpy(q.gradient, q.first_gradient, q.d * sizeof(double))
+        dots(q.lines, &lines, 1, q.residual, 0, q.gradient, 0)
+        change = dot(q.residual, q.residual, q.line_length)
+    for j in range(q.d):
+        q.factors[j] = q.u[j] - q.start[j]
+    change += dot(q.factors, q.first_gradient, q.d)
+    change += dot(q.factors, q.first_gradient if q.is_root else q.gradient, q.d)
+    if not q.is_root:
+        distance = sqrt(dot(q.factors, q.factors, q.d))
+    q.value = max(q.first_value + change, 0.0)
+    q.noise = q.first_noise + q.entry_error * distance + 32 * DBL_EPSILON * sqrt(q.value)
+    q.noise = max(q.noise, q.seen_noise)
+
+
+cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
+    if q.is_root:
+        q.pending[j] += value - q.u[j]
+    else:
+        update(q.gradient, line_of(q, j), q.u[j] - value, q.d)
+    q.u[j] = value
+
+
+cdef void enter(Quadratic* q) noexcept nogil:
+    """Steps on the idle coordinates that gain the most. Each leaves less for those like it."""
+    cdef Py_ssize_t n_used = 0, count = 0, kept, best, i, j
+    cdef double gain, most, excess
+    for j in range(q.d):
+        n_used += q.status[j] != IDLE
+        q.listed[count] = j
+        count += (q.status[j] == IDLE) & (violation(q, j) > q.noise)
+    cdef Py_ssize_t limit = min(max(n_used, 16), max(q.max_rank - n_used, 0) + 2)
+    q.n_entrants, q.best_violation = 0, 0
+    while q.n_entrants < (1 if q.is_root else limit):
+        kept, most, best = 0, 0, -1
+        for i in range(count):
+            j = q.listed[i]
+            excess = violation(q, j)
+            if q.status[j] == IDLE and excess > q.noise:
+                q.listed[kept], kept = j, kept + 1
+                gain = excess * excess / (q.diagonal[j] + q.l2[j])
+                if gain > most:
+                    best, most = j, gain
+        if best < 0:
+            return
+        excess, count = violation(q, best), kept
+        q.best_violation = max(q.best_violation, excess)
+        move_coordinate(q, best, copysign(most / excess, -q.gradient[best]))
+        q.status[best], q.entrants[q.n_entrants] = WAITING, best
+        q.n_entrants += 1
+
+
+cdef void weed(Quadratic* q) noexcept nogil:
+    """Cyclic coordinate descent, while it still finds zeros. Newton's method pays more for them."""
+    cdef Py_ssize_t n_quiet = 0, j
+    cdef double value
+    for _ in range(q.n_entrants // FEW_ENTRANTS):
+        n_quiet += 1
+        for j in range(q.d):
+            if q.u[j]:
+                value = q.u[j] - face_slope(q, j) / (q.diagonal[j] + q.l2[j])
+                if (value > 0) != (q.u[j] > 0) or not value:
+                    value, n_quiet = 0, 0
+                    q.status[j] = BASIC if q.status[j] == BASIC else IDLE
+                move_coordinate(q, j, value)
+        if n_quiet > 1:
+            break
+    purge(q)
+
+
+cdef int newton(Quadratic* q) noexcept nogil:
+    """To the least of the face, dropping each column that reaches zero on the way."""
+    cdef double* step = q.vectors
+    cdef double* descent = q.vectors + q.width
+    cdef double gain = 0, length, move, worst = 0
+    cdef Py_ssize_t blocker, kept, before, last = q.order[max(q.size - 1, 0)], i, j
+    for i in range(q.size):
+        descent[i] = -face_slope(q, q.order[i])
+    for _ in range(DROPS_IN_A_ROUND):
+        memcpy(step, descent, q.size * sizeof(double))
+        forward(q, step, 1)
+        gain = dot(step, step, q.size)
+        backward(q, step)
+        length, blocker, kept, before = 1, -1, 0, q.size
+        for i in range(q.size):
+            move = -step[i] if q.u[q.order[i]] > 0 else step[i]
+            if length * move >= fabs(q.u[q.order[i]]):
+                length, blocker = fabs(q.u[q.order[i]]) / move, i
+        for i in range(q.size):
+            j, move = q.order[i], length * step[i]
+            if i == blocker or (q.u[j] + move > 0) != (q.u[j] > 0):
+                move = -q.u[j]
+            q.u[j] += move
+            q.pending[j] += move
+            descent[kept] = (1 - length) * descent[i]
+            kept += q.u[j] != 0
+        purge(q)
+        if q.is_forced:
+            q.is_forced = False
+            if kept == before and not q.is_root:
+                return UNRESOLVED
+            if kept < before and q.size and q.order[q.size - 1] == last:  # It has a true pivot now.
+                q.size, q.status[last] = q.size - 1, WAITING
+        if kept == before or kept != q.size:
+            break
+    refresh(q)
+    if kept != before:
+        return BUSY
+    for i in range(q.size):
+        worst = max(worst, fabs(face_slope(q, q.order[i])))
+    if not gain < 1e300:
+        return UNRESOLVED
+    if worst > q.noise and q.last_gain and gain > q.last_gain / 4:
+        if not q.is_root:
+            return UNRESOLVED
+        q.noise = q.seen_noise = 2 * worst
+    q.is_settled, q.last_gain = worst <= q.noise, gain
+    return BUSY
+
+
+cdef int judge_dependent(Quadratic* q) noexcept nogil:
+    """Park the dependent columns, up to the first that has a slope.
+
+    That one is appended after all. The next step then follows its null vector until a zero is met.
+    """
+    cdef double rounding = q.entry_error if q.is_root else sqrt(q.entry_error), allowed
+    cdef Py_ssize_t j
+    for j in range(q.d):
+        if q.status[j] == DEPENDENT:
+            allowed = q.noise * (3 + q.reach[j]) + q.chance * q.pivot[j] * sqrt(q.value)
+            if fabs(face_slope(q, j)) > allowed:
+                if q.size == q.capacity:
+                    return UNRESOLVED
+                regress(q, j)
+                append(q, j, q.vectors, max(q.pivot[j], rounding * q.reach[j]))
+                q.is_forced = True
+                return BUSY
+            q.status[j] = PARKED
+    return SOLVED
+
+
+cdef int admit_waiting(Quadratic* q) noexcept nogil:
+    """One batch of them. SOLVED if there are none."""
+    cdef Py_ssize_t count = 0, j, i
+    cdef Py_ssize_t room = min(q.capacity - q.size, <Py_ssize_t>BATCH)
+    for j in range(q.d):
+        q.listed[count] = j
+        count += q.status[j] == WAITING
+    if not (count and room):
+        return UNRESOLVED if count else SOLVED
+    if not q.is_root:
+        admit_batch(q, q.listed, min(count, room))
+        return BUSY
+    for i in range(min(count, room)):
+        if not admit(q, q.listed[i]):
+            q.status[q.listed[i]] = DEPENDENT
+    return BUSY
+
+
+cdef void begin(Quadratic* q) noexcept nogil:
+    """After a change of u or of the penalty. The factor must suit l2."""
+    cdef Py_ssize_t i, j
+    for j in range(q.d):
+        q.status[j] = WAITING if q.u[j] else IDLE
+    for i in range(q.size):
+        q.status[q.order[i]] = BASIC
+    purge(q)
+    q.is_settled, q.last_gain, q.seen_noise, q.n_entrants = False, 0, 0, 0
+    q.is_forced = False
+    refresh(q)
+
+
+cdef int advance(Quadratic* q) noexcept nogil:
+    """One round."""
+    cdef int outcome = admit_waiting(q)
+    cdef Py_ssize_t n_kept = 0, i
+    if outcome == SOLVED:
+        outcome = judge_dependent(q) if q.is_settled else newton(q)
+    if outcome != SOLVED:
+        return outcome
+    for i in range(q.n_entrants):
+        n_kept += q.u[q.entrants[i]] != 0
+    if q.n_entrants and not n_kept:  # In exact arithmetic, one of them always stays.
+        q.noise = q.seen_noise = 2 * q.best_violation
+    enter(q)
+    if not q.n_entrants:
+        return SOLVED
+    if q.is_root:
+        refresh(q)
+    weed(q)
+    q.is_settled = False
+    return BUSY

@@ -1,0 +1,182 @@
+# Runs the active-set method for each target and each strength of the penalty.
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport copysign, fabs, sqrt
+
+from fastgd._kernels.quadratic cimport BASIC, BATCH, BUSY, PARKED, SOLVED, Quadratic
+
+cdef enum:
+    WORK_BETWEEN_SIGNALS = 1 << 22  # in entries of A
+    N_STATE_VECTORS = 10            # each with an entry for each column
+
+
+@cython.final
+cdef class ActiveSet:
+    """Minimises a quadratic plus a penalty, as quadratic.pxd states it.
+
+    `lines` is A, or Mᵀ if it `is_root`. The factor is kept from one problem to the next.
+    """
+
+    cdef Quadratic q
+    cdef list views
+    cdef double* factored_l2
+    cdef bint on_main_thread
+    cdef Py_ssize_t work
+
+    def __cinit__(
+        self, lines, column_errors, *, bint is_root, double entry_error, double chance,
+        Py_ssize_t max_rank,
+    ):
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t d = len(lines), length = lines.shape[1] if is_root else d
+        if not (d and length and max_rank >= 0):
+            raise TypeError("the quadratic must have a column, and its root a row")
+        self.views = []
+        q.d, q.line_length, q.is_root, q.max_rank = d, length, is_root, max_rank
+        q.entry_error, q.chance, q.capacity = entry_error, chance, min(d, max_rank + 8)
+        q.width = round_up(q.capacity + 8, 8) | 8
+        q.lines = self.held(lines, "lines", (d, length))
+        q.column_errors = self.held(column_errors, "column_errors", (d,))
+        diagonal = np.einsum("ij,ij->i", lines, lines) if is_root else lines.diagonal()
+        q.diagonal = self.held(diagonal, "the diagonal", (d,))
+
+        q.upper = self.reserved(empty(q.capacity * q.width + 8))
+        cdef Py_ssize_t step = round_up(d, 8) + 8, tall = round_up(length, 8) + 8
+        cdef double* free = self.reserved(
+            zeros(8 + (N_STATE_VECTORS + 3) * step + (BATCH + 1) * q.width + 2 * tall)
+        )
+        q.l1, q.l2, q.u, q.gradient = free, free + step, free + 2 * step, free + 3 * step
+        q.pending, q.pivot, q.reach = free + 4 * step, free + 5 * step, free + 6 * step
+        q.factors, self.factored_l2 = free + 7 * step, free + 8 * step
+        q.status, free = <char*>(free + 9 * step), free + N_STATE_VECTORS * step
+        q.order, q.entrants = <Py_ssize_t*>free, <Py_ssize_t*>(free + step)
+        q.listed, free = <Py_ssize_t*>(free + 2 * step), free + 3 * step
+        q.residual, q.leftover, free = free, free + tall, free + 2 * tall
+        q.mixture, q.vectors = free, free + q.width
+
+    cdef const double* held(self, array, str name, tuple shape) except NULL:
+        cdef View values = readable_doubles(array, name, shape)
+        self.views.append(values)
+        return values.doubles()
+
+    cdef double* reserved(self, array) except NULL:
+        return aligned(<void*>self.held(array, "memory", array.shape))
+
+    cdef int keep_watch(self) except -1 nogil:
+        self.work += self.q.line_length * (self.q.size + 8) + self.q.d
+        if self.on_main_thread and self.work > WORK_BETWEEN_SIGNALS:
+            self.work = 0
+            with gil:
+                PyErr_CheckSignals()
+        return 0
+
+    cdef int settle(self, const double* l1, const double* l2, double strength) except -1 nogil:
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t j
+        cdef int outcome = BUSY
+        for j in range(q.d):
+            q.l1[j], q.l2[j] = strength * l1[j], strength * l2[j]
+            if q.l2[j] != self.factored_l2[j]:
+                q.size, self.factored_l2[j] = 0, q.l2[j]
+        kernels.begin(q)
+        for _ in range(1000 + 100 * q.d):  # Only rounding could make it cycle for so long.
+            outcome = kernels.advance(q)
+            if outcome != BUSY:
+                break
+            self.keep_watch()
+        q.size *= outcome == SOLVED
+        return outcome
+
+    cdef Py_ssize_t list_ties(self, double y_std) noexcept nogil:
+        """The columns that are not basic, but that another optimum might use."""
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t count = 0, j
+        cdef double rms = sqrt(q.value), slope
+        # Where the fit is exact, so is the gradient's zero in every column.
+        cdef double of_exact_fit = rms if rms < 1e-13 * y_std else 0
+        for j in range(q.d):
+            slope = (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
+            q.entrants[count] = j
+            count += q.status[j] == PARKED or q.status[j] != BASIC and (
+                slope >= -4 * q.noise - (0 if q.l1[j] else of_exact_fit)
+            )
+        return count
+
+    cdef tuple dependence(self, Py_ssize_t n_ties):
+        """Append the ties that are independent. Returns the basic columns; the other ties, with
+        each one's mixture of those; and the sign that each column may take, or 0 for either."""
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t n_free = 0, size = min(q.size + n_ties, q.capacity), i, j
+        mixtures, signs, free = zeros((n_ties, size)), empty(q.d), []
+        cdef double* out = view(mixtures).doubles()
+        for i in range(n_ties):
+            j = q.entrants[i]
+            if q.size == q.capacity:
+                return None
+            if not kernels.admit(q, j):
+                copy(out + n_free * size, q.mixture, q.size)
+                free.append(j)
+                n_free += 1
+            self.keep_watch()
+        out = view(signs).doubles()
+        for j in range(q.d):
+            out[j] = 1 if q.positive else copysign(q.l1[j] > 0, q.u[j] or -q.gradient[j])
+        basic = np.array([q.order[i] for i in range(q.size)], np.intp)
+        return basic, np.array(free, np.intp), mixtures[:n_free, :q.size], signs
+
+    def solve(self, starts, gradients, residuals, scalars, terms, strengths, untie):
+        """For each target, follow the strengths in turn. Returns u, of shape (k, strengths, d); and
+        for each of those the value, the noise, ‖(A + l2)⁻¹‖ and the number of ties, or else NaN.
+
+        `scalars` has each target's first value, first noise and y's deviation. `residuals` is for a
+        root. Where there are ties, `untie(u, *dependence, ‖(A + l2)⁻¹‖)` may change u, or refuse.
+        """
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i, n_ties
+        cdef View first = readable_doubles(starts, "starts", (k, d))
+        cdef View slopes = readable_doubles(gradients, "gradients", (k, d))
+        cdef View errors = readable_doubles(residuals, "residuals", (k, q.line_length * q.is_root))
+        cdef View numbers = readable_doubles(scalars, "scalars", (k, 3))
+        cdef View l1 = readable_doubles(terms[0], "l1", (k, d))
+        cdef View l2 = readable_doubles(terms[1], "l2", (d,))
+        cdef View path = readable_doubles(strengths, "strengths", (n_strengths,))
+        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, 4), np.nan)
+        cdef double* out = view(u).doubles()
+        cdef double* report = view(reports).doubles()
+        cdef bint unties = untie is not None, is_solved
+        q.positive, self.on_main_thread = terms[2], on_main_thread()
+        with nogil:
+            for t in range(k):
+                q.start, q.first_gradient = first.doubles() + t * d, slopes.doubles() + t * d
+                q.first_value = numbers.doubles()[3 * t]
+                q.first_noise = numbers.doubles()[3 * t + 1]
+                copy(q.u, q.start, d)
+                copy(q.gradient, q.first_gradient, d)
+                clear(q.pending, d)
+                if q.is_root:
+                    copy(q.residual, errors.doubles() + t * q.line_length, q.line_length)
+                is_solved = True
+                for i in range(n_strengths):
+                    if is_solved:
+                        is_solved = SOLVED == self.settle(
+                            l1.doubles() + t * d, l2.doubles(), path.doubles()[i]
+                        )
+                    copy(out, q.u, d)
+                    if is_solved:
+                        report[3] = n_ties = self.list_ties(numbers.doubles()[3 * t + 2])
+                        report[0], report[1] = q.value, q.noise
+                        if n_ties and unties:
+                            with gil:
+                                self.break_ties(n_ties, untie, u[t, i], report)
+                        else:
+                            report[2] = kernels.inverse_norm(q, 1 if n_strengths > 1 else 3)
+                    out, report = out + d, report + 4
+        return u, reports
+
+    cdef int break_ties(self, Py_ssize_t n_ties, untie, u, double* report) except -1:
+        dependence = self.dependence(n_ties)
+        if dependence is not None:
+            inverse_norm = kernels.inverse_norm(&self.q, 2)
+            if not len(dependence[1]) or untie(u, *dependence, inverse_norm):
+                report[2], report[3] = inverse_norm, len(dependence[1])
+        return 0

@@ -1,0 +1,166 @@
+"""For an optimum with too many columns in use to factor them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastgd._limits import STRAY
+from fastgd._linalg import dots
+from fastgd._model.penalty import Terms
+from fastgd._model.problem import Face, Point, Problem
+from fastgd._solvers import working_set
+from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.trace import Halt
+from fastgd._types import EPS, Array
+
+# Heuristics.
+_GAIN_A_ROUND = 0.03  # of the slope, while columns outside the working set still gain
+_NEAR = 1e-8  # a slope, beside the fit's size, at which the signs have usually settled
+_SLIGHT = 1e-5  # a wrong sign, likewise, that shows only that they had not
+_MAX_FACES, _MAX_FAILURES = 24, 3
+
+
+def _conjugate(u: Array, slope: Array, direction: Array, product: Array) -> Array:
+    """Hestenes and Stiefel's next direction. A coefficient at zero follows its slope alone."""
+    curvature = dots(product, direction)[0]
+    beta = max(dots(slope, product)[0] / curvature, 0) if curvature > 0 else 0
+    direction = beta * (u != 0) * direction - slope
+    return np.asarray(direction if dots(direction, slope)[0] < 0 else -slope)
+
+
+def _first_zero(u: Array, goal: Array, crosses: Array) -> tuple[Array, float]:
+    """On the way from u to the goal, and the share of the way that it is."""
+    shares = np.where(crosses, u / (u - goal), np.inf)
+    return np.where(shares == shares.min(), 0, u + shares.min() * (goal - u)), shares.min()
+
+
+class _Descent:
+    def __init__(self, task: Task, pass_budget: Callable[[Problem], float]) -> None:
+        self.task, self.problem, self.pass_budget = task, task.problem, pass_budget
+        self.n_passes, self.most_passes = 0, np.inf
+        self.terms = self.problem.terms(self.problem.penalty)
+        self.point: Point = working_set.feasible_start(task) or self.problem.origin()
+        self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)
+        self.part = self.problem
+
+    def go_to(self, u: Array) -> None:
+        self.u, self.point = u, self.problem.evaluate(self.problem.coef_of(u))
+        self.task.step_to(np.add(*self.point.intercept), self.point.coef, self.point.value)
+
+    def slopes(self) -> Array:
+        return working_set.face_gradient(self.u, self.point.gradient, self.terms)
+
+    def excess(self) -> Array:
+        return working_set.violations(self.point.gradient, self.terms.l1, self.terms.positive)
+
+    def _product(self, vector: Array) -> Array:
+        self.n_passes += 1
+        return self.part.hessp(vector)[0]
+
+    def _clipped(self, u: Array, move: Array, change: Array, slope: Array) -> tuple[Array, Array]:
+        """The new u, and the change in its gradient. Where a move would cross zero it stops there,
+        and is shortened until that still lowers the objective."""
+        while (crosses := (trial := u + move) * u < 0).any():
+            clipped, step = change - self._product(trial * crosses), np.where(crosses, -u, move)
+            if dots(step, slope + clipped / 2)[0] < 0:
+                return u + step, clipped
+            first, share = _first_zero(u, trial, crosses)
+            shrink = min(np.median(u[crosses] / -move[crosses]), 0.25)
+            if shrink <= share:
+                return first, share * change
+            move, change = shrink * move, shrink * change
+        return trial, change
+
+    def _within_set(self, u: Array, gradient: Array, terms: Terms, goal: float) -> Array:
+        """Conjugate gradients on the face, which gains and loses columns as it goes."""
+        direction, product = np.zeros((2, *u.shape))
+        while self.n_passes < min(self.most_passes, self.task.trace.max_iter):
+            if abs(slope := working_set.face_gradient(u, gradient, terms)).max() <= goal:
+                break
+            product = self._product(direction := _conjugate(u, slope, direction, product))
+            curvature = max(dots(direction, product)[0], EPS * dots(direction, direction)[0])
+            length = -dots(direction, slope)[0] / curvature
+            u, change = self._clipped(u, length * direction, length * product, slope)
+            gradient = gradient + change
+        return u
+
+    def descend(self, goal: float) -> None:
+        """Until no column's slope is above the goal."""
+        l1, l2, positive = self.terms
+        while (slope := abs(self.slopes()).max()) > max(goal, self.point.gradient_error[0]):
+            if self.n_passes >= self.most_passes:
+                raise Halt(Status.TOO_SLOW)
+            if self.n_passes >= self.task.trace.max_iter:
+                raise Halt(Status.OUT_OF_STEPS)
+            excess = self.excess()[0]
+            is_wanted = (excess > goal) | (self.u[0] != 0)
+            is_wanted[self.columns] = False
+            if n_wanted := int(is_wanted.sum()):
+                self.columns = working_set.renewed(self.u[0], excess, n_wanted, len(self.columns))
+                self.part = working_set.on_columns(self.problem, self.columns)
+                self.most_passes = self.pass_budget(self.part)
+            near = max(_GAIN_A_ROUND * slope * (n_wanted > 0), goal / 2)
+            columns, u = self.columns, np.zeros_like(self.u)
+            terms, gradient = Terms(l1[:, columns], l2[columns], positive), self.point.gradient
+            u[:, columns] = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
+            self.go_to(u)
+
+
+@dataclass(frozen=True)
+class ProjectedConjugateGradients(Solver):
+    """For one target. Conjugate steps, each clipped at zero, find the optimum's signs.
+
+    The rest is least squares on that `Face`, which `on_face` solves and proves. One pass then
+    checks the other columns.
+    """
+
+    name = "cg"
+    on_face: Callable[[Task], Result]
+    pass_budget: Callable[[Problem], float]  # given the working set
+
+    def _face_optimum(self, descent: _Descent, signs: Array) -> tuple[Array, Status]:
+        task, columns, u = descent.task, signs[0].nonzero()[0], np.zeros_like(descent.u)
+        if not len(columns):
+            return u, Status.CONVERGED
+        face = Face(working_set.on_columns(task.problem, columns), signs[:, columns])
+        start = face.evaluate(face.coef_of(descent.u[:, columns]))
+        theta = face.loss.to_callers(start.intercept.high, start.coef)
+        (trace := task.trace.aside(theta, task.trace.max_iter)).add(theta, 0)
+        result = self.on_face(Task(face, trace, task.tol, start, task.least_norm))
+        u[:, columns] = face.u_of(face.loss.from_callers(result.theta)[1])
+        return u, result.status
+
+    def _run(self, task: Task) -> Status:
+        descent, problem, n_failures = _Descent(task, self.pass_budget), task.problem, 0
+        # The signs of zeros that another optimum may use, and those that have been tried in vain.
+        ties, is_barred = np.zeros(descent.u.shape), np.zeros(descent.u.shape, bool)
+        for _ in range(_MAX_FACES):
+            descent.descend(_NEAR / 100**n_failures * problem.size(descent.u)[0])
+            size = problem.size(descent.u)[0]
+            signs = np.where(descent.u != 0, np.sign(descent.u), ties * ~is_barred)
+            u, status = self._face_optimum(descent, signs)
+            if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
+                return status
+            u[abs(u) <= min(STRAY, task.tol / 8) * size] = 0
+            if status is Status.CONVERGED and (crosses := u * signs < -_SLIGHT * size).any():
+                u = _first_zero(descent.u, u, u * signs < 0)[0]  # on the way to the least norm
+                is_barred |= (u == 0) & (signs != 0)
+                descent.go_to(u)
+                continue
+            if status is Status.CONVERGED:
+                descent.go_to(u * ~(crosses := u * signs < 0))
+                allowed = task.tol * size + descent.point.gradient_error[0]
+                is_right = abs(descent.slopes()) <= allowed * np.where(u != 0, 100, 1)
+                if is_right.all() and not crosses.any():
+                    is_tie = (descent.excess() >= -allowed) & (signs == 0) & ~is_barred
+                    if not (is_tie.any() and task.least_norm) or problem.penalty.l2:
+                        return status
+                    ties[is_tie] = (
+                        1 if problem.penalty.positive else -np.sign(descent.point.gradient[is_tie])
+                    )
+                    continue
+            if (n_failures := n_failures + 1) > _MAX_FAILURES:
+                return Status.STALLED if status is Status.CONVERGED else status
+        return Status.NOT_LEAST_NORM

@@ -1,0 +1,60 @@
+"""Which columns are worth a solver's time: those in use, and those that would gain most by it."""
+
+import numpy as np
+
+from fastgd._model.penalty import Terms
+from fastgd._model.problem import Point, Problem
+from fastgd._solvers.base import Task
+from fastgd._types import Array
+
+# Heuristics. The first set's Gram matrix costs about as much as a pass over all the columns.
+_FIRST_PER_ROOT, _LEAST_FIRST, _MOST_FIRST = 5, 128, 512
+ROUNDING_MARGIN = 100  # times a gradient's error, within which a violation may be a tie
+
+
+def first_size(n_columns: int) -> int:
+    return min(max(int(_FIRST_PER_ROOT * np.sqrt(n_columns)), _LEAST_FIRST), _MOST_FIRST, n_columns)
+
+
+def violations(gradient: Array, l1: Array, positive: bool) -> Array:
+    """How fast the objective would fall as each coefficient left zero. At an optimum none do."""
+    return np.asarray((-gradient if positive else abs(gradient)) - l1)
+
+
+def face_gradient(u: Array, gradient: Array, terms: Terms) -> Array:
+    """The shortest subgradient, which is zero only at an optimum."""
+    entering = np.copysign(np.maximum(violations(gradient, terms.l1, terms.positive), 0), gradient)
+    return np.where(u != 0, gradient + np.copysign(terms.l1, u), entering)
+
+
+def foremost(priority: Array, size: int) -> Array:
+    """The places of so many of the highest, in order; or of all, if that is not twice as many."""
+    if 2 * size > len(priority):
+        return np.arange(len(priority))
+    return np.sort(np.argpartition(priority, -size)[-size:])
+
+
+def renewed(u: Array, excess: Array, n_wanted: int, last_size: int) -> Array:
+    """The next working set, given how many columns outside the last are wanted."""
+    n_used = int(np.count_nonzero(u))
+    # A set that was mostly used up says nothing of how many more will be.
+    room = 3 * n_used if 2 * n_used > last_size else n_used
+    least = min(first_size(len(u)), max(2 * n_wanted, _LEAST_FIRST))
+    size = max(n_used + min(room, n_used // 2 + n_wanted), least, last_size)
+    return foremost(np.where(u, np.inf, excess), size)
+
+
+def on_columns(problem: Problem, columns: Array) -> Problem:
+    return problem if len(columns) == len(problem.varying) else problem.part(columns)
+
+
+def feasible_start(task: Task) -> Point | None:
+    """The task's start, if it has one and it will serve."""
+    problem, start = task.problem, task.resumed().start
+    if start is None:
+        return None
+    if problem.penalty.positive and start.coef.min() < 0:
+        start = problem.evaluate(np.maximum(start.coef, 0))
+    # Some optimum uses no more columns than X's rank, and the least norm is found from that one.
+    is_crowded = np.count_nonzero(start.coef, axis=1).max() > problem.loss.max_rank
+    return None if is_crowded and task.least_norm and not problem.penalty.l2 else start
