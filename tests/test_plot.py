@@ -6,7 +6,7 @@ from helpers import make_data
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastgd import DivergenceError, GDRegressor, loss_gradient, plot, solve
+from fastgd import DivergenceError, GDRegressor, GDRegressorCV, loss_gradient, plot, solve
 
 matplotlib.use("Agg")
 X, y = make_data(50, 3)
@@ -96,3 +96,43 @@ def test_residuals_lie_under_their_gaussian():
     peak = 1 / (model.summary(X, y).sigma_mle * np.sqrt(2 * np.pi))
     assert_allclose(line(ax, "Gaussian")[:, 1].max(), peak)
     assert_allclose(sum(bar.get_width() * bar.get_height() for bar in ax.patches), 1)
+
+
+@pytest.mark.parametrize("settings", [{"l1_ratio": 1}, {"positive": True, "standardize": True}])
+def test_descent_draws_the_penalised_j(settings):
+    settings = {"alpha": 30.0, "fit_intercept": False} | settings
+    solution = solve(X[:, :1], y, **settings, **STEPS)
+    steps = line(plot.descent(solution, X[:, :1], y), "steps")
+    assert_allclose(steps, np.column_stack([solution.path, solution.loss_curve]))
+
+    (contours,) = plot.descent(solve(X[:, :2], y, **settings, **STEPS), X[:, :2], y).collections
+    for level, path in zip(contours.levels, contours.get_paths(), strict=True):
+        for theta in path.vertices[::50]:
+            at_theta = solve(X[:, :2], y, coef_init=theta, **settings, **STEPS).loss_curve[0]
+            assert_allclose(at_theta, level, 1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"cv": "loo"}, {"alphas": [0, 1, 10]}, {"alphas": [0]}])
+def test_alpha_path_marks_the_least_error(settings):
+    model = GDRegressorCV(**settings).fit(X, y)
+    ax = plot.alpha_path(model)
+    mean = line(ax, "held out" if settings.get("cv") else "mean of 5 splits")
+    assert_array_equal(mean, np.c_[model.alphas_, model.mse_path_.mean(axis=1)])
+    assert line(ax, "alpha_")[0, 0] == mean[mean[:, 1].argmin(), 0]
+
+
+def test_coef_path_names_the_largest_as_text():
+    wide, target = make_data(60, 14)
+    frame = pd.DataFrame(wide, columns=[f"_$\\{j}$" for j in range(14)])
+    model = GDRegressorCV(l1_ratio=1).fit(frame, target)
+    ax, best = plot.coef_path(model), abs(model.coef_).argmax()
+    labels = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert (len(labels), labels[1]) == (11, frame.columns[best])
+    assert_array_equal(line(ax, labels[1]), np.c_[model.alphas_, model.coef_path_[:, best]])
+
+
+@pytest.mark.parametrize("draw", [plot.alpha_path, plot.coef_path])
+@pytest.mark.parametrize("model", [GDRegressorCV(), GDRegressor().fit(X, y)])
+def test_paths_need_a_fitted_search(draw, model):
+    with pytest.raises(TypeError, match="fitted GDRegressorCV"):
+        draw(model)

@@ -169,6 +169,31 @@ def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
 
 
 @linux_only
+@pytest.mark.parametrize(
+    ("shape", "model"),
+    [
+        ((900, 900), "GDRegressorCV(l1_ratio=0.5, alphas=20_000, cv=100)"),
+        ((900, 90), "GDRegressorCV(cv=RepeatedKFold(n_repeats=10**6))"),
+    ],
+)
+def test_ctrl_c_stops_a_search_that_would_take_hours(shape, model):
+    code = f"""
+    import os, signal, threading
+    import numpy as np
+    from sklearn.model_selection import RepeatedKFold
+    from fastgd import GDRegressorCV
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    X, model = np.random.default_rng(0).random({shape}), {model}
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        model.fit(X, X[::-1, 1])
+    except KeyboardInterrupt:
+        print([name for name in vars(model) if name.endswith("_")])
+    """
+    assert run_python(code) == "[]"
+
+
 def test_ctrl_c_stops_a_stack_that_would_take_minutes():
     code = """
     import os, signal, threading

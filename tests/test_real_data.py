@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import dense, fit_error, lapack_coef
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from penalised_problems import violation
 from scipy import io, sparse
 
-from fastgd import GDRegressor, solve
+from fastgd import GDRegressor, GDRegressorCV, solve
 
 TABLES = {
     "california_housing.csv": ("median_house_value", ["ocean_proximity"]),
@@ -70,3 +71,23 @@ def test_published_textbook_iterate(reference_data):
     iterate, best = solve(X, y, learning_rate=0.01 / 97, max_iter=1500, tol=0), solve(X, y)
     assert (round(iterate.intercept, 4), round(iterate.coef[0], 4)) == (-3.6303, 1.1664)
     assert (round(best.intercept, 6), round(best.coef[0], 6)) == (-3.895781, 1.193034)
+
+
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("standardize", [False, True])
+def test_whole_lasso_path_is_optimal_in_raw_units(reference_data, name, standardize):
+    X, y = map(dense, load(reference_data, name))
+    settings = {"l1_ratio": 1, "standardize": standardize}
+    top = abs((y - y.mean()) @ X / X.std(axis=0) ** standardize).max()
+    search = GDRegressorCV(alphas=top * np.logspace(0, -8, 9), **settings).fit(X, y)
+    for alpha, coef in zip(search.alphas_, search.coef_path_, strict=True):
+        model = GDRegressor(alpha=alpha, **settings).fit(X, y)
+        assert violation(model, X, y) < 1e-12
+        assert_array_equal(coef != 0, model.coef_ != 0)
+        assert fit_error(coef, model.coef_, X, y) < 1e-8
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_non_negative_fit_is_optimal(reference_data, name):
+    X, y = map(dense, load(reference_data, name))
+    assert violation(GDRegressor(positive=True).fit(X, y), X, y) < 1e-12

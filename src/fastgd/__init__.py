@@ -12,11 +12,18 @@ from fastgd._solution import DivergenceError, Solution
 from fastgd._version import __version__
 
 # These need SciPy, scikit-learn or matplotlib, so they are imported on first use.
-_LAZY = {"GDRegressor": "_estimator", "Summary": "_summary", "solve": "_solve", "plot": "plot"}
+_LAZY = {
+    "GDRegressor": "_estimator",
+    "GDRegressorCV": "_estimator_cv",
+    "Summary": "_summary",
+    "solve": "_solve",
+    "plot": "plot",
+}
 
 if TYPE_CHECKING:
     from fastgd import plot as plot
     from fastgd._estimator import GDRegressor
+    from fastgd._estimator_cv import GDRegressorCV
     from fastgd._solve import solve
     from fastgd._summary import Summary
 else:
@@ -32,6 +39,7 @@ else:
 __all__ = [
     "DivergenceError",
     "GDRegressor",
+    "GDRegressorCV",
     "Solution",
     "Summary",
     "__version__",

@@ -1,0 +1,142 @@
+"""The scikit-learn estimator that chooses its own alpha."""
+
+import functools
+import numbers
+import warnings
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import check_cv
+
+from fastgd._data import Data, wrap_labelled
+from fastgd._inputs import arrays
+from fastgd._inputs.dataset import host_array, read_groups
+from fastgd._inputs.settings import Settings, checked_alphas
+from fastgd._regressor import LinearModel
+from fastgd._solvers.result import Status
+from fastgd._tuning import cells
+from fastgd._tuning.grid import ends_too_soon
+from fastgd._tuning.search import Splitter, tune
+from fastgd._types import Array, ArrayLike
+
+
+class GDRegressorCV(LinearModel):
+    """`GDRegressor`, with the alpha whose error on held-out rows is least.
+
+    On a tall X, all the splits and alphas share one reading of it.
+
+    Parameters
+    ----------
+    alphas : int or array, default=100
+        The values to try; or how many, on a log scale that suits the data. With an L1 term, those
+        start at the least alpha that makes every coefficient 0. As in `GDRegressor`, alpha weighs
+        against a sum over rows, so `LassoCV`'s values must be multiplied by their number.
+    cv : int, "loo", splitter or iterable of splits, default=5
+        As scikit-learn's `check_cv` takes it: an integer is so many folds, not shuffled. "loo" is
+        exact leave-one-out, for a ridge penalty with neither `positive` nor `standardize`.
+    l1_ratio, positive, standardize, fit_intercept, max_iter, tol, n_threads, verbose
+        As in `GDRegressor`.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The one of least mean error. Of equals, it is the largest.
+    alphas_ : ndarray
+        In descending order.
+    mse_path_ : ndarray of shape (alphas, splits), or (alphas, 1) for "loo"
+        The weighted mean squared error on the held-out rows, averaged over targets.
+    coef_path_ : ndarray of shape (alphas, d), or (alphas, k, d) when y is (n, k)
+        The fit to all the rows at each alpha.
+    coef_, intercept_, solver_, n_iter_, converged_, loss_curve_, n_features_in_, feature_names_in_
+        As in `GDRegressor(alpha=alpha_)`, except that the fit may start from `coef_path_`.
+    """
+
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as splitters do
+
+    alpha_: float
+    alphas_: Array
+    mse_path_: Array
+    coef_path_: Array
+
+    def __init__(
+        self,
+        *,
+        alphas: int | ArrayLike = 100,
+        cv: Any = 5,
+        l1_ratio: float = 0.0,
+        positive: bool = False,
+        standardize: bool = False,
+        fit_intercept: bool = True,
+        max_iter: int = 10_000,
+        tol: float | Literal["auto"] = "auto",
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.cv = cv
+        self.l1_ratio = l1_ratio
+        self.positive = positive
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def _check_leave_one_out(self, groups: ArrayLike) -> None:
+        if self.cv != "loo":
+            raise ValueError(f"cv must be an integer, 'loo', a splitter or splits; got {self.cv!r}")
+        if self.l1_ratio or self.positive or self.standardize:
+            raise ValueError(
+                "cv='loo' needs a ridge penalty with neither positive nor standardize. "
+                "Use an integer cv, or scikit-learn's LeaveOneOut(), which refits for each row."
+            )
+        if groups is not None:
+            warnings.warn("cv='loo' ignores groups; see LeaveOneGroupOut", stacklevel=4)
+
+    def _splitter(
+        self, data: Data, X: ArrayLike, y: ArrayLike, groups: ArrayLike
+    ) -> tuple[Splitter | None, int]:
+        """And the number of splits."""
+        if isinstance(self.cv, str):
+            self._check_leave_one_out(groups)
+            return None, 0
+        cv, n_rows = check_cv(self.cv), data.count_rows()
+        if groups is None and (self.cv is None or isinstance(self.cv, numbers.Integral)):
+            return functools.partial(cells.folds, n_rows, cv.n_splits), cv.n_splits
+        if arrays.is_dask(X) or arrays.is_cuda(X):  # A splitter could not read it.
+            X, y = np.empty((n_rows, 0)), y.compute() if arrays.is_dask(y) else host_array(y, "y")
+        groups = None if groups is None else read_groups(groups, X, n_rows)
+        n_splits = cv.get_n_splits(X, y, groups) if self.verbose else 0
+        return functools.partial(cells.of_splits, n_rows, cv.split(X, y, groups)), n_splits
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """As `GDRegressor.fit`. The weights count in the errors too, and `groups` goes to `cv`."""
+        shared = self.get_params(deep=False)
+        alphas, _ = checked_alphas(shared.pop("alphas")), shared.pop("cv")
+        settings, data = Settings(**shared), wrap_labelled(X, y, sample_weight, self.n_threads)
+        draft = self._draft(data, reset=True)
+        tuning = tune(data, settings, alphas, *self._splitter(data, X, y, groups))
+        draft._record(tuning.solution)
+        draft.alpha_, draft.alphas_ = tuning.solution.alpha, tuning.alphas
+        draft.mse_path_, draft.converged_ = tuning.errors, tuning.status is Status.CONVERGED
+        draft.coef_path_ = tuning.coef_path.reshape(-1, *draft.coef_.shape)
+        if not draft.converged_:
+            message = f"fastgd fell short of tol at some alpha: {tuning.status.value}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if isinstance(alphas, int) and ends_too_soon(tuning.alphas, tuning.errors.mean(axis=1)):
+            warnings.warn(
+                f"the least of the automatic alphas, {draft.alpha_:.3g}, won while the error was "
+                "still falling steeply. Pass smaller alphas, which may include 0, or try "
+                "standardize=True if the columns are in unlike units.",
+                stacklevel=2,
+            )
+        self.__dict__ = draft.__dict__
+        return self
