@@ -57,6 +57,12 @@ def race():
 
 
 @pytest.fixture
+def record():
+    """Enter a contestant that has timed itself, in another process."""
+    return lambda *fields: RESULTS.append(report.Result(*fields))
+
+
+@pytest.fixture
 def note():
     """Report a figure that is not a race."""
     return lambda what, figure: NOTES.append((what, figure))

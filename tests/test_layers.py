@@ -53,7 +53,16 @@ def test_only_the_data_layer_knows_the_kinds_of_data():
 def test_only_the_planner_chooses_a_solver():
     solvers = {
         f"fastgd._solvers.{name}"
-        for name in ("direct", "dual", "cg", "block_elimination", "gd", "cd", "projected_cg")
+        for name in (
+            "direct",
+            "dual",
+            "cg",
+            "block_elimination",
+            "gd",
+            "cd",
+            "projected_cg",
+            "column_descent",
+        )
     }
     users = {name for name, imported in GRAPH.items() if imported & solvers}
     # Block elimination always ends with QR, which is no choice.

@@ -34,6 +34,7 @@ class Costs(NamedTuple):
     latency: float = 1e-4  # of a pass
     per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
     fits_densely: bool = False  # in memory, as a float64 array
+    column_sweep: float = np.inf  # over `compiled_columns`
     can_recombine: bool = False  # its columns, by `set_aside` and `times`
 
 
@@ -164,6 +165,10 @@ class Data(ABC):
     def compiled_table(self) -> Table | None:
         """The rows, if a compiled loop can pass over them without calling Python."""
         return None
+
+    def compiled_columns(self, columns: Array) -> tuple[Array, ...]:
+        """A copy of these, as the arrays of a CSC matrix."""
+        raise NotImplementedError
 
     def single_precision_gram(self, mean: Array, scale: Array) -> Array:
         """The lower triangle of ZᵀZ, with Z = √w · (X − mean) · scale."""

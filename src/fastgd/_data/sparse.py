@@ -115,6 +115,7 @@ class Sparse(Native):
             row_gram=row_gram + 1e-8 * n_stored,
             sparse_gram=sparse_gram if min(kept_pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
             per_vector=n_stored / 8e9,
+            column_sweep=n_stored / 6e8,
             can_recombine=True,
         )
 
@@ -173,6 +174,10 @@ class Sparse(Native):
     def _transposed_arrays(self) -> Any:
         columns = self._summed(slice(0, self.n_rows)).tocsc()
         return columns.data, columns.indices, columns.indptr, self.n_rows
+
+    def compiled_columns(self, columns: Array) -> tuple[Array, ...]:
+        X = self._take_columns(columns).tocsc()
+        return X.data, X.indices, X.indptr
 
     def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
         columns = Table(self._transposed_arrays(), None, metric, self.n_threads)

@@ -6,12 +6,13 @@
 from libc.float cimport DBL_EPSILON
 from libc.math cimport copysign
 
-from fastgd._kernels.quadratic cimport BUSY, PARKED, SOLVED, UNRESOLVED
+from fastgd._kernels.quadratic cimport BUSY, SOLVED, UNRESOLVED
 
 cdef enum:
     # Heuristics.
     DROPS_IN_A_ROUND = 64  # between which Ctrl-C is noticed
-    FEW_ENTRANTS = 6       # so few that Newton's steps weed them out as quickly
+    FEW_CHANGES = 12       # so few that Newton's steps make them as quickly
+    MOST_SWEEPS = 16
 
 
 cdef inline double face_slope(const Quadratic* q, Py_ssize_t j) noexcept nogil:
@@ -44,8 +45,8 @@ cdef void refresh(Quadratic* q) noexcept nogil:
     if not q.is_root:
         distance = sqrt(dot(q.factors, q.factors, q.d))
     q.value = max(q.first_value + change, 0.0)
-    q.noise = q.first_noise + q.entry_error * distance + 32 * DBL_EPSILON * sqrt(q.value)
-    q.noise = max(q.noise, q.seen_noise)
+    q.expected_noise = q.first_noise + q.entry_error * distance + 32 * DBL_EPSILON * sqrt(q.value)
+    q.noise = max(q.expected_noise, q.seen_noise)
 
 
 cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
@@ -85,22 +86,44 @@ cdef void enter(Quadratic* q) noexcept nogil:
         q.n_entrants += 1
 
 
-cdef void weed(Quadratic* q) noexcept nogil:
-    """Cyclic coordinate descent, while it still finds zeros. Newton's method pays more for them."""
-    cdef Py_ssize_t n_quiet = 0, j
+cdef Py_ssize_t sweep_used(Quadratic* q, Py_ssize_t* n_used) noexcept nogil:
+    """A step on each coordinate in use, which stops at zero. Returns how many did."""
+    cdef Py_ssize_t n_zeros = 0, j
     cdef double value
-    for _ in range(q.n_entrants // FEW_ENTRANTS):
-        n_quiet += 1
+    n_used[0] = 0
+    for j in range(q.d):
+        if q.status[j] == BASIC and not q.u[j] and violation(q, j) > q.noise:
+            value = copysign(violation(q, j), -q.gradient[j]) / (q.diagonal[j] + q.l2[j])
+            move_coordinate(q, j, value)
+        elif q.u[j]:
+            value = q.u[j] - face_slope(q, j) / (q.diagonal[j] + q.l2[j])
+            if (value > 0) != (q.u[j] > 0) or not value:
+                value, n_zeros = 0, n_zeros + 1
+                q.status[j] = BASIC if q.status[j] == BASIC else IDLE
+            move_coordinate(q, j, value)
+            n_used[0] += 1
+    return n_zeros
+
+
+cdef int descend(Quadratic* q) noexcept nogil:
+    """A round of coordinate descent. It goes on while it changes the face for less than Newton's
+    method would, where each change costs a few solves. The rates are heuristics."""
+    cdef Py_ssize_t j, n_used, n_changes = sweep_used(q, &n_used)
+    enter(q)
+    q.pace = (q.pace + n_changes + q.n_entrants) / 2
+    cdef bint is_growing = 4 * q.n_entrants > n_used
+    q.sweeps_left, q.n_entrants = q.sweeps_left - 1, 0
+    if q.pace * n_used < q.d / 2.0 and not is_growing or not q.sweeps_left:
+        q.sweeps_left = 0
         for j in range(q.d):
-            if q.u[j]:
-                value = q.u[j] - face_slope(q, j) / (q.diagonal[j] + q.l2[j])
-                if (value > 0) != (q.u[j] > 0) or not value:
-                    value, n_quiet = 0, 0
-                    q.status[j] = BASIC if q.status[j] == BASIC else IDLE
-                move_coordinate(q, j, value)
-        if n_quiet > 1:
-            break
-    purge(q)
+            q.status[j] = DEPENDENT if q.status[j] == PARKED else q.status[j]
+        purge(q)
+    return BUSY
+
+
+cdef inline void start_descent(Quadratic* q, Py_ssize_t n_changes) noexcept nogil:
+    q.pace = n_changes
+    q.sweeps_left = 0 if q.is_root or n_changes < FEW_CHANGES else MOST_SWEEPS
 
 
 cdef int newton(Quadratic* q) noexcept nogil:
@@ -154,24 +177,35 @@ cdef int newton(Quadratic* q) noexcept nogil:
 
 
 cdef int judge_dependent(Quadratic* q) noexcept nogil:
-    """Park the dependent columns, up to the first that has a slope.
+    """Park those that have no slope, and append those that no longer depend on the rest.
 
-    That one is appended after all. The next step then follows its null vector until a zero is met.
+    Failing that, one is appended anyway. The next step then follows its null vector to a zero.
     """
-    cdef double rounding = q.entry_error if q.is_root else sqrt(q.entry_error), allowed
+    cdef double rounding = q.entry_error if q.is_root else sqrt(q.entry_error), slope, by_chance
     cdef Py_ssize_t j
     for j in range(q.d):
-        if q.status[j] == DEPENDENT:
-            allowed = q.noise * (3 + q.reach[j]) + q.chance * q.pivot[j] * sqrt(q.value)
-            if fabs(face_slope(q, j)) > allowed:
-                if q.size == q.capacity:
-                    return UNRESOLVED
-                regress(q, j)
-                append(q, j, q.vectors, max(q.pivot[j], rounding * q.reach[j]))
-                q.is_forced = True
-                return BUSY
+        if q.status[j] != DEPENDENT:
+            continue
+        slope = fabs(face_slope(q, j))
+        if slope <= q.noise:
             q.status[j] = PARKED
-    return SOLVED
+        elif q.size == q.capacity:
+            return UNRESOLVED
+        elif not admit(q, j):
+            if not q.is_settled:
+                break
+            by_chance = q.chance * q.pivot * sqrt(q.value)
+            if slope <= q.expected_noise * (3 + q.reach):  # Others like it then need not enter.
+                q.noise = q.seen_noise = 2 * slope
+            if slope <= q.noise + by_chance:
+                q.status[j] = PARKED
+                continue
+            if not q.is_root:  # A copy has not been projected.
+                project(q, &j, 1)
+            append(q, j, q.vectors, max(q.pivot, rounding * q.reach))
+            q.is_forced = True
+            break
+    return SOLVED if q.is_settled else BUSY
 
 
 cdef int admit_waiting(Quadratic* q) noexcept nogil:
@@ -179,8 +213,11 @@ cdef int admit_waiting(Quadratic* q) noexcept nogil:
     cdef Py_ssize_t count = 0, j, i
     cdef Py_ssize_t room = min(q.capacity - q.size, <Py_ssize_t>BATCH)
     for j in range(q.d):
-        q.listed[count] = j
-        count += q.status[j] == WAITING
+        if q.status[j] == WAITING and count <= room:
+            if is_copy(q, j):
+                q.status[j] = DEPENDENT
+            else:
+                q.listed[count], count = j, count + 1
     if not (count and room):
         return UNRESOLVED if count else SOLVED
     if not q.is_root:
@@ -203,10 +240,14 @@ cdef void begin(Quadratic* q) noexcept nogil:
     q.is_settled, q.last_gain, q.seen_noise, q.n_entrants = False, 0, 0, 0
     q.is_forced = False
     refresh(q)
+    # With no factor to keep, the face is found first.
+    start_descent(q, 0 if q.size or q.d < 8 * FEW_CHANGES else FEW_CHANGES)
 
 
 cdef int advance(Quadratic* q) noexcept nogil:
     """One round."""
+    if q.sweeps_left:
+        return descend(q)
     cdef int outcome = admit_waiting(q)
     cdef Py_ssize_t n_kept = 0, i
     if outcome == SOLVED:
@@ -222,6 +263,6 @@ cdef int advance(Quadratic* q) noexcept nogil:
         return SOLVED
     if q.is_root:
         refresh(q)
-    weed(q)
+    start_descent(q, q.n_entrants)
     q.is_settled = False
     return BUSY

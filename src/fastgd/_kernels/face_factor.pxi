@@ -3,7 +3,7 @@
 from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memcpy, memmove, memset
 
-from fastgd._kernels.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, WAITING, Quadratic
+from fastgd._kernels.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic
 
 
 cdef inline Lines one_group(Py_ssize_t length, Py_ssize_t step) noexcept nogil:
@@ -133,7 +133,7 @@ cdef bint is_dependent(
     """Whether the pivot is within rounding. If so, the column's regression is recorded."""
     cdef double floor = q.column_errors[j] ** 2
     cdef Py_ssize_t i
-    q.pivot[j] = sqrt(max(square, 0.0))
+    q.pivot = sqrt(max(square, 0.0))
     if not q.is_root:
         if square > 1e7 * floor:  # A heuristic, which spares most columns their mixture.
             return False
@@ -141,14 +141,31 @@ cdef bint is_dependent(
         backward(q, q.mixture)
     for i in range(q.size):
         floor += (q.mixture[i] * q.column_errors[q.order[i]]) ** 2
-    q.reach[j] = sqrt(1 + dot(q.mixture, q.mixture, q.size))
+    q.reach = sqrt(1 + dot(q.mixture, q.mixture, q.size))
     return not square > floor
+
+
+cdef bint is_copy(Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """Whether A shows it to be a multiple of one basic column. That is quick to see."""
+    cdef const double* line = line_of(q, j)
+    cdef double floor = q.diagonal[j] + q.l2[j] - q.column_errors[j] ** 2
+    cdef Py_ssize_t i, other
+    for i in range(0 if q.is_root else q.size):
+        other = q.order[i]
+        if line[other] * line[other] >= floor * (q.diagonal[other] + q.l2[other]):
+            memset(q.mixture, 0, q.size * sizeof(double))
+            q.mixture[i] = line[other] / q.diagonal[other]
+            q.pivot, q.reach = 0, hypot(1, q.mixture[i])
+            return True
+    return False
 
 
 cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
     """Project one column, and say whether it is dependent."""
     if q.is_root:
         return is_dependent(q, j, q.vectors, project_in_root(q, j))
+    if is_copy(q, j):
+        return True
     project(q, &j, 1)
     cdef double square = q.diagonal[j] + q.l2[j] - dot(q.vectors, q.vectors, q.size)
     return is_dependent(q, j, q.vectors, square)
@@ -167,7 +184,7 @@ cdef bint admit(Quadratic* q, Py_ssize_t j) noexcept nogil:
     """Append a column, unless it is dependent. There must be room."""
     if regress(q, j):
         return False
-    append(q, j, q.vectors, q.pivot[j])
+    append(q, j, q.vectors, q.pivot)
     return True
 
 
@@ -186,7 +203,7 @@ cdef void admit_batch(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count)
             q.status[j] = DEPENDENT
         else:
             appended[q.size - before] = above
-            append(q, j, above, q.pivot[j])
+            append(q, j, above, q.pivot)
 
 
 cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
@@ -217,10 +234,7 @@ cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
 
 
 cdef void purge(Quadratic* q) noexcept nogil:
-    """Take out the columns that are now zero; or, if that is quicker, all from the first of them.
-
-    Any column that depended on them must then try again.
-    """
+    """Take out the columns that are now zero; or, if that is quicker, all from the first of them."""
     cdef Py_ssize_t first = q.size, i, j
     cdef double size = q.size, rotations = 0
     for i in reversed(range(q.size)):
@@ -231,14 +245,14 @@ cdef void purge(Quadratic* q) noexcept nogil:
     # The 40 is a heuristic: building reuses what it reads, and rotating does not.
     if not q.is_root and 40 * rotations > size**3 - (<double>first) ** 3 and size > 40:
         for i in range(first, q.size):
-            q.status[q.order[i]] = WAITING
+            q.status[q.order[i]] = WAITING if q.u[q.order[i]] else IDLE
         q.size = first
     for i in reversed(range(first, q.size)):
         if not q.u[q.order[i]]:
             remove(q, i)
     for j in range(q.d):
-        if q.status[j] != BASIC:
-            q.status[j] = WAITING if q.u[j] else IDLE
+        if q.status[j] == PARKED:
+            q.status[j] = DEPENDENT
     q.is_settled, q.last_gain = False, 0
 
 

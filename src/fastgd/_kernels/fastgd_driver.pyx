@@ -57,6 +57,7 @@ include "table.pxi"
 include "textbook.pxi"
 include "minimise.pxi"
 include "selection.pxi"
+include "coordinates.pxi"
 include "one_call.pxi"
 
 

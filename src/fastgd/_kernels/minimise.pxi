@@ -7,7 +7,7 @@ from fastgd._kernels.quadratic cimport BASIC, BATCH, BUSY, PARKED, SOLVED, Quadr
 
 cdef enum:
     WORK_BETWEEN_SIGNALS = 1 << 22  # in entries of A
-    N_STATE_VECTORS = 10            # each with an entry for each column
+    N_STATE_VECTORS = 8             # each with an entry for each column
 
 
 @cython.final
@@ -46,9 +46,8 @@ cdef class ActiveSet:
             zeros(8 + (N_STATE_VECTORS + 3) * step + (BATCH + 1) * q.width + 2 * tall)
         )
         q.l1, q.l2, q.u, q.gradient = free, free + step, free + 2 * step, free + 3 * step
-        q.pending, q.pivot, q.reach = free + 4 * step, free + 5 * step, free + 6 * step
-        q.factors, self.factored_l2 = free + 7 * step, free + 8 * step
-        q.status, free = <char*>(free + 9 * step), free + N_STATE_VECTORS * step
+        q.pending, q.factors, self.factored_l2 = free + 4 * step, free + 5 * step, free + 6 * step
+        q.status, free = <char*>(free + 7 * step), free + N_STATE_VECTORS * step
         q.order, q.entrants = <Py_ssize_t*>free, <Py_ssize_t*>(free + step)
         q.listed, free = <Py_ssize_t*>(free + 2 * step), free + 3 * step
         q.residual, q.leftover, free = free, free + tall, free + 2 * tall
@@ -143,7 +142,8 @@ cdef class ActiveSet:
         u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, 4), np.nan)
         cdef double* out = view(u).doubles()
         cdef double* report = view(reports).doubles()
-        cdef bint unties = untie is not None, is_solved
+        cdef bint unties = untie is not None
+        cdef int outcome
         q.positive, self.on_main_thread = terms[2], on_main_thread()
         with nogil:
             for t in range(k):
@@ -155,14 +155,12 @@ cdef class ActiveSet:
                 clear(q.pending, d)
                 if q.is_root:
                     copy(q.residual, errors.doubles() + t * q.line_length, q.line_length)
-                is_solved = True
+                outcome = SOLVED
                 for i in range(n_strengths):
-                    if is_solved:
-                        is_solved = SOLVED == self.settle(
-                            l1.doubles() + t * d, l2.doubles(), path.doubles()[i]
-                        )
+                    if outcome == SOLVED:
+                        outcome = self.settle(l1.doubles() + t * d, l2.doubles(), path.doubles()[i])
                     copy(out, q.u, d)
-                    if is_solved:
+                    if outcome == SOLVED:
                         report[3] = n_ties = self.list_ties(numbers.doubles()[3 * t + 2])
                         report[0], report[1] = q.value, q.noise
                         if n_ties and unties:

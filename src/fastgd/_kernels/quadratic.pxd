@@ -7,7 +7,7 @@ cdef enum:
     IDLE
     BASIC      # in the factor
     WAITING    # to be put there
-    DEPENDENT  # on the basic ones, so it could not be
+    DEPENDENT  # on the basic ones, or it was when last tried
     PARKED     # likewise, and it has no slope to follow
 
 cdef enum:
@@ -43,8 +43,8 @@ cdef struct Quadratic:
     double* pending   # moves that the gradient has yet to follow
     double* residual  # in a root: gradient = first_gradient + Mᵀ·residual
     double value      # the mean squared residual
-    double noise      # A smaller slope may be rounding.
-    double seen_noise, last_gain, best_violation
+    double noise      # A smaller slope may be rounding: the larger of the next two.
+    double expected_noise, seen_noise, last_gain, best_violation
     bint is_settled   # No basic column has a slope.
     bint is_forced    # The last of them is dependent, and its pivot a stand-in.
     char* status
@@ -53,13 +53,13 @@ cdef struct Quadratic:
     double* upper
     Py_ssize_t size, capacity, width
     Py_ssize_t* order
-    # Of a column's regression on the basic ones: what is left, and the length of [1, mixture].
-    double* pivot
-    double* reach
-    double* mixture  # the last one's
+    # The last column's regression on the basic ones; what is left, and the length of [1, mixture].
+    double* mixture
+    double pivot, reach
 
     Py_ssize_t* entrants
-    Py_ssize_t n_entrants
+    Py_ssize_t n_entrants, sweeps_left
+    double pace         # of changes to the face, in recent sweeps
     Py_ssize_t* listed  # scratch, as are the next three
     double* vectors     # BATCH, `width` apart
     double* factors

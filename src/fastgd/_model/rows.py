@@ -23,7 +23,7 @@ class CentredRows:
         self.y, self.n_rows = y[self.kept].T.astype(float, order="C"), len(y)
         self.root = np.sqrt(weight[self.kept] / problem.loss.moments.weight)
         self.metric, self.per_unit = None, np.ones(problem.loss.n_columns)
-        if not problem.penalty.is_plain_ridge:
+        if problem.penalty.is_smooth and not problem.penalty.is_plain_ridge:
             self.per_unit[problem.varying] /= problem.of_columns(problem.loss.x_std_about_mean)
             self.metric = self.per_unit**2
 

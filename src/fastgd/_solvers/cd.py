@@ -73,7 +73,9 @@ class _Descent:
         if len(self.columns) and excess[wanted].max() <= noise:  # They may be ties.
             self.work_on(np.union1d(self.columns, wanted), by_root=by_root)
         else:
-            columns = working_set.renewed(self.u[0], excess, len(wanted), len(self.columns))
+            columns = working_set.renewed(
+                self.problem, self.u[0], excess, is_wanted, len(self.columns)
+            )
             self.work_on(columns, by_root=by_root)
         return True
 

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from fastgd._data.selection import Selection
 from fastgd._limits import PATH_TOL, STRAY
-from fastgd._model.loss import PartLoss
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
+from fastgd._model.rows import CentredRows
 from fastgd._solvers import working_set
 from fastgd._solvers.quadratic import Affords, Optima, Quadratic
-from fastgd._types import Array
+from fastgd._types import Array, DoubleDouble
 
 # Heuristics.
 _FIRST_STRETCH = 12  # alphas that one pass checks
@@ -53,11 +52,18 @@ def in_all_columns(
     return np.concatenate(paths, axis=1)
 
 
-def _gradients(problem: Problem, u: Array) -> tuple[Array, Array]:
-    """At each row of u, for the one target, in one pass; and a bound on their rounding."""
-    copies = Problem(PartLoss(problem.loss, Selection(target=0, copies=len(u))), problem.penalty)
-    point = copies.evaluate(problem.coef_of(u))
-    return point.gradient, point.gradient_error
+def _gradients(problem: Problem, part: Problem, u: Array, columns: Array) -> Array:
+    """At each row of the part's u, for the one target, in one pass."""
+    if problem.loss.data.costs.row_gram < np.inf and part.loss.data.costs.row_gram < np.inf:
+        # The residuals need only the part's columns, which halves the work.
+        rows, coef = CentredRows(part), part.coef_of(u)
+        y_mean = DoubleDouble(*(half.repeat(len(u)) for half in part.loss.y_mean))
+        misfit = rows.misfit(coef, part.loss.intercepts(coef, y_mean), rows.y, compensated=False)
+        sums = CentredRows(problem).combine(misfit, compensated=False)
+        return np.asarray(problem.of_columns(sums) / -problem.scale)
+    whole = np.zeros((len(u), len(problem.varying)))
+    whole[:, columns] = u
+    return np.asarray(problem.hessp(whole, penalised=slice(0))[0] - problem.cross)
 
 
 def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: Affords) -> Array:
@@ -80,7 +86,8 @@ def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: A
         if part is problem:
             return path[None, : done + len(found)]
 
-        gradients, noise = _gradients(problem, tried)
+        gradients, noise = _gradients(problem, part, found, columns), part.hessp_error(found)
+        noise += problem.summing_error(problem.loss.moments) * problem.y_std
         excess = working_set.violations(gradients, l1 * ahead[: len(found), None], positive)
         is_wanted = excess >= -working_set.ROUNDING_MARGIN * noise[:, None]
         is_wanted[:, columns] = False

@@ -27,6 +27,7 @@ from fastgd._solvers.by_target import one_by_one
 from fastgd._solvers.cd import CoordinateDescent
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
+from fastgd._solvers.column_descent import MAX_MEAN, ColumnDescent
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
@@ -128,7 +129,11 @@ def _nonsmooth(task: Task, prices: Prices) -> Plan:
     at_any_price = functools.partial(affords_matrix, patience=math.inf)
     if prices.suits_whole_gram:
         return (yield CoordinateDescent(at_any_price, whole=True), "X's Gram matrix is cheap")
-    result = yield CoordinateDescent(affords_matrix), "few columns may be needed"
+    affords = affords_matrix
+    if prices.suits_column_descent and task.problem.max_rms < MAX_MEAN:
+        yield ColumnDescent(), "X has few entries"
+        affords = functools.partial(affords_matrix, patience=_ACTIVE_SET_ROUNDS)  # It needs one.
+    result = yield CoordinateDescent(affords), "few columns may be needed"
     if result.status is not Status.TOO_LARGE:
         return result
 

@@ -112,6 +112,11 @@ class Prices:
         """With an L1 term, rather than a working set for each target."""
         return self.has_gram or self.active_set <= _WORKING_SET_PASSES * self._data.n_targets
 
+    @property
+    def suits_column_descent(self) -> bool:
+        """A pass is then mostly latency, which a compiled loop does not pay."""
+        return self.costs.column_sweep < 4 * self.costs.latency
+
     def projected_descent(self, *, has_ridge: bool) -> float:
         """It slows as the columns in use, about half of these, come to be as many as the rows."""
         share = 0 if has_ridge else min(self._data.n_columns / 2 / self.costs.n_rows, 0.8)

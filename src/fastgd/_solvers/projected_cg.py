@@ -97,11 +97,13 @@ class _Descent:
             excess = self.excess()[0]
             is_wanted = (excess > goal) | (self.u[0] != 0)
             is_wanted[self.columns] = False
-            if n_wanted := int(is_wanted.sum()):
-                self.columns = working_set.renewed(self.u[0], excess, n_wanted, len(self.columns))
+            if is_wanted.any():
+                self.columns = working_set.renewed(
+                    self.problem, self.u[0], excess, is_wanted, len(self.columns)
+                )
                 self.part = working_set.on_columns(self.problem, self.columns)
                 self.most_passes = self.pass_budget(self.part)
-            near = max(_GAIN_A_ROUND * slope * (n_wanted > 0), goal / 2)
+            near = max(_GAIN_A_ROUND * slope * is_wanted.any(), goal / 2)
             columns, u = self.columns, np.zeros_like(self.u)
             terms, gradient = Terms(l1[:, columns], l2[columns], positive), self.point.gradient
             u[:, columns] = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)

@@ -14,6 +14,7 @@ class Status(enum.Enum):
     OUT_OF_STEPS = "it ran out of steps"
     TOO_SLOW = "it would need more passes than a stronger method costs"
     TOO_LARGE = "the columns that it must weigh together are too many for one matrix"
+    UNPROVEN = "it only comes near the optimum"
     NO_PRECONDITIONER = "its preconditioner could not be built"
     ILL_CONDITIONED = "some columns are too nearly dependent for it to resolve"
     STALLED = "rounding in the gradient outweighs the error that is left"

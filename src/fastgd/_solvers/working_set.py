@@ -7,8 +7,8 @@ from fastgd._model.problem import Point, Problem
 from fastgd._solvers.base import Task
 from fastgd._types import Array
 
-# Heuristics. The first set's Gram matrix costs about as much as a pass over all the columns.
-_FIRST_PER_ROOT, _LEAST_FIRST, _MOST_FIRST = 5, 128, 512
+# Heuristics. The first set's Gram matrix costs about as much as a few passes over all the columns.
+_FIRST_PER_ROOT, _LEAST_FIRST, _MOST_FIRST = 10, 128, 512
 ROUNDING_MARGIN = 100  # times a gradient's error, within which a violation may be a tie
 
 
@@ -34,14 +34,20 @@ def foremost(priority: Array, size: int) -> Array:
     return np.sort(np.argpartition(priority, -size)[-size:])
 
 
-def renewed(u: Array, excess: Array, n_wanted: int, last_size: int) -> Array:
-    """The next working set, given how many columns outside the last are wanted."""
-    n_used = int(np.count_nonzero(u))
+def renewed(problem: Problem, u: Array, excess: Array, is_wanted: Array, last_size: int) -> Array:
+    """The next working set, given which columns outside the last are wanted."""
+    n_used, n_wanted = int(np.count_nonzero(u)), int(np.count_nonzero(u[is_wanted] == 0))
     # A set that was mostly used up says nothing of how many more will be.
     room = 3 * n_used if 2 * n_used > last_size else n_used
+    room = int(min(room, max(most_used(problem) - n_used, 0) + max(n_used, _LEAST_FIRST)))
     least = min(first_size(len(u)), max(2 * n_wanted, _LEAST_FIRST))
-    size = max(n_used + min(room, n_used // 2 + n_wanted), least, last_size)
+    size = max(n_used + min(room, n_used // 8 + 2 * n_wanted), least, last_size)
     return foremost(np.where(u, np.inf, excess), size)
+
+
+def most_used(problem: Problem) -> float:
+    """Without a ridge, some optimum uses no more columns than X's rank."""
+    return np.inf if problem.penalty.l2 else problem.loss.max_rank
 
 
 def on_columns(problem: Problem, columns: Array) -> Problem:
@@ -55,6 +61,6 @@ def feasible_start(task: Task) -> Point | None:
         return None
     if problem.penalty.positive and start.coef.min() < 0:
         start = problem.evaluate(np.maximum(start.coef, 0))
-    # Some optimum uses no more columns than X's rank, and the least norm is found from that one.
-    is_crowded = np.count_nonzero(start.coef, axis=1).max() > problem.loss.max_rank
-    return None if is_crowded and task.least_norm and not problem.penalty.l2 else start
+    # The least norm is found from an optimum that uses few. Copies of columns are cheap to spare.
+    is_crowded = np.count_nonzero(start.coef, axis=1).max() > 1.5 * most_used(problem)
+    return None if is_crowded and task.least_norm else start

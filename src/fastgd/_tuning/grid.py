@@ -9,7 +9,7 @@ from fastgd._types import Array
 
 # Heuristics.
 _RIDGE_SPAN = (1e2, 1e-6)  # times the trace of XᵀX, and times its least diagonal entry
-_L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 1e-2
+_L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 0.1
 _TELLING_SHARE, _TELLING_SCORE = 0.1, 6  # of the best correlation, and times its standard error
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
 
@@ -35,7 +35,9 @@ def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
         return 1.0, _L1_DEPTH
     n_rows = max(loss.moments.n_rows, np.ldexp(loss.moments.weight, loss.exponents.weight))
     if n_rows < len(plain.varying):
-        return top, top * _WIDE_L1_DEPTH
+        # Far below what chance would give the best column, a wide X fits the noise, and slowly.
+        by_chance = np.nanmin(loss.y_std / pull.max(axis=1)) / n_rows**0.5
+        return top, top * np.clip(_WIDE_L1_DEPTH * by_chance, _L1_DEPTH, 10 * _L1_DEPTH)
     # A column in small units leaves zero late, however much it tells of y.
     least = np.maximum(_TELLING_SHARE * pull.max(axis=1), _TELLING_SCORE * loss.y_std / n_rows**0.5)
     telling = entries[(pull >= least[:, None]) & (entries > 0)]
