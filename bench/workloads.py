@@ -45,7 +45,8 @@ def autoregressive(n, d, correlation=0.7, seed=0):
     columns, coef = rng.standard_normal((d, n)), np.zeros(d)
     for j in range(1, d):
         columns[j] = correlation * columns[j - 1] + np.sqrt(1 - correlation**2) * columns[j]
-    coef[rng.choice(d, used := min(50, d // 2), replace=False)] = rng.standard_normal(used)
+    used = rng.choice(d, min(50, d // 2), replace=False)
+    coef[used] = rng.standard_normal(len(used))
     signal = coef @ columns
     return columns.T.copy(), 3 + signal + signal.std() / 2 * rng.standard_normal(n)
 

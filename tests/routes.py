@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastgd._solvers import lasso_path, path, plan, working_set
+from fastgd._solvers import column_descent, lasso_path, path, plan, working_set
 from fastgd._solvers.prices import Prices
 
 ROUTES = ["default", "small", "gram", "diagonal", "impatient", "rough"]
@@ -55,6 +55,7 @@ def force_penalised_route(monkeypatch, name):
         monkeypatch.setattr("fastgd._tuning.search.suits_gram", lambda *arguments: False)
         monkeypatch.setattr(working_set, "_LEAST_FIRST", 2)
         monkeypatch.setattr(working_set, "_MOST_FIRST", 2)
+        monkeypatch.setattr(column_descent, "_FEW_COLUMNS", 4)
         monkeypatch.setattr(lasso_path, "_FIRST_STRETCH", 2)
     if name == "root":
         monkeypatch.setattr(lasso_path.Quadratic, "needs_root", staticmethod(lambda *_: True))

@@ -234,7 +234,7 @@ cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
 
 
 cdef void purge(Quadratic* q) noexcept nogil:
-    """Take out the columns that are now zero; or, if that is quicker, all from the first of them."""
+    """Take out the columns that are now zero; or, if it is quicker, all from the first one."""
     cdef Py_ssize_t first = q.size, i, j
     cdef double size = q.size, rotations = 0
     for i in reversed(range(q.size)):

@@ -54,21 +54,24 @@ class Penalty(NamedTuple):
         """Or no penalty at all."""
         return self.is_smooth and not (self.standardize and self.alpha)
 
-    def _factors(self, loss: Loss) -> tuple[Array | float, Array]:
-        """s in the loss's units, as a mantissa and a power of two."""
+    def _factors(self, loss: Loss) -> tuple[Array, Array]:
+        """s in the loss's units, as a mantissa and a power of two. One may serve for all."""
         if self.standardize:
             return np.frexp(loss.x_std_about_mean)
-        return 1.0, -loss.exponents.x
+        return np.ones(1), -loss.exponents.x if loss.exponents.x.any() else np.zeros(1, int)
 
     def curvature(self, loss: Loss) -> Array:
         """`Terms.l2` in the loss's units. It may overflow."""
         mantissa, power = self._factors(loss)
-        return np.asarray(np.ldexp(self.l2 * mantissa**2, 2 * power - loss.exponents.weight))
+        return np.full(
+            loss.n_columns, np.ldexp(self.l2 * mantissa**2, 2 * power - loss.exponents.weight)
+        )
 
     def threshold(self, loss: Loss) -> Array:
         """`Terms.l1` likewise, with a row for each target."""
         (mantissa, power), (_, y, weight) = self._factors(loss), loss.exponents
-        return np.asarray(np.ldexp(self.l1 * mantissa, power - y[:, None] - weight))
+        l1 = np.ldexp(self.l1 * mantissa, power - y[:, None] - weight)
+        return np.full((len(y), loss.n_columns), l1)
 
     def log_factors(self, loss: Loss) -> Array:
         """log s in the loss's units, for the norm that chooses among equal fits.

@@ -70,7 +70,7 @@ class Problem(Standardised):
         return self.of_columns(sums.gradient) * self._per_weight, value, residual
 
     def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
-        value += 2 * dots(self.threshold, abs(u))
+        value += 2 * dots(self.own_terms.l1, abs(u))
 
     def evaluate(self, coef: Array, *, compensated: bool = False) -> Point:
         intercept, u = self.loss.intercepts(coef), self.u_of(coef)
@@ -129,7 +129,7 @@ class Face(Problem):
 
     def __init__(self, problem: Problem, signs: Array) -> None:
         super().__init__(problem.loss, problem.penalty)
-        self.tilt = problem.threshold * signs
+        self.tilt = problem.own_terms.l1 * signs
         self.cross = problem.cross - self.tilt
 
     def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:

@@ -72,9 +72,8 @@ class Standardised:
         return Terms(np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE), penalty.positive)
 
     @functools.cached_property
-    def threshold(self) -> Array:
-        """The L1 term's slope in each u, for each target."""
-        return self.terms(self.penalty).l1
+    def own_terms(self) -> Terms:
+        return self.terms(self.penalty)
 
     def u_of(self, coef: Array) -> Array:
         return np.asarray(self.of_columns(coef) * self.scale)

@@ -37,7 +37,7 @@ class _Descent:
 
     def __init__(self, task: Task, affords: Affords) -> None:
         self.task, self.problem, self.affords = task, task.problem, affords
-        self.terms = self.problem.terms(self.problem.penalty)
+        self.terms = self.problem.own_terms
         start = working_set.feasible_start(task)
         self.point, self.is_measured = start or self.problem.origin(), start is not None
         self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)

@@ -3,13 +3,22 @@
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import descend_columns
+from fastgd._model.problem import Problem
 from fastgd._solvers import working_set
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.result import Status
 
 # Heuristics.
 _NEAR, _MAX_SWEEPS = 1e-6, 400
-MAX_MEAN = 1e3  # in standard deviations: it does not centre the columns
+_MAX_MEAN = 1e3  # in standard deviations: it does not centre the columns
+_FEW_COLUMNS = 400
+
+
+def is_worth_a_start(problem: Problem) -> bool:
+    """Whether so many columns may be needed that their Gram matrix is dear."""
+    l1, _, positive = problem.own_terms
+    n_wanted = np.count_nonzero(working_set.violations(-problem.cross, l1, positive) > 0)
+    return bool(n_wanted > _FEW_COLUMNS and problem.max_rms < _MAX_MEAN)
 
 
 class ColumnDescent(Solver):
@@ -21,7 +30,7 @@ class ColumnDescent(Solver):
         problem, loss, data = task.problem, task.problem.loss, task.problem.loss.data
         point = working_set.feasible_start(task) or problem.origin()
         weight = np.ones(data.count_rows()) if data.weight is None else data.weight.astype(float)
-        (u,), terms = problem.u_of(point.coef), problem.terms(problem.penalty)
+        (u,), terms = problem.u_of(point.coef), problem.own_terms
         descend_columns(
             data.compiled_columns(problem.varying),
             weight / loss.moments.weight,

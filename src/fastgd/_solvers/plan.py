@@ -27,7 +27,7 @@ from fastgd._solvers.by_target import one_by_one
 from fastgd._solvers.cd import CoordinateDescent
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
-from fastgd._solvers.column_descent import MAX_MEAN, ColumnDescent
+from fastgd._solvers.column_descent import ColumnDescent, is_worth_a_start
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
@@ -42,6 +42,7 @@ Step = tuple[Solver, str]
 Plan = Generator[Step, Result, Result]
 
 _LANCZOS_PASSES, _ACTIVE_SET_ROUNDS = 60, 4
+_FACE_PATIENCE = 8  # with Jacobi's descent, since one like it has already found the face
 
 
 def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
@@ -122,6 +123,7 @@ def _on_face(task: Task) -> Result:
     prices = Prices(task.problem.loss.data, task.tol)
     # The only factor that can follow is the active set's.
     prices.cholesky = prices.dual = prices.qr = _ACTIVE_SET_ROUNDS * prices.active_set
+    prices.preconditioned *= _FACE_PATIENCE
     return _follow(_conjugate_gradients(task, prices), task)
 
 
@@ -130,7 +132,7 @@ def _nonsmooth(task: Task, prices: Prices) -> Plan:
     if prices.suits_whole_gram:
         return (yield CoordinateDescent(at_any_price, whole=True), "X's Gram matrix is cheap")
     affords = affords_matrix
-    if prices.suits_column_descent and task.problem.max_rms < MAX_MEAN:
+    if prices.suits_column_descent and is_worth_a_start(task.problem):
         yield ColumnDescent(), "X has few entries"
         affords = functools.partial(affords_matrix, patience=_ACTIVE_SET_ROUNDS)  # It needs one.
     result = yield CoordinateDescent(affords), "few columns may be needed"
@@ -232,7 +234,9 @@ def fit(
     is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
     if is_cold and penalty.is_plain_ridge and (result := _quick(data, settings, trace, tol)):
         return result
-    if narrower := data.without_empty_columns(trace.theta[:, 1:]):
+    # A working set leaves empty columns out anyway, unless they outweigh the entries.
+    narrows = penalty.is_smooth or settings.textbook or data.costs.n_bytes < 50 * data.n_columns
+    if narrows and (narrower := data.without_empty_columns(trace.theta[:, 1:])):
         data = narrower[0]
         trace.narrow(narrower[1])
     if settings.textbook:

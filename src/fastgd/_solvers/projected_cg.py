@@ -40,7 +40,7 @@ class _Descent:
     def __init__(self, task: Task, pass_budget: Callable[[Problem], float]) -> None:
         self.task, self.problem, self.pass_budget = task, task.problem, pass_budget
         self.n_passes, self.most_passes = 0, np.inf
-        self.terms = self.problem.terms(self.problem.penalty)
+        self.terms = self.problem.own_terms
         self.point: Point = working_set.feasible_start(task) or self.problem.origin()
         self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)
         self.part = self.problem
