@@ -45,11 +45,13 @@ def force_route(monkeypatch, name):
         monkeypatch.setattr(Prices, "is_worth", lambda self, price: False)
 
 
-PENALISED_ROUTES = ["default", "working sets", "root", "descent"]
+PENALISED_ROUTES = ["default", "whole", "working sets", "root", "descent"]
 
 
 def force_penalised_route(monkeypatch, name):
     """For an L1 term or `positive`. Descent has the active set to fall back on."""
+    if name != "default":
+        monkeypatch.setattr(plan, "_quick", lambda *arguments: None)
     if name in ("working sets", "descent"):
         monkeypatch.setattr(Prices, "suits_whole_gram", False)
         monkeypatch.setattr("fastgd._tuning.search.suits_gram", lambda *arguments: False)

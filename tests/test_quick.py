@@ -92,7 +92,7 @@ def test_with_an_intercept_weights_and_a_ridge(seed):
     X = correlate(rng.standard_normal((n, d)), 30) + 10 ** rng.uniform(-1, 6, d)
     X = np.asarray(np.c_[X * 10 ** rng.uniform(-3, 3, d), np.full(n, 0.1)], order="CF"[seed % 2])
     y, weight = rng.standard_normal((n, k)) + 100, rng.random(n) * (np.arange(n) != 1)
-    steps = wrap(X, y, weight, None).quick_fit(alpha, True, 1e-12)
+    steps = wrap(X, y, weight, None).quick_fit((0, alpha, False), True, 1e-12)
     loss = 0
     for theta, target in zip(steps.thetas[-1], y.T, strict=True):
         right = solve_exactly(X[:, :d], target, weight, True, alpha)

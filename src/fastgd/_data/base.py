@@ -154,8 +154,13 @@ class Data(ABC):
         """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""
         return None
 
-    def quick_fit(self, alpha: float, fit_intercept: bool, tol: float) -> Steps | None:
-        """By compiled code alone, if there is some for this data, and it can show it is right."""
+    def quick_fit(
+        self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float
+    ) -> Steps | None:
+        """By compiled code alone, if there is some for this data, and it can show it is right.
+
+        `terms` is l1, l2 and `positive`, the same for every column.
+        """
         return None
 
     def without_X(self) -> "Data":

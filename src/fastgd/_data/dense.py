@@ -119,8 +119,10 @@ class Dense(Native):
     def _transposed_arrays(self) -> Array:
         return np.asarray(self.X.T)
 
-    def quick_fit(self, alpha: float, fit_intercept: bool, tol: float) -> Steps | None:
-        steps, self._taken = self.table.quick_fit(alpha, fit_intercept, tol, self.rounding.max())
+    def quick_fit(
+        self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float
+    ) -> Steps | None:
+        steps, self._taken = self.table.quick_fit(terms, fit_intercept, tol, self.rounding.max())
         return Steps(*steps) if steps else None
 
     def _first_shift(self) -> Array:

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 cdef enum:
     MAX_STEPS = 8
     PILOT_ROWS = 32
-    N_VECTORS = 14
+    N_VECTORS = 15
 
 cdef struct Limits:
     # The general solver's own constants, which it hands over.
@@ -19,6 +19,8 @@ cdef struct Limits:
 cdef struct Model:
     double alpha, tol, rounding
     bint fit_intercept, is_small
+    double l1  # alpha is the ridge alone
+    bint positive
 
 cdef struct Quick:
     Limits limits
@@ -37,6 +39,7 @@ cdef struct Quick:
     double* rms
     double* ridge
     double* row_squares    # of L
+    double* signs          # with an L1 term or `positive`, and else zero
     double* step
     double* spare
     # A value for each target.
@@ -72,8 +75,13 @@ cdef void plan_quick(Quick* quick, const Job* job) noexcept nogil:
         plan_sweep(&quick.other, row_kernel(job), quick.k)
 
 
+cdef inline bint has_face(const Quick* quick) noexcept nogil:
+    return quick.model.l1 or quick.model.positive
+
+
 cdef inline bint is_plain(const Quick* quick, const Job* job) noexcept nogil:
-    return not (quick.model.fit_intercept or quick.model.alpha or job.weight.values)
+    cdef bint is_penalised = quick.model.alpha or has_face(quick)
+    return not (quick.model.fit_intercept or is_penalised or job.weight.values)
 
 
 cdef inline bint has_other(const Quick* quick) noexcept nogil:
@@ -89,7 +97,7 @@ cdef Py_ssize_t lay_out_quick(Quick* quick, void* memory) noexcept nogil:
     cdef double*** vectors = [
         &quick.shift, &quick.mean, &quick.mean_low, &quick.ones, &quick.inverse_scale,
         &quick.deviation, &quick.rms, &quick.ridge, &quick.row_squares, &quick.step, &quick.spare,
-        &quick.y_deviation, &quick.value, &quick.size_of,
+        &quick.y_deviation, &quick.value, &quick.size_of, &quick.signs,
     ]
     if memory:
         clear(start, own)

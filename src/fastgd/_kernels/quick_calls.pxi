@@ -30,7 +30,10 @@ cdef bint begin_quick(Quick* quick, const Job* job, Model model) noexcept:
     quick.limits.gram_error = dense_gram_error(max(job.n, job.d))
     if not (is_dense(job) and job.n and job.n_targets):
         return False
-    if job.n < job.d + model.fit_intercept and not (model.alpha or is_plain(quick, job)):
+    if has_face(quick):
+        if job.n_targets > 1:
+            return False
+    elif job.n < job.d + model.fit_intercept and not (model.alpha or is_plain(quick, job)):
         return False
     cdef Py_ssize_t size = min(job.n, job.d) if is_plain(quick, job) else job.d
     if size > QUICK_SIDE or <double>size * size * job.n_targets > QUICK_TARGET_FLOPS:
@@ -84,7 +87,7 @@ cdef void write_answer(const Quick* quick, Answers answers, Py_ssize_t problem) 
 
 
 cdef inline Model plain_model(double rounding) noexcept:
-    return Model(0, SINGLE_TOL if rounding > EPS else DOUBLE_TOL, rounding, False, False)
+    return Model(0, SINGLE_TOL if rounding > EPS else DOUBLE_TOL, rounding, False, False, 0, False)
 
 
 def quick_lstsq(a, b, n_threads):

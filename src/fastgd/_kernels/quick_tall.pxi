@@ -130,7 +130,8 @@ cdef Need first_step(Quick* quick, Py_ssize_t t, double y_gap) noexcept nogil:
     cdef double* theta = quick.theta + t * (1 + d)
     cdef double deviation = quick.y_deviation[t], per_weight = 1 / quick.weight, high, low
     for j in range(d):
-        quick.step[j] = (cross[j] - y_gap * sums[j]) * per_weight * quick.inverse_scale[j]
+        quick.step[j] = cross[j] - y_gap * sums[j] - quick.model.l1 * quick.signs[j]
+        quick.step[j] = quick.step[j] * per_weight * quick.inverse_scale[j]
     quick.value[t] = max(deviation * deviation - substitute(quick), 0.0)
     for j in range(d):
         theta[1 + j] = quick.step[j] * quick.inverse_scale[j]
@@ -153,16 +154,16 @@ cdef Need refine(Quick* quick, Py_ssize_t t, const Plan* plan) noexcept nogil:
     cdef Py_ssize_t d = quick.d, width = plan.job.width, j
     cdef double* sums = plan.sums + t * width
     cdef double* theta = quick.theta + t * (1 + d)
-    cdef double alpha = quick.model.alpha
-    for j in range(d if alpha else 0):  # The two terms nearly cancel, so they are rounded once.
-        sums[j] = fma(alpha, theta[1 + j], sums[j])
+    cdef double alpha = quick.model.alpha, l1 = quick.model.l1
+    for j in range(d if alpha or l1 else 0):  # The terms nearly cancel, so they are rounded once.
+        sums[j] = fma(alpha, theta[1 + j], sums[j] + l1 * quick.signs[j])
     if plan.has_low_parts:
         kernels.update(sums, sums + quick.k * width, -1, width)
     cdef double per_weight = 1 / quick.weight, penalty = 0, moved = 0, carried = 0
     cdef double residual = sums[width - 2] * per_weight if quick.model.fit_intercept else 0
     cdef double squares = sums[width - 1] * per_weight
     for j in range(d):
-        penalty += alpha * per_weight * theta[1 + j] * theta[1 + j]
+        penalty += (alpha * theta[1 + j] + 2 * l1 * quick.signs[j]) * per_weight * theta[1 + j]
         quick.step[j] = (residual * quick.mean[j] - sums[j] * per_weight) * quick.inverse_scale[j]
     cdef double gain = substitute(quick), distance = sqrt(gain), step_squares = 0
     quick.value[t] = max(squares - residual * residual, 0.0) + penalty
@@ -207,7 +208,13 @@ cdef int solve_tall(Quick* quick) except -1 nogil:
     if quick.model.fit_intercept:
         find_shift(&quick.products.job, quick.shift)
     execute(&quick.products)
-    if not (standardise(quick) and factorise(quick) and keeps_every_direction(quick)):
+    if not standardise(quick):
+        return 0
+    if has_face(quick):
+        with gil:
+            if not keep_to_face(quick):
+                return 0
+    if not (factorise(quick) and keeps_every_direction(quick)):
         return 0
     for t in range(k):
         high = product_row(quick, d + 1 + t)[d] / quick.weight if quick.model.fit_intercept else 0
@@ -228,4 +235,4 @@ cdef int solve_tall(Quick* quick) except -1 nogil:
         for t in range(k):
             need = max(need, refine(quick, t, plan))
         record_step(quick)
-    return 1
+    return not has_face(quick) or keeps_its_signs(quick)

@@ -124,10 +124,14 @@ cdef class Table:
         memmove(shift + d, shift + d + 1, k * sizeof(double))
         return result[:d + k]
 
-    def quick_fit(self, double alpha, bint fit_intercept, double tol, double rounding):
+    def quick_fit(self, terms, bint fit_intercept, double tol, double rounding):
         """(θ after each step, J before and after each, the rank), or None if it declines; and then
-        perhaps (shift, the fields of `Products`), which it found on the way."""
-        return quick_fit(&self.job, Model(alpha, tol, rounding, fit_intercept, False), self.means)
+        perhaps (shift, the fields of `Products`), which it found on the way.
+
+        `terms` is l1, l2 and `positive`, the same for every column.
+        """
+        cdef Model model = Model(terms[1], tol, rounding, fit_intercept, False, terms[0], terms[2])
+        return quick_fit(&self.job, model, self.means)
 
     def read(self):
         """The sum of a contiguous row-major float64 X, read as fast as the threads can."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.selection import Selection
-from fastgd._data.summaries import Exponents, Moments, RFactor
+from fastgd._data.summaries import Exponents, Moments, RFactor, RowGram
 from fastgd._kernels.fastgd_driver import compensated_intercepts
 from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._types import Array, DoubleDouble
@@ -88,6 +88,8 @@ def _measure(data: Data, gram: bool) -> Moments:
 class DataLoss(Loss):
     """Of rows that can be read. Making it takes the first pass, and each summary is kept."""
 
+    kept_row_gram: RowGram | None = None
+
     def __init__(
         self, data: Data, fit_intercept: bool, *, gram: bool, measure: Measure = _measure
     ) -> None:
@@ -114,6 +116,14 @@ class DataLoss(Loss):
     def moments_with_gram(self) -> Moments:
         self._with_gram = self._with_gram or self.data.moments(gram=True)
         return self._with_gram
+
+    def row_gram(self, metric: Array | None) -> RowGram:
+        """In float64. One without a metric is kept, since every alpha can use it."""
+        gram = (metric is None and self.kept_row_gram) or self.data.row_gram(
+            self.x_mean.high, None, metric
+        )
+        self.kept_row_gram = gram if metric is None else self.kept_row_gram
+        return gram
 
     @functools.cached_property
     def single_precision_correlations(self) -> Array:

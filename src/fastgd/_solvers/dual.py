@@ -34,7 +34,9 @@ class _Factor:
         self.rows, self.single, problem, loss = rows, single, rows.problem, rows.problem.loss
         self.ridge = problem.penalty.alpha / loss.moments.weight
         unit, mean = length(loss.x_std * rows.per_unit), loss.x_mean.high
-        gram, squares, error = rows.data.row_gram(mean, unit if single else None, rows.metric)
+        gram, squares, error = (
+            rows.data.row_gram(mean, unit, rows.metric) if single else loss.row_gram(rows.metric)
+        )
         self.column_scale = problem.scale * problem.of_columns(rows.per_unit)
         self.gram = gram if isinstance(rows.kept, slice) else gram[np.ix_(rows.kept, rows.kept)]
         squares = np.where(squares > (FACTORISATION_ERROR * unit) ** 2, squares, unit**2)[rows.kept]

@@ -96,7 +96,7 @@ def _iterative(task: Task, prices: Prices) -> Plan:
 def _dual(task: Task, prices: Prices, reason: str) -> Plan:
     if prices.is_small:
         return (yield DualCholesky(LAST_DIGIT), f"{reason}, and wide")
-    if prices.suits_float32(prices.dual, 2):
+    if not prices.has_gram and prices.suits_float32(prices.dual, 2):
         yield DualCholesky(single=True), f"{reason}, if X is multiplied by Xᵀ in float32"
     return (yield DualCholesky(), f"{reason}, if X is multiplied by Xᵀ")
 
@@ -192,7 +192,7 @@ def _follow(plan: Plan, task: Task) -> Result:
 
 def _solve(task: Task, prices: Prices) -> Result:
     problem = task.problem
-    prices.has_gram = problem.loss.has_gram
+    prices.has_gram = problem.loss.has_gram or problem.loss.kept_row_gram is not None
     if problem.penalty.is_smooth or prices.suits_whole_gram or len(problem.y_std) == 1:
         return _follow(_default(task, prices), task)
     task.trace.report("each target is solved apart, because few columns may be needed")
@@ -206,12 +206,18 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
 
 
 def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result | None:
-    steps = data.quick_fit(settings.alpha, settings.fit_intercept, max(tol, LEAST_TOL))
+    if settings.standardize and settings.alpha:
+        return None
+    penalty = Penalty.of(settings)
+    name = Cholesky.name if penalty.is_smooth else CoordinateDescent.name
+    steps = data.quick_fit(
+        (penalty.l1, penalty.l2, penalty.positive), settings.fit_intercept, max(tol, LEAST_TOL)
+    )
     if not steps or len(steps.thetas) > trace.max_iter:
         return None
-    trace.report(f"{Cholesky.name}, because X has a short side and is well conditioned")
-    status = trace.replay(Cholesky.name, steps.thetas, steps.losses)
-    return Result(trace.theta, status, Cholesky.name, steps.rank)
+    trace.report(f"{name}, because X has a short side and is well conditioned")
+    status = trace.replay(name, steps.thetas, steps.losses)
+    return Result(trace.theta, status, name, steps.rank)
 
 
 def _textbook(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:
@@ -232,7 +238,7 @@ def fit(
     """`by_factor` rules out descent wherever a factor can be had, since that shows the rank."""
     penalty = Penalty.of(settings)
     is_cold = not settings.textbook and not np.count_nonzero(trace.theta)
-    if is_cold and penalty.is_plain_ridge and (result := _quick(data, settings, trace, tol)):
+    if is_cold and (result := _quick(data, settings, trace, tol)):
         return result
     # A working set leaves empty columns out anyway, unless they outweigh the entries.
     narrows = penalty.is_smooth or settings.textbook or data.costs.n_bytes < 50 * data.n_columns

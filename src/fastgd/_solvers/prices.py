@@ -26,7 +26,7 @@ class Prices:
     """In passes over X, to reach `tol`; infinity where a method cannot be used."""
 
     by_factor = False  # whatever descent would cost
-    has_gram = False  # already
+    has_gram = False  # already, of the columns or of the rows
 
     def __init__(self, data: Data, tol: float) -> None:
         costs, d, k = data.costs, data.n_columns, data.n_targets

@@ -108,7 +108,7 @@ class DualBand(NamedTuple):
     def of(cls, loss: DataLoss, penalty: Penalty, alphas: Array) -> "DualBand":
         """From the first of these descending alphas, as far down as is accurate."""
         rows = CentredRows(Problem(loss, penalty._replace(alpha=alphas[0])))
-        gram, squares, error = loss.data.row_gram(loss.x_mean.high, None, rows.metric)
+        gram, squares, error = loss.row_gram(rows.metric)
         gram = gram if isinstance(rows.kept, slice) else gram[np.ix_(rows.kept, rows.kept)]
         values, U = _eigh_beside_intercept(scaled_symmetric(gram, rows.root), rows)
         noise = error * length(squares[rows.kept] * rows.root**2) + 4 * EPS * values[-1]

@@ -137,7 +137,7 @@ def tune(
     settings, start = replace(settings, alpha=search.alphas[best]), np.zeros((len(y), 1 + width))
     coef_path = np.zeros((len(coef), len(y), width))
     coef_path[..., columns] = np.ldexp(coef, y[:, None] - x)
-    if not loss.has_gram:  # From that, a fit needs no pass, where a warm start would.
+    if not (loss.has_gram or loss.kept_row_gram):  # With either, a warm start only costs passes.
         start[:, 0], start[:, 1:] = np.ldexp(loss.intercepts(coef[best]).high, y), coef_path[best]
     trace = Trace(settings, start, data.target_shape)
     if narrower:

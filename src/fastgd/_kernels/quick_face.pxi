@@ -1,0 +1,52 @@
+# The quick fit with an L1 term or `positive`, for one target. The active set finds the signs, and
+# what is left is the quick fit of the columns in use, with the L1 term as a constant slope.
+
+# A heuristic, far above the gradient's rounding. A column so near its condition is declined.
+cdef double CLEAR_SLOPE = 1e-8
+cdef double STRAY = _limits.STRAY
+cdef object ONE = np.ones(1)
+
+
+cdef bint keep_to_face(Quick* quick) except -1:
+    """Leave out the columns that are zero at the optimum. False unless that is plain."""
+    cdef Py_ssize_t d = quick.d, i, j
+    cdef const double* cross = product_row(quick, d + 1)
+    cdef const double* sums = product_row(quick, d)
+    cdef double y_gap = cross[d] / quick.weight if quick.model.fit_intercept else 0
+    cdef double deviation = quick.y_deviation[0], scale
+    matrix, vectors, scalars = empty((d, d)), zeros((5, 1, d)), empty((1, 3))
+    cdef double* A = view(matrix).doubles()
+    cdef double* out = view(vectors).doubles()
+    for i in range(d):
+        for j in range(i):
+            A[i * d + j] = A[j * d + i] = quick.factor[i * quick.width + j]
+        A[i * d + i], scale = 1 - quick.ridge[i], quick.inverse_scale[i] / quick.weight
+        out[d + i] = (y_gap * sums[i] - cross[i]) * scale
+        out[2 * d + i] = quick.model.l1 * scale if scale else deviation
+        out[3 * d + i], out[4 * d + i] = quick.ridge[i], sqrt(8 * quick.entry_error)
+    out = view(scalars).doubles()
+    out[0], out[1], out[2] = deviation * deviation, CLEAR_SLOPE * deviation, deviation
+    start, gradient, l1, l2, errors = vectors
+    max_rank = d if quick.model.alpha else min(d, quick.products.job.n - quick.model.fit_intercept)
+    u, reports = ActiveSet(
+        matrix, errors[0], is_root=False, entry_error=quick.entry_error, chance=0, max_rank=max_rank
+    ).solve(start, gradient, start[:, :0], scalars, (l1, l2[0], quick.model.positive), ONE, None)
+    if view(reports).doubles()[3] != 0:  # It has ties, or is unsolved.
+        return False
+    out = view(u).doubles()
+    for i in range(d):
+        quick.signs[i] = (out[i] > 0) - (out[i] < 0)
+        quick.inverse_scale[i] *= fabs(quick.signs[i])
+        for j in range(i):
+            quick.factor[i * quick.width + j] *= fabs(quick.signs[i] * quick.signs[j])
+    return True
+
+
+cdef bint keeps_its_signs(const Quick* quick) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(quick.d):
+        if quick.signs[j] and not (
+            quick.signs[j] * quick.theta[1 + j] > STRAY * quick.size_of[0] * quick.inverse_scale[j]
+        ):
+            return False
+    return True
