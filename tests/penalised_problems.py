@@ -2,6 +2,7 @@
 
 import numpy as np
 from helpers import dense, one_hot
+from scipy import sparse
 
 
 def _gaussian(rng, n, d):
@@ -63,6 +64,9 @@ def draw(design, seed):
 
 
 def spread(X, weight=None, about_mean=True):
+    if sparse.issparse(X):
+        shares = np.ones(X.shape[0]) / X.shape[0] if weight is None else weight / weight.sum()
+        return np.sqrt(shares @ X.power(2) - (shares @ X * about_mean) ** 2)
     X = dense(X)
     X = X - X[0] if about_mean else X
     mean = np.average(X, axis=0, weights=weight) * about_mean
@@ -71,9 +75,9 @@ def spread(X, weight=None, about_mean=True):
 
 def violation(model, X, y, weight=None):
     """The worst breach of the optimality conditions, as a correlation with y. For one target."""
-    X, coef, settings = dense(X), model.coef_, model.get_params()
+    coef, settings = model.coef_, model.get_params()
     alpha, l1_ratio = getattr(model, "alpha_", settings.get("alpha")), settings["l1_ratio"]
-    w, centres = np.ones(len(X)) if weight is None else weight, settings["fit_intercept"]
+    w, centres = np.ones(len(y)) if weight is None else weight, settings["fit_intercept"]
     s = spread(X, weight) if settings["standardize"] else 1
     residual = X.astype(np.longdouble) @ coef + model.intercept_ - y
     offset = np.average(residual, weights=w) * centres

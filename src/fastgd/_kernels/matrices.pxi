@@ -74,16 +74,23 @@ cdef View readable_square(matrix, Py_ssize_t d):
 
 def scaled_symmetric(matrix, scale):
     """The whole of matrix · outer(scale, scale), from its lower triangle."""
-    cdef Py_ssize_t d = len(scale), i, j
+    cdef Py_ssize_t d = len(scale), first = 0, end, i, j
     cdef View rows = readable_square(matrix, d), scales = readable_doubles(scale, "scale", (d,))
-    result = scaled_triangle(matrix, scale).T
+    result = empty((d, d))
     cdef double* out = view(result).doubles()
+    cdef const double* factor = scales.doubles()
     cdef const double* row
     with nogil:
-        for i in range(d):
-            row = rows.doubles() + i * rows.strided.row_step
-            for j in range(i):
-                out[i * d + j] = row[j] * scales.doubles()[i] * scales.doubles()[j]
+        while first < d:  # A strip of rows is mirrored while it is in cache.
+            end = min(first + 32, d)
+            for i in range(first, end):
+                row = rows.doubles() + i * rows.strided.row_step
+                for j in range(i + 1):
+                    out[i * d + j] = row[j] * factor[i] * factor[j]
+            for j in range(end):
+                for i in range(max(first, j + 1), end):
+                    out[j * d + i] = out[i * d + j]
+            first = end
     return result
 
 

@@ -33,6 +33,7 @@ class Point(NamedTuple):
 
 class Problem(Standardised):
     loss: DataLoss
+    given_error = 0.0  # in the gradient: rounding in the problem itself, which no pass can lessen
 
     @functools.cached_property
     def _per_weight(self) -> Array:
@@ -79,12 +80,12 @@ class Problem(Standardised):
         gradient += self.ridge * u
         error, in_residuals = self.plain_errors(u, value + residual**2, self.y_std)
         error += in_residuals
-        value += (self.ridge * u * u).sum(axis=1)
-        if self.penalty.l1:
-            self._add_l1(u, gradient, value)
         if compensated:  # That error is of second order. Four roundings to float64 follow.
             error = SUMMING_ERROR * error + 2 * EPS * abs(gradient).max(axis=1, initial=0)
             in_residuals *= SUMMING_ERROR
+        value += (self.ridge * u * u).sum(axis=1)
+        if self.penalty.l1:
+            self._add_l1(u, gradient, value)
         intercept = DoubleDouble(intercept.high, intercept.low - residual)  # for rounded means
         return Point(coef, intercept, gradient, value, error, compensated, in_residuals)
 
@@ -131,6 +132,7 @@ class Face(Problem):
         super().__init__(problem.loss, problem.penalty)
         self.tilt = problem.own_terms.l1 * signs
         self.cross = problem.cross - self.tilt
+        self.given_error = 4 * EPS * float(abs(self.tilt).max())
 
     def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
         gradient += self.tilt

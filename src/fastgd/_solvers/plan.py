@@ -33,7 +33,7 @@ from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, Jacobi
-from fastgd._solvers.prices import Prices
+from fastgd._solvers.prices import DESCENT_PASSES, Prices
 from fastgd._solvers.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Trace
@@ -109,8 +109,7 @@ def affords_matrix(problem: Problem, by_root: bool, patience: float = 1) -> bool
     if problem.loss.has_gram and not by_root:
         return True
     prices = Prices(problem.loss.data, LEAST_TOL)
-    descent = prices.projected_descent(has_ridge=bool(problem.penalty.l2))
-    return prices.qr < math.inf if by_root else prices.active_set < patience * descent
+    return prices.qr < math.inf if by_root else prices.active_set < patience * DESCENT_PASSES
 
 
 def suits_dual(problem: Problem) -> bool:

@@ -15,7 +15,7 @@ from fastgd._solvers.preconditioners import Precondition, float32_cholesky
 from fastgd._solvers.schur import Elimination
 
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
-_SECONDS_PER_COEFFICIENT, _ACTIVE_SET_FLOPS = 5e-9, 2e10
+_SECONDS_PER_COEFFICIENT, _ACTIVE_SET_FLOPS = 5e-9, 1e10
 _MAX_STRETCH, _CORRELATED = 1e3, 4
 _WORKING_SET_PASSES = 12  # what its rounds usually cost, for each target
 DESCENT_PASSES = 200  # and projected descent, over the columns in use
@@ -116,11 +116,6 @@ class Prices:
     def suits_column_descent(self) -> bool:
         """A pass is then mostly latency, which a compiled loop does not pay."""
         return self.costs.column_sweep < 4 * self.costs.latency
-
-    def projected_descent(self, *, has_ridge: bool) -> float:
-        """It slows as the columns in use, about half of these, come to be as many as the rows."""
-        share = 0 if has_ridge else min(self._data.n_columns / 2 / self.costs.n_rows, 0.8)
-        return DESCENT_PASSES / (1 - share)
 
     def note_float32_gram(self) -> None:
         """Once it is paid for, it makes a preconditioner for next to nothing."""

@@ -45,6 +45,10 @@ class _Descent:
         self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)
         self.part = self.problem
 
+    @property
+    def is_spent(self) -> bool:
+        return self.n_passes >= min(self.most_passes, self.task.trace.max_iter)
+
     def go_to(self, u: Array) -> None:
         self.u, self.point = u, self.problem.evaluate(self.problem.coef_of(u))
         self.task.step_to(np.add(*self.point.intercept), self.point.coef, self.point.value)
@@ -76,7 +80,7 @@ class _Descent:
     def _within_set(self, u: Array, gradient: Array, terms: Terms, goal: float) -> Array:
         """Conjugate gradients on the face, which gains and loses columns as it goes."""
         direction, product = np.zeros((2, *u.shape))
-        while self.n_passes < min(self.most_passes, self.task.trace.max_iter):
+        while not self.is_spent:
             if abs(slope := working_set.face_gradient(u, gradient, terms)).max() <= goal:
                 break
             product = self._product(direction := _conjugate(u, slope, direction, product))
@@ -90,10 +94,8 @@ class _Descent:
         """Until no column's slope is above the goal."""
         l1, l2, positive = self.terms
         while (slope := abs(self.slopes()).max()) > max(goal, self.point.gradient_error[0]):
-            if self.n_passes >= self.most_passes:
-                raise Halt(Status.TOO_SLOW)
-            if self.n_passes >= self.task.trace.max_iter:
-                raise Halt(Status.OUT_OF_STEPS)
+            if self.is_spent:
+                raise Halt(Status.TOO_SLOW if self.most_passes < np.inf else Status.OUT_OF_STEPS)
             excess = self.excess()[0]
             is_wanted = (excess > goal) | (self.u[0] != 0)
             is_wanted[self.columns] = False

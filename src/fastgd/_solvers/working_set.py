@@ -38,7 +38,7 @@ def renewed(problem: Problem, u: Array, excess: Array, is_wanted: Array, last_si
     """The next working set, given which columns outside the last are wanted."""
     n_used, n_wanted = int(np.count_nonzero(u)), int(np.count_nonzero(u[is_wanted] == 0))
     # A set that was mostly used up says nothing of how many more will be.
-    room = 3 * n_used if 2 * n_used > last_size else n_used
+    room = 2 * n_used if 2 * n_used > last_size else n_used
     room = int(min(room, max(most_used(problem) - n_used, 0) + max(n_used, _LEAST_FIRST)))
     least = min(first_size(len(u)), max(2 * n_wanted, _LEAST_FIRST))
     size = max(n_used + min(room, n_used // 8 + 2 * n_wanted), least, last_size)
