@@ -1,4 +1,4 @@
-"""Regenerate the tutorial's pictures, by running its code."""
+"""Regenerate the manual's pictures, by running its code."""
 
 import contextlib
 import re
@@ -9,8 +9,7 @@ import matplotlib
 docs = Path(__file__).resolve().parent
 matplotlib.use("Agg")
 matplotlib.rcParams["figure.figsize"] = 6.4, 3.8
-blocks = re.findall(
-    r"^```python\n(.*?)^```", (docs / "tutorial.md").read_text("utf-8"), re.M | re.S
-)
-with contextlib.chdir(docs / "images"):
-    exec("\n".join(blocks), {})
+for page in ("tutorial.md", "penalties.md"):
+    blocks = re.findall(r"^```python\n(.*?)^```", (docs / page).read_text("utf-8"), re.M | re.S)
+    with contextlib.chdir(docs / "images"):
+        exec("\n".join(blocks), {})

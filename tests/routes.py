@@ -63,6 +63,8 @@ def force_penalised_route(monkeypatch, name):
         monkeypatch.setattr(lasso_path.Quadratic, "needs_root", staticmethod(lambda *_: True))
     if name == "descent":
         monkeypatch.setattr(Prices, "suits_column_descent", False)
-        monkeypatch.setattr(plan, "DESCENT_PASSES", 1e-300)
+        monkeypatch.setattr(
+            plan, "affords_matrix", lambda problem, by_root, patience=1: patience > 10
+        )
         monkeypatch.setattr(plan, "_ACTIVE_SET_ROUNDS", 1e12)
         monkeypatch.setattr(path, "_suits_spectrum", lambda *arguments: False)

@@ -158,6 +158,16 @@ def test_copies_share_equally_and_a_smaller_multiple_gets_exactly_zero(penalised
     assert_allclose(coef, [a / 2, b, c / 2, a / 2, 0, -c / 2], rtol=1e-11)
 
 
+@pytest.mark.parametrize(
+    "settings", [{"alpha": 1.0, "positive": True}, {"alpha": 1e8, "l1_ratio": 0.5}]
+)
+def test_a_ridge_that_raw_units_dwarf_still_shares_among_copies(settings, penalised_route):
+    X, y = make_data(100, 3)
+    X, y = 1e10 * X, y + 9 * X.sum(axis=1)
+    a, b, c = solve(X, y, **settings).coef
+    assert_allclose(solve(np.c_[X, X[:, 0]], y, **settings).coef, [a / 2, b, c, a / 2], rtol=1e-10)
+
+
 def test_exact_data_gives_exact_zeros(rng):
     X, truth = (
         correlate(rng.standard_normal((300, 30)), 100),

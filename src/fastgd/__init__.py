@@ -1,4 +1,4 @@
-"""Linear least squares by gradient descent."""
+"""Linear least squares, ridge and lasso, on fused one-pass kernels."""
 
 import importlib
 import os

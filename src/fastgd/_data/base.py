@@ -61,6 +61,8 @@ class Data(ABC):
     Arguments and answers are small NumPy arrays. `coef` is (k, d), and an intercept is (k,).
     """
 
+    column_error = 0.0  # relative, in the columns that its passes read
+
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.X, self.y, self.weight = dataset, dataset.X, dataset.y, dataset.weight
         self.rounding, self.headers = dataset.rounding, dataset.headers

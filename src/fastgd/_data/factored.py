@@ -22,6 +22,7 @@ class Factored(Data):
         X, y = np.split(factor.upper, [len(rounding)], axis=1)
         super().__init__(Dataset(X, y.reshape(len(y), *target_shape), None, rounding, n_threads))
         self.factor, self.centred = factor, Dense(self.dataset)
+        self.column_error = factor.relative_error
 
     @property
     def costs(self) -> Costs:

@@ -8,7 +8,7 @@ from fastgd._inputs.reading import Device
 from fastgd._types import EPS, Array, DoubleDouble
 
 # Heuristics. Where 1 − h is small and has few digits, the row must be left out in earnest.
-_SMALL_GAP, _LEAST_DIGITS = 1e-2, 1e6
+_SMALL_GAP, _LEAST_DIGITS = 1e-2, 1e7
 
 
 class LeftOut(NamedTuple):

@@ -45,8 +45,13 @@ cdef void refresh(Quadratic* q) noexcept nogil:
     if not q.is_root:
         distance = sqrt(dot(q.factors, q.factors, q.d))
     q.value = max(q.first_value + change, 0.0)
-    q.expected_noise = q.first_noise + q.entry_error * distance + 32 * DBL_EPSILON * sqrt(q.value)
-    q.noise = max(q.expected_noise, q.seen_noise)
+    q.expected_noise = q.first_noise + q.entry_error * distance
+    # Columns that differ only by their last digits are tied, unless a ridge leaves one optimum.
+    if q.is_root or not q.has_ridge:
+        q.expected_noise += 32 * DBL_EPSILON * sqrt(q.value)
+    q.noise, q.unseen = max(q.expected_noise, q.seen_noise), 0
+    if q.has_ridge:
+        q.unseen = (FAINT_RIDGE if q.is_root else 8 * q.entry_error) * sqrt(dot(q.u, q.u, q.d))
 
 
 cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
@@ -197,7 +202,7 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
             by_chance = q.chance * q.pivot * sqrt(q.value)
             if slope <= q.expected_noise * (3 + q.reach):  # Others like it then need not enter.
                 q.noise = q.seen_noise = 2 * slope
-            if slope <= q.noise + by_chance:
+            if slope <= q.noise + by_chance + q.unseen * q.reach * q.reach:
                 q.status[j] = PARKED
                 continue
             if not q.is_root:  # A copy has not been projected.

@@ -5,6 +5,9 @@ from libc.string cimport memcpy, memmove, memset
 
 from fastgd._kernels.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic
 
+# A heuristic. The slopes from a fainter one are lost in a root's rounding, so it only breaks ties.
+cdef double FAINT_RIDGE = 1e-13
+
 
 cdef inline Lines one_group(Py_ssize_t length, Py_ssize_t step) noexcept nogil:
     return Lines(GROUP, length, GROUP * step, step, Fetch(0, False, False), False)
@@ -95,8 +98,9 @@ cdef void project(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noe
     forward(q, q.vectors, count)
 
 
-cdef double project_in_root(Quadratic* q, Py_ssize_t j) noexcept nogil:
-    """The same for one column, and its squared pivot, by refining its mixture on M itself.
+cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept nogil:
+    """The same for one column, by refining its mixture on M itself. Its squared pivot is what this
+    returns plus the `ridge`'s part.
 
     This is Björck's corrected seminormal equations, which keep QR's accuracy without its Q.
     """
@@ -114,13 +118,13 @@ cdef double project_in_root(Quadratic* q, Py_ssize_t j) noexcept nogil:
         gain = dot(step, step, q.size)
         update(q.vectors, step, -1, q.size)
         backward(q, step)
-        square = q.l2[j]
+        ridge[0] = q.l2[j]
         for i in range(q.size):
             q.mixture[i] += step[i]
-            square += q.l2[q.order[i]] * q.mixture[i] * q.mixture[i]
+            ridge[0] += q.l2[q.order[i]] * q.mixture[i] * q.mixture[i]
             step[i] = -step[i]
         add_lines(q, q.order, q.size, step, q.leftover)
-        square += dot(q.leftover, q.leftover, q.line_length)
+        square = dot(q.leftover, q.leftover, q.line_length)
         # Either next to nothing was left to remove, or next to nothing is left at all.
         if gain <= 1e4 * square or square <= 1e-4 * q.entry_error * q.entry_error:
             break
@@ -162,12 +166,17 @@ cdef bint is_copy(Quadratic* q, Py_ssize_t j) noexcept nogil:
 
 cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
     """Project one column, and say whether it is dependent."""
+    cdef double square, ridge
+    cdef bint verdict
     if q.is_root:
-        return is_dependent(q, j, q.vectors, project_in_root(q, j))
+        square = project_in_root(q, j, &ridge)
+        verdict = is_dependent(q, j, q.vectors, square + ridge * (ridge > FAINT_RIDGE))
+        q.pivot = sqrt(square + ridge)
+        return verdict
     if is_copy(q, j):
         return True
     project(q, &j, 1)
-    cdef double square = q.diagonal[j] + q.l2[j] - dot(q.vectors, q.vectors, q.size)
+    square = q.diagonal[j] + q.l2[j] - dot(q.vectors, q.vectors, q.size)
     return is_dependent(q, j, q.vectors, square)
 
 

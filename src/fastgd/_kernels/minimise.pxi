@@ -73,8 +73,10 @@ cdef class ActiveSet:
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t j
         cdef int outcome = BUSY
+        q.has_ridge = False
         for j in range(q.d):
             q.l1[j], q.l2[j] = strength * l1[j], strength * l2[j]
+            q.has_ridge |= q.l2[j] > 0
             if q.l2[j] != self.factored_l2[j]:
                 q.size, self.factored_l2[j] = 0, q.l2[j]
         kernels.begin(q)
@@ -97,7 +99,7 @@ cdef class ActiveSet:
             slope = (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
             q.entrants[count] = j
             count += q.status[j] == PARKED or q.status[j] != BASIC and (
-                slope >= -4 * q.noise - (0 if q.l1[j] else of_exact_fit)
+                slope >= -4 * q.noise - q.unseen - (0 if q.l1[j] else of_exact_fit)
             )
         return count
 
@@ -128,7 +130,7 @@ cdef class ActiveSet:
         for each of those the value, the noise, ‖(A + l2)⁻¹‖ and the number of ties, or else NaN.
 
         `scalars` has each target's first value, first noise and y's deviation. `residuals` is for a
-        root. Where there are ties, `untie(u, *dependence, ‖(A + l2)⁻¹‖)` may change u, or refuse.
+        root. At a tie, `untie(target, u, *dependence, ‖(A + l2)⁻¹‖)` may change u, or refuse.
         """
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i, n_ties
@@ -165,16 +167,16 @@ cdef class ActiveSet:
                         report[0], report[1] = q.value, q.noise
                         if n_ties and unties:
                             with gil:
-                                self.break_ties(n_ties, untie, u[t, i], report)
+                                self.break_ties(n_ties, untie, (t, u[t, i]), report)
                         else:
                             report[2] = kernels.inverse_norm(q, 1 if n_strengths > 1 else 3)
                     out, report = out + d, report + 4
         return u, reports
 
-    cdef int break_ties(self, Py_ssize_t n_ties, untie, u, double* report) except -1:
+    cdef int break_ties(self, Py_ssize_t n_ties, untie, tuple fit, double* report) except -1:
         dependence = self.dependence(n_ties)
         if dependence is not None:
             inverse_norm = kernels.inverse_norm(&self.q, 2)
-            if not len(dependence[1]) or untie(u, *dependence, inverse_norm):
+            if not len(dependence[1]) or untie(*fit, *dependence, inverse_norm):
                 report[2], report[3] = inverse_norm, len(dependence[1])
         return 0

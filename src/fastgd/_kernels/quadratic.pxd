@@ -31,7 +31,7 @@ cdef struct Quadratic:
     double chance                # the most that noise explains along a direction, over its rms
     Py_ssize_t max_rank
 
-    bint positive
+    bint positive, has_ridge
     double* l1
     double* l2
     const double* start
@@ -44,6 +44,7 @@ cdef struct Quadratic:
     double* residual  # in a root: gradient = first_gradient + Mᵀ·residual
     double value      # the mean squared residual
     double noise      # A smaller slope may be rounding: the larger of the next two.
+    double unseen     # A ridge too faint to show in A may still give a slope of so much.
     double expected_noise, seen_noise, last_gain, best_violation
     bint is_settled   # No basic column has a slope.
     bint is_forced    # The last of them is dependent, and its pivot a stand-in.

@@ -132,7 +132,7 @@ class Face(Problem):
         super().__init__(problem.loss, problem.penalty)
         self.tilt = problem.own_terms.l1 * signs
         self.cross = problem.cross - self.tilt
-        self.given_error = 4 * EPS * float(abs(self.tilt).max())
+        self.given_error = 2 * EPS * float(abs(self.tilt).max())
 
     def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
         gradient += self.tilt

@@ -55,6 +55,7 @@ class _Descent:
         self.columns, self.model = columns, Quadratic(part, has_ridge=has_ridge, by_root=by_root)
 
     def take_root(self, otherwise: Status) -> None:
+        """Or, if it has already, stop."""
         if self.model.is_root:
             raise Halt(otherwise)
         self.work_on(self.columns, by_root=True)
@@ -84,8 +85,9 @@ class _Descent:
         u, terms = self.u[:, columns], Terms(l1[:, columns], l2[columns], positive)
         if self.is_measured:
             value = np.maximum(point.value - 2 * terms.value(u), 0)
-            # Rounding in the residuals acts as a change to y, so it cannot break a tie.
-            error = point.gradient_error - point.residual_error
+            # A plain pass's rounding in the residuals acts as a change to y, and breaks no tie.
+            error = point.gradient_error - point.residual_error * (not point.compensated)
+            error += self.problem.loss.data.column_error * np.sqrt(value)
             start = Expansion(u, point.gradient[:, columns] - terms.l2 * u, value, error)
         else:
             start = self.model.expansion(u)
@@ -101,9 +103,8 @@ class _Descent:
             return self.step(least_norm=least_norm)
         move = found.u - self.u[:, self.columns]
         stretch, error = model.stretch(move), found.inverse_norm * found.noise
-        if (
-            self.is_measured
-        ):  # A compensated gradient's error is like the data's own, and is spared.
+        if self.is_measured:
+            # A compensated gradient's error is like the data's own, and is spared.
             error = contraction * (stretch if model.is_root else norms(move))
             error += (not point.compensated) * found.inverse_norm * point.gradient_error
         size, length = model.problem.size(found.u), largest(move, model.problem.std)
@@ -119,10 +120,8 @@ class _Descent:
     def measure(self, step: _Step, *, is_final: bool) -> None:
         """Compensated arithmetic is kept for a working set that has proved to be enough."""
         found, problem = step.optima, self.problem
-        error = found.inverse_norm * np.add(
-            *problem.plain_errors(self.u, found.value, problem.y_std)
-        )
-        is_rough = (error > self.task.tol / 4 * step.size) | (found.n_ties > 0)
+        error = np.add(*problem.plain_errors(self.u, found.value, problem.y_std))
+        is_rough = (found.inverse_norm * error > self.task.tol / 4 * step.size) | (found.n_ties > 0)
         compensated = is_final and bool(is_rough.any())
         self.point = self.task.measure(problem.coef_of(self.u), compensated=compensated)
         self.is_measured = True
@@ -154,6 +153,7 @@ class CoordinateDescent(Solver):
             # No outsider's gradient has moved further than the fitted values have.
             if is_done and descent.admit_outsiders(step.stretch.max()):
                 continue
+            must_untie |= task.least_norm and not is_checked
             if is_done and must_untie and step.optima.n_ties.any():
                 # A rough gradient, or a long step, could show ties that are not there.
                 is_done = is_exact and (step.length <= _SHORT * step.size).all()
@@ -169,7 +169,8 @@ class CoordinateDescent(Solver):
 
             progress = (step.length / (step.size + 1e-300)).max() if is_exact else np.inf
             if previous / 2 < progress < np.inf:
-                descent.take_root(Status.STALLED)
+                is_rounding = step.length <= step.optima.inverse_norm * step.optima.noise
+                descent.take_root(Status.CONVERGED if is_rounding.all() else Status.STALLED)
                 progress = np.inf
             previous = progress
             descent.measure(step, is_final=is_checked or descent.is_whole)

@@ -97,7 +97,7 @@ class ConjugateGradients(Solver):
                 or (error <= np.maximum(allowed, rounding * amplification)).any()
             ):
                 allowed = task.tol * problem.size(start + cg.move)
-                allowed += 2 * problem.given_error * amplification
+                allowed = np.maximum(allowed, 2.5 * problem.given_error * amplification)
                 # The gradient is updated, not measured, so it has drifted from the true one.
                 rounding = point.gradient_error + problem.hessp_error(cg.move)
             floor = rounding * amplification

@@ -43,6 +43,7 @@ Plan = Generator[Step, Result, Result]
 
 _LANCZOS_PASSES, _ACTIVE_SET_ROUNDS = 60, 4
 _FACE_PATIENCE = 8  # with Jacobi's descent, since one like it has already found the face
+_TIE_PATIENCE = 20  # descents, that it is worth to be sure of the least norm
 
 
 def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
@@ -142,7 +143,10 @@ def _nonsmooth(task: Task, prices: Prices) -> Plan:
         return _ACTIVE_SET_ROUNDS * Prices(part.loss.data, task.tol).active_set
 
     result = yield ProjectedConjugateGradients(_on_face, pass_budget), "it needs no matrix"
-    last = yield CoordinateDescent(at_any_price), "descent fell short"
+    if is_optimum := result.status is Status.LEAST_ON_FACE:
+        result = result._replace(status=Status.CONVERGED)
+    affords = functools.partial(affords_matrix, patience=_TIE_PATIENCE if is_optimum else math.inf)
+    last = yield CoordinateDescent(affords), "descent fell short"
     return result._replace(theta=last.theta) if last.status is Status.TOO_LARGE else last
 
 
@@ -209,9 +213,8 @@ def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result |
         return None
     penalty = Penalty.of(settings)
     name = Cholesky.name if penalty.is_smooth else CoordinateDescent.name
-    steps = data.quick_fit(
-        (penalty.l1, penalty.l2, penalty.positive), settings.fit_intercept, max(tol, LEAST_TOL)
-    )
+    terms = penalty.l1, penalty.l2, penalty.positive
+    steps = data.quick_fit(terms, settings.fit_intercept, max(tol, LEAST_TOL))
     if not steps or len(steps.thetas) > trace.max_iter:
         return None
     trace.report(f"{name}, because X has a short side and is well conditioned")
@@ -247,10 +250,7 @@ def fit(
     if settings.textbook:
         return _textbook(data, settings, trace, tol)
     prices = Prices(data, tol)
-    gram = (
-        penalty.is_smooth and prices.cholesky < math.inf and prices.reason_to_factor() is not None
-    )
-    gram = gram and not prices.starts_in_float32() if penalty.is_smooth else prices.suits_whole_gram
+    gram = prices.starts_with_gram() if penalty.is_smooth else prices.suits_whole_gram
     loss = DataLoss(data, settings.fit_intercept, gram=gram)
     task = Task.begin(Problem(loss, penalty), trace, tol)
     if loss.data.costs != prices.costs:  # It has been rescaled, or Dask has learnt its length.

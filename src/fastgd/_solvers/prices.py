@@ -129,6 +129,10 @@ class Prices:
             and self.is_worth(_HEDGE * price)
         )
 
+    def starts_with_gram(self) -> bool:
+        is_factored = self.cholesky < math.inf and self.reason_to_factor() is not None
+        return is_factored and not self.starts_in_float32()
+
     def reason_to_factor(self) -> str | None:
         if self.is_small:
             return "X is small"

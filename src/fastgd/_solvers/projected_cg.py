@@ -159,8 +159,8 @@ class ProjectedConjugateGradients(Solver):
                 is_right = abs(descent.slopes()) <= allowed * np.where(u != 0, 100, 1)
                 if is_right.all() and not crosses.any():
                     is_tie = (descent.excess() >= -allowed) & (signs == 0) & ~is_barred
-                    if not (is_tie.any() and task.least_norm) or problem.penalty.l2:
-                        return status
+                    if not (is_tie.any() and task.least_norm) or not problem.ridge_is_negligible:
+                        return Status.LEAST_ON_FACE if is_barred.any() else status
                     ties[is_tie] = (
                         1 if problem.penalty.positive else -np.sign(descent.point.gradient[is_tie])
                     )

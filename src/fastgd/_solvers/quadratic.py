@@ -11,7 +11,7 @@ from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, norms, products_
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
 from fastgd._solvers.rank import chance
-from fastgd._solvers.ties import move_to_least_norm
+from fastgd._solvers.ties import Ties, move_to_least_norm
 from fastgd._types import EPS, Array
 
 # Heuristics.
@@ -98,15 +98,18 @@ class Quadratic:
             return norms(product)
         return np.sqrt(abs(dots(step, product)) + self.error * dots(step, step))
 
-    def _untie(self, u: Array, *dependence: Array | float) -> bool:
+    def _untie(self, terms: Terms, target: int, u: Array, *dependence: Array | float) -> bool:
         basic, free, mixtures, signs, inverse_norm = map(np.asarray, dependence)
         error = float(self.error * inverse_norm ** (0.5 if self.is_root else 1))
-        # A ridge that is too small to show in a Gram matrix still decides the split.
-        if not self.is_root and (self.has_ridge or error > _MAX_MIXTURE_ERROR):
+        if not self.is_root and error > _MAX_MIXTURE_ERROR:
             return False
         flops = mixtures.size * len(basic) + ANY_SOLVE_FLOPS * (len(basic) > 32)
         with blas_threads(flops, self.problem.loss.data.n_threads):
-            return move_to_least_norm(u, basic, free, mixtures, signs, self._log_units, error)
+            # A ridge that is too faint to show in the matrix still weighs against the L1 term.
+            pull = np.nan_to_num(terms.l1[target] / terms.l2, posinf=0) if self.has_ridge else 0 * u
+            return move_to_least_norm(
+                u, Ties(basic, free, mixtures, error), signs, self._log_units, pull
+            )
 
     @functools.cached_property
     def _log_units(self) -> Array:
@@ -120,7 +123,7 @@ class Quadratic:
         if residual is None:
             residual = np.zeros((len(start.u), self._lines.shape[1] * self.is_root))
         scalars = np.column_stack([start.value, start.gradient_error, self.problem.y_std])
-        untie = self._untie if least_norm else None
+        untie = functools.partial(self._untie, terms) if least_norm else None
         u, reports = self._active_set.solve(
             start.u, start.gradient, residual, scalars, terms, strengths, untie
         )

@@ -15,6 +15,7 @@ class Status(enum.Enum):
     TOO_SLOW = "it would need more passes than a stronger method costs"
     TOO_LARGE = "the columns that it must weigh together are too many for one matrix"
     UNPROVEN = "it only comes near the optimum"
+    LEAST_ON_FACE = "it found the least norm only among optima with the same zeros"
     NO_PRECONDITIONER = "its preconditioner could not be built"
     ILL_CONDITIONED = "some columns are too nearly dependent for it to resolve"
     STALLED = "rounding in the gradient outweighs the error that is left"

@@ -1,8 +1,11 @@
 """Among optima that differ only by null vectors of X, the one of least norm.
 
-With w the coefficients' sizes, it minimises ½ ‖w‖² subject to Cᵀw = b, which keeps the fit, and
-w ≥ 0, which keeps the signs. That is w = max(C·ν, 0), for the ν that Newton's method finds.
+With w the coefficients' sizes, it minimises ½ ‖w‖² + cᵀw subject to Cᵀw = b, which keeps the fit,
+and w ≥ 0, which keeps the signs. That is w = max(C·ν − c, 0), for the ν that Newton's method finds.
+c is zero but in an elastic net, where it is the L1 term over the ridge.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -14,6 +17,15 @@ from fastgd._types import EPS, Array
 # Heuristics.
 _UNLIKE_UNITS, _DAMPING, _MAX_MISFIT = np.log(10), 64 * EPS, 1e-11
 _NEARLY = 100  # times the allowed misfit, within which a step that gains little is the last
+
+
+class Ties(NamedTuple):
+    """Each free column is its row of `mixtures` times the basic ones, to that error."""
+
+    basic: Array
+    free: Array
+    mixtures: Array
+    error: float
 
 
 def _cleaned(mixtures: Array, error: float) -> Array:
@@ -29,17 +41,18 @@ def _rebased(C: Array, log_units: Array, error: float) -> tuple[Array, Array]:
     return C, basic
 
 
-def _shortest(C: Array, b: Array, floor: Array, allowed: Array) -> tuple[Array, Array]:
+def _shortest(C: Array, b: Array, c: Array, floor: Array, allowed: Array) -> tuple[Array, Array]:
     """The least w ≥ floor with Cᵀw = b, and the misfit that is left. Each floor is 0 or −∞."""
 
     def slope(step: float) -> float:
         """Of the dual, along the direction."""
         return float(gain - change @ (np.maximum(unbounded + step * change, floor) - w))
 
-    unbounded, damping = np.zeros(len(C)), np.diag(_DAMPING * norms(C.T) ** 2)
-    w, misfit, best = unbounded, b, (np.inf, unbounded, b)
+    unbounded, damping = -c, np.diag(_DAMPING * norms(C.T) ** 2)
+    misfit = b - (w := np.maximum(unbounded, floor)) @ C
+    best = (np.inf, w, misfit)
     for turn in range(50 + 2 * len(b)):
-        used = C[unbounded > floor] if turn else C
+        used = C[unbounded > floor] if turn or c.any() else C
         # A part that is done must not drown the rest in its rounding.
         misfit = misfit * (abs(misfit) > allowed / 2)
         direction = linalg.lapack.dgesv(used.T @ used + damping, misfit)[2]
@@ -61,19 +74,9 @@ def _shortest(C: Array, b: Array, floor: Array, allowed: Array) -> tuple[Array, 
     return best[1:]
 
 
-def move_to_least_norm(
-    u: Array,
-    basic: Array,
-    free: Array,
-    mixtures: Array,
-    signs: Array,
-    log_units: Array,
-    error: float,
-) -> bool:
-    """In place. Each free column is its row of `mixtures` times the basic ones, to that error.
-
-    A sign of 0 allows either. False if it fails.
-    """
+def move_to_least_norm(u: Array, ties: Ties, signs: Array, log_units: Array, pull: Array) -> bool:
+    """In place. A sign of 0 allows either, and `pull` is c, in u. False if it fails."""
+    basic, free, mixtures, error = ties
     mixtures = _cleaned(mixtures, error)
     if not (is_involved := mixtures.any(axis=0)).any():
         return False
@@ -88,7 +91,11 @@ def move_to_least_norm(
     per_basic, fit = abs(1 / units[basic]), u[columns] @ C
     allowed = 16 * EPS * (size + abs(u[columns]) @ abs(C)) * per_basic
     C *= np.outer(units, per_basic)
-    w, misfit = _shortest(C, fit * per_basic, np.where(signs, 0, -np.inf), allowed)
+    c = pull[columns] / abs(units)
+    # Only its part in the null space matters, and the rest would drown w.
+    beside = c - C @ (c[basic] * np.sign(units[basic]))
+    beside *= abs(beside) > max(error, _MAX_MISFIT) * (c + abs(C) @ c[basic])
+    w, misfit = _shortest(C, fit * per_basic, beside, np.where(signs, 0, -np.inf), allowed)
     if not abs(misfit / per_basic).max() <= max(_MAX_MISFIT, error) * size:
         return False
     u[columns] = w * units

@@ -73,18 +73,15 @@ class _Search:
     def by_splits(self, splitter: Splitter) -> tuple[Array, Array]:
         """The mean squared errors, of shape (splits, alphas, k); and the path on all the rows."""
         first = Folds(next(batches := splitter(self.max_cells)))
-        gram = suits_gram(
-            self.data,
-            self.penalty,
-            self.wanted if isinstance(self.wanted, int) else len(self.wanted),
+        n_alphas = self.wanted if isinstance(self.wanted, int) else len(self.wanted)
+        gram, fit_intercept = (
+            suits_gram(self.data, self.penalty, n_alphas),
+            self.settings.fit_intercept,
         )
-        self._begin(
-            DataLoss(self.data, self.settings.fit_intercept, gram=gram, measure=first.measure)
-        )
+        self._begin(DataLoss(self.data, fit_intercept, gram=gram, measure=first.measure))
         squares = self._squares(itertools.chain([first], self._measured(batches)), self.alphas)
-        return np.array([sums / weight for sums, weight in squares]), self.path(
-            self.loss, self.alphas
-        )
+        errors = np.array([sums / weight for sums, weight in squares])
+        return errors, self.path(self.loss, self.alphas)
 
     def leaving_one_out(self) -> tuple[Array, Array]:
         data, n_rows = self.data, self.data.count_rows()
@@ -106,11 +103,8 @@ class _Search:
         """Σ w r² over these pairs of a row and an alpha, by really leaving each row out."""
         total = np.zeros((len(alphas), self.data.n_targets))
         if len(doubtful):
-            rows, first, n_rows = (
-                np.unique(doubtful[:, 0]),
-                doubtful[:, 1].min(),
-                self.data.count_rows(),
-            )
+            rows, first = np.unique(doubtful[:, 0]), doubtful[:, 1].min()
+            n_rows = self.data.count_rows()
             splits = ((np.arange(n_rows) != row, [row]) for row in rows)
             batches = self._measured(cells.of_splits(n_rows, splits, self.max_cells))
             for row, (squares, _) in zip(rows, self._squares(batches, alphas[first:]), strict=True):
@@ -143,9 +137,8 @@ def tune(
     if narrower:
         trace.narrow(narrower[1])
     trace.report(f"alpha = {settings.alpha:g} has the least error")
-    result = plan.minimise(
-        Problem(loss, Penalty.of(settings)), trace, settings.tolerance(data.rounding)
-    )
+    tol = settings.tolerance(data.rounding)
+    result = plan.minimise(Problem(loss, Penalty.of(settings)), trace, tol)
     solution = trace.solution(result)
     coef_path[best] = solution.coef
     status = search.status if result.status is Status.CONVERGED else result.status
