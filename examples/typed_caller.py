@@ -10,6 +10,10 @@ def fitted_values(X: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.
     return fastgd.GDRegressor(alpha=1.0).fit(X, y).predict(X)
 
 
+def best_alpha(X: NDArray[np.float64], y: NDArray[np.float64]) -> float:
+    return fastgd.GDRegressorCV(l1_ratio=1).fit(X, y).alpha_
+
+
 def standard_errors(X: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float64]:
     summary: fastgd.Summary = fastgd.GDRegressor().fit(X, y).summary(X, y)
     return summary.stderr

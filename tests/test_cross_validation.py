@@ -1,6 +1,7 @@
 """GDRegressorCV equals a loop of fits."""
 
 import pickle
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -23,6 +24,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from fastgd import GDRegressor, GDRegressorCV
+from fastgd._solvers import plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:the least of the automatic alphas")
 PENALTIES = {
@@ -84,6 +86,18 @@ def test_integer_cv_on_every_kind_of_data(rng, held, settings, shape):
 def test_each_route(settings, shape, penalised_route):
     X, y = make_data(*shape, k=2)
     assert_as_a_loop(GDRegressorCV(alphas=7, cv=2, **settings).fit(X, y), X, y)
+
+
+def test_one_descent_serves_every_ridge_where_no_factor_is_affordable(rng, monkeypatch):
+    monkeypatch.setattr("fastgd._solvers.path._suits_spectrum", lambda *arguments: False)
+    X, (_, y) = (
+        sparse.random_array((80, 200), density=0.1, random_state=rng).tocsr(),
+        make_data(80, 1),
+    )
+    with mock.patch.object(plan, "minimise", wraps=plan.minimise) as minimise:
+        model = GDRegressorCV(alphas=6, cv=3).fit(X, y)
+    assert minimise.call_count == 1  # the last fit
+    assert_as_a_loop(model, X.toarray(), y)
 
 
 @pytest.mark.parametrize("design", DESIGNS)

@@ -15,6 +15,7 @@ from fastgd._model.problem import Problem
 from fastgd._solvers import lasso_path, plan, ridge_path
 from fastgd._solvers.prices import DESCENT_PASSES, Prices
 from fastgd._solvers.result import Status
+from fastgd._solvers.shifted_path import shifted_path
 from fastgd._solvers.trace import Trace
 from fastgd._types import Array
 
@@ -50,8 +51,15 @@ def ridge_bands(
     return ridge_path.bands(loss, penalty, alphas, by_rows=by_rows and loss.max_rank > 0)
 
 
-def _by_active_set(loss: DataLoss, penalty: Penalty, alphas: Array) -> list[Array]:
+def _by_lanczos(loss: DataLoss, penalty: Penalty, alphas: Array) -> list[Array]:
     """For each target, as far as it can go."""
+    plain = Problem(loss, Penalty())
+    parts = (plain.part(target=t) for t in range(len(loss.y_std)))
+    return [plain.coef_of(shifted_path(part, penalty, alphas)) for part in parts]
+
+
+def _by_active_set(loss: DataLoss, penalty: Penalty, alphas: Array) -> list[Array]:
+    """Likewise."""
     problem = Problem(loss, penalty._replace(alpha=alphas[-1]))
     if not len(problem.varying):
         return list(np.zeros((len(loss.y_std), len(alphas), loss.n_columns)))
@@ -79,8 +87,9 @@ def fit_path(
         for places, band in ridge_bands(loss, penalty, alphas):
             coef[places] = band.coef()
         return coef, Status.CONVERGED
-    if not _is_ridge(penalty) and alphas[0]:
-        paths = _by_active_set(loss, penalty, alphas[alphas > 0])
+    if alphas[0]:
+        follow = _by_lanczos if _is_ridge(penalty) else _by_active_set
+        paths = follow(loss, penalty, alphas[alphas > 0])
         for target, path in enumerate(paths):
             coef[: len(path), target] = path
         done = min(map(len, paths))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from fastgd._linalg import norms
+from fastgd._linalg import dots, norms
 from fastgd._solvers.rank import MAX_LOG_RATIO, pivot_order
 from fastgd._types import EPS, Array
 
@@ -74,6 +74,15 @@ def _shortest(C: Array, b: Array, c: Array, floor: Array, allowed: Array) -> tup
     return best[1:]
 
 
+def _move_along_each(u: Array, columns: Array, null: Array, signs: Array, units: Array) -> None:
+    """Where the null vectors share no column, each has its own best step, up to the first zero."""
+    w, steps = u[columns] / units, null / units
+    limits = np.where(steps * signs != 0, -w / steps, np.nan)
+    low = np.fmax.reduce(limits, 1, where=steps * signs > 0, initial=-np.inf)
+    high = np.fmin.reduce(limits, 1, where=steps * signs < 0, initial=np.inf)
+    u[columns] += np.clip(-(steps @ w) / dots(steps, steps), low, high) @ null
+
+
 def move_to_least_norm(u: Array, ties: Ties, signs: Array, log_units: Array, pull: Array) -> bool:
     """In place. A sign of 0 allows either, and `pull` is c, in u. False if it fails."""
     basic, free, mixtures, error = ties
@@ -84,6 +93,10 @@ def move_to_least_norm(u: Array, ties: Ties, signs: Array, log_units: Array, pul
     C = np.vstack([np.eye(len(basic)), mixtures[:, is_involved]])
     signs, log_units = signs[columns], log_units[columns] - log_units[columns].max()
     if not (size := abs(u).max()):
+        return True
+    if np.count_nonzero(mixtures) == len(basic) and not pull.any():
+        null = np.hstack([-C[len(basic) :], np.eye(len(free))])
+        _move_along_each(u, columns, null, signs, np.exp(np.maximum(log_units, -MAX_LOG_RATIO)))
         return True
     if log_units.min() < -_UNLIKE_UNITS:
         C, basic = _rebased(C, log_units, error)

@@ -9,9 +9,15 @@ from fastgd._types import Array
 
 # Heuristics.
 _RIDGE_SPAN = (1e2, 1e-6)  # times the trace of XᵀX, and times its least diagonal entry
+_WIDE_RIDGE = 1e-3
 _L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 0.1
 _TELLING_SHARE, _TELLING_SCORE = 0.1, 6  # of the best correlation, and times its standard error
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
+
+
+def _n_rows(loss: DataLoss) -> float:
+    """The same for whole weights as for rows repeated."""
+    return float(max(loss.moments.n_rows, np.ldexp(loss.moments.weight, loss.exponents.weight)))
 
 
 def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
@@ -19,7 +25,10 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     diagonal = loss.moments.weight * loss.x_std**2 / curvature
     diagonal = diagonal[(loss.x_std > 0) & ((curvature > 0) | (not penalty.standardize))]
     diagonal = diagonal if len(diagonal) else np.ones(1)
-    return _RIDGE_SPAN[0] * diagonal.sum(), _RIDGE_SPAN[1] * diagonal.min()
+    bottom = _RIDGE_SPAN[1] * diagonal.min()
+    if _n_rows(loss) < len(diagonal):  # X·Xᵀ's eigenvalues are then far above most columns'.
+        bottom = _WIDE_RIDGE * np.median(diagonal) * len(diagonal) / _n_rows(loss)
+    return _RIDGE_SPAN[0] * diagonal.sum(), bottom
 
 
 def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
@@ -33,8 +42,7 @@ def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     entries = np.where(is_spared | (pull == 0), 0, pull * plain.scale * loss.moments.weight / l1)
     if not (top := entries.max(initial=0)):
         return 1.0, _L1_DEPTH
-    n_rows = max(loss.moments.n_rows, np.ldexp(loss.moments.weight, loss.exponents.weight))
-    if n_rows < len(plain.varying):
+    if (n_rows := _n_rows(loss)) < len(plain.varying):
         # Far below what chance would give the best column, a wide X fits the noise, and slowly.
         by_chance = np.nanmin(loss.y_std / pull.max(axis=1)) / n_rows**0.5
         return top, top * np.clip(_WIDE_L1_DEPTH * by_chance, _L1_DEPTH, 10 * _L1_DEPTH)
