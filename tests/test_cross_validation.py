@@ -156,6 +156,12 @@ def test_leave_one_out_where_leverages_near_one(rng, trouble):
     assert_as_a_loop(GDRegressorCV(alphas=[0, 1e-13, 1e-7, 1], cv="loo").fit(X, y), X, y)
 
 
+def test_leave_one_out_of_a_singleton_beside_faint_noise(rng):
+    X = np.c_[rng.standard_normal((30, 2)), 0.1 * np.eye(30)[:, :2]]
+    y = X[:, 0] + 1e-5 * rng.standard_normal(30)
+    assert_as_a_loop(GDRegressorCV(alphas=[1e-9, 1e-8, 1e-7], cv="loo").fit(X, y), X, y)
+
+
 @each_penalty
 def test_a_level_seen_only_in_held_out_rows_adds_nothing(rng, settings):
     X = sparse.hstack(

@@ -8,7 +8,10 @@ from fastgd._kernels.fastgd_driver import ISA, SUPPORTED_ISAS
 
 @pytest.mark.parametrize("isa", [isa for isa in SUPPORTED_ISAS if isa != ISA])
 def test_kernels_and_accuracy_hold_on(isa):
-    files = [str(Path(__file__).with_name(f"test_{n}.py")) for n in ("kernels", "quick", "nist")]
+    files = [
+        str(Path(__file__).with_name(f"test_{n}.py"))
+        for n in ("kernels", "quick", "nist", "active_set")
+    ]
     output = run_python(
         f"import fastgd, pytest; fastgd.show_config(); raise SystemExit(pytest.main({files}))",
         FASTGD_ISA=isa,

@@ -84,13 +84,17 @@ class Band:
 
     def leave_one_out(self) -> LeftOut:
         loss, weight = self.problem.loss, self.problem.loss.moments.weight
+        # A residual is rounded as y is, so beside faint noise it has fewer digits.
+        variance, cross = self.problem.y_std**2, self.problem.cross
+        unexplained = np.maximum(variance - dots(self.u[-len(cross) :], cross), EPS * variance)
+        faintness = np.sqrt(np.fmax.reduce(variance / unexplained, initial=1))
         smoother = Smoother(
             mean=DoubleDouble(*map(np.append, loss.x_mean, loss.y_mean)),
             columns=self.problem.coef_of(np.vstack([self.basis.T, self.u])).T.copy(),
             filters=self.filters / weight,
             constant=loss.fit_intercept / weight,
             sensitivity=(self.filters * norms(self.basis.T)[:, None]) ** 2 / weight,
-            least_error=self.errors + 16 * EPS,
+            least_error=self.errors + (16 + faintness) * EPS,
             most_error=self.factor_error,
         )
         return loss.data.leave_one_out(smoother)

@@ -20,6 +20,18 @@ class Halt(Exception):
     """Ends a solver's run from within a step. Its argument is the `Status`."""
 
 
+def progress_bar(
+    settings: Settings, total: int | None, unit: str
+) -> contextlib.AbstractContextManager[Any]:
+    """A context, which gives None unless `verbose`."""
+    if not settings.verbose:
+        return contextlib.nullcontext()
+    from tqdm.auto import tqdm
+
+    bar: contextlib.AbstractContextManager[Any] = tqdm(total=total, desc="fastgd", unit=unit)
+    return bar
+
+
 def _append(buffer: Array, used: int, values: Array) -> Array:
     end = used + len(values)
     if end > len(buffer):
@@ -67,12 +79,9 @@ class Trace:
         return whole
 
     def progress_bar(self) -> contextlib.AbstractContextManager[Any]:
-        if self.settings.verbose:
-            from tqdm.auto import tqdm
-
-            total = self.max_iter if self.settings.textbook else None
-            self._bar = tqdm(total=total, desc="fastgd", unit="step")
-        return contextlib.nullcontext() if self._bar is None else self._bar
+        bar = progress_bar(self.settings, self.max_iter if self.settings.textbook else None, "step")
+        self._bar = bar if self.settings.verbose else None
+        return bar
 
     def report(self, news: str) -> None:
         if self.settings.verbose:

@@ -4,10 +4,9 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from fastgd._data import Data
 from fastgd._inputs.settings import Settings
@@ -18,7 +17,7 @@ from fastgd._solution import Solution
 from fastgd._solvers import plan
 from fastgd._solvers.path import fit_path, ridge_bands, suits_gram
 from fastgd._solvers.result import Status
-from fastgd._solvers.trace import Trace
+from fastgd._solvers.trace import Trace, progress_bar
 from fastgd._tuning import cells
 from fastgd._tuning.folds import Folds
 from fastgd._tuning.grid import automatic_alphas
@@ -42,7 +41,7 @@ class _Search:
     loss: DataLoss
     alphas: Array
 
-    def __init__(self, data: Data, settings: Settings, alphas: Array | int, bar: tqdm) -> None:
+    def __init__(self, data: Data, settings: Settings, alphas: Array | int, bar: Any) -> None:
         self.data, self.settings, self.penalty = data, settings, Penalty.of(settings)
         self.wanted, self.bar, self.status = alphas, bar, Status.CONVERGED
         self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), *_CELL_LIMITS))
@@ -53,10 +52,14 @@ class _Search:
             automatic_alphas(loss, self.penalty, wanted) if isinstance(wanted, int) else wanted
         )
 
+    def _count_path(self) -> None:
+        if self.bar is not None:
+            self.bar.update()
+
     def path(self, loss: DataLoss, alphas: Array) -> Array:
         coef, status = fit_path(loss, self.penalty, alphas, self.settings)
         self.status = status if self.status is Status.CONVERGED else self.status
-        self.bar.update()
+        self._count_path()
         return coef
 
     def _squares(self, batches: Iterable[Folds], alphas: Array) -> Iterator[tuple[Array, float]]:
@@ -96,7 +99,7 @@ class _Search:
             left_out = band.leave_one_out()
             coef[places], squares[places] = band.coef(), left_out.squares
             squares[places] += self._refitted(left_out.doubtful, self.alphas[places])
-        self.bar.update()
+        self._count_path()
         return squares[None] / self.loss.moments.weight, coef
 
     def _refitted(self, doubtful: Array, alphas: Array) -> Array:
@@ -120,7 +123,7 @@ def tune(
     """`alphas` descends, or is how many to choose. With no splitter, it leaves one row out."""
     narrower = data.without_empty_columns(np.zeros((0, width := data.n_columns)))
     data, columns = narrower or (data, slice(None))
-    with tqdm(total=n_splits + 1, desc="fastgd", unit="path", disable=not settings.verbose) as bar:
+    with progress_bar(settings, n_splits + 1, "path") as bar:
         search = _Search(data, settings, alphas, bar)
         errors, coef = search.by_splits(splitter) if splitter else search.leaving_one_out()
 
