@@ -131,6 +131,11 @@ def test_coef_path_names_the_largest_as_text():
     assert_array_equal(line(ax, labels[1]), np.c_[model.alphas_, model.coef_path_[:, best]])
 
 
+def test_coef_path_of_one_column():
+    ax = plot.coef_path(GDRegressorCV().fit(X[:, :1], y[:, None]))
+    assert ax.get_legend().get_texts()[-1].get_text() == "x0"
+
+
 @pytest.mark.parametrize("draw", [plot.alpha_path, plot.coef_path])
 @pytest.mark.parametrize("model", [GDRegressorCV(), GDRegressor().fit(X, y)])
 def test_paths_need_a_fitted_search(draw, model):

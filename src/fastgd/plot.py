@@ -308,14 +308,14 @@ def coef_path(model: Any, *, ax: Axes | None = None) -> Axes:
     rest = coef[:, rest[coef[:, rest].any(axis=0)]]
     # One line with gaps draws thousands far sooner than a line for each.
     across, up = np.append(alphas, np.nan), np.pad(rest, ((0, 1), (0, 0)), constant_values=np.nan)
-    handles, labels = ax.get_legend_handles_labels()
     if rest.size:
         ax.plot(np.tile(across, rest.shape[1]), up.T.ravel(), color="0.8", linewidth=0.6)
-    names = model._feature_names()
-    for j in named:
-        handles += ax.plot(alphas, coef[:, j], label=names[j])
+    ax.plot(alphas, coef[:, named], label=["?"] * len(named))
     ax.set_ylabel("coefficient")
-    labels += [names[j] for j in named]  # Given so, a name may begin with an underscore.
-    for text in ax.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5)).get_texts():
-        text.set_parse_math(False)
+    # Named afterwards, since a legend drops a label that begins with an underscore.
+    texts = ax.legend(loc="center left", bbox_to_anchor=(1, 0.5)).get_texts()[-len(named) :]
+    names = model._feature_names()
+    for j, text, curve in zip(named, texts, ax.lines[-len(named) :], strict=True):
+        text.set(text=names[j], parse_math=False)
+        curve.set_label(names[j])
     return ax

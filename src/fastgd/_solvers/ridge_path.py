@@ -22,8 +22,9 @@ _REFINEMENTS = 3
 
 
 def _eigh(matrix: Array, n_threads: int | None) -> tuple[Array, Array]:
+    driver = "evd" if len(matrix) > 1 else "ev"  # SciPy 1.13 gives the first too little room.
     with blas_threads(4 * len(matrix) ** 3, n_threads):
-        return tuple(linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False))
+        return tuple(linalg.eigh(matrix.T, driver=driver, overwrite_a=True, check_finite=False))
 
 
 def _by_cholesky(problem: Problem) -> Factorisation | None:
