@@ -13,10 +13,6 @@ from fastgd._types import Array
 RowSet: TypeAlias = slice | Array
 
 
-def size_of(rows: RowSet) -> int:
-    return int(rows.stop - rows.start) if isinstance(rows, slice) else len(rows)
-
-
 def rows_within(rows: RowSet, start: int, stop: int) -> RowSet:
     """Those in a block, counted from its start."""
     if isinstance(rows, slice):

@@ -17,6 +17,9 @@ class Terms(NamedTuple):
     l2: Array  # (d,)
     positive: bool
 
+    def on(self, columns: Array) -> Self:
+        return self._replace(l1=self.l1[..., columns], l2=self.l2[columns])
+
     def value(self, coef: Array) -> Array:
         """For each row."""
         return np.asarray((self.l1 * abs(coef) + self.l2 * coef * coef / 2).sum(axis=-1))

@@ -8,7 +8,6 @@ import numpy as np
 from fastgd._kernels.fastgd_driver import largest
 from fastgd._limits import MAX_CANCELLATION, STRAY
 from fastgd._linalg import norms
-from fastgd._model.penalty import Terms
 from fastgd._solvers import working_set
 from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.quadratic import Affords, Expansion, Optima, Quadratic
@@ -81,8 +80,8 @@ class _Descent:
         return True
 
     def _optima(self, *, least_norm: bool) -> Optima:
-        (l1, l2, positive), columns, point = self.terms, self.columns, self.point
-        u, terms = self.u[:, columns], Terms(l1[:, columns], l2[columns], positive)
+        columns, point = self.columns, self.point
+        u, terms = self.u[:, columns], self.terms.on(columns)
         if self.is_measured:
             value = np.maximum(point.value - 2 * terms.value(u), 0)
             # A plain pass's rounding in the residuals acts as a change to y, and breaks no tie.

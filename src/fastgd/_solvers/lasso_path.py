@@ -69,7 +69,7 @@ def _gradients(problem: Problem, part: Problem, u: Array, columns: Array) -> Arr
 def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: Affords) -> Array:
     """The same for one target. A stretch of alphas shares a working set, and then one pass checks
     them all. Where it fails, it shows which columns the next set needs."""
-    (l1, l2, positive), d = terms, len(problem.varying)
+    (l1, _, positive), d = terms, len(problem.varying)
     path, done, stretch = np.zeros((len(strengths), d)), 0, _FIRST_STRETCH
     u, size, needed = np.zeros((1, d)), working_set.first_size(d), np.zeros(d, bool)
     priority = working_set.violations(-problem.cross, l1 * strengths[:stretch][-1], positive)[0]
@@ -77,8 +77,7 @@ def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: A
         columns = working_set.foremost(np.where(needed, np.inf, priority), size)
         part, ahead = working_set.on_columns(problem, columns), strengths[done:][:stretch]
         ahead = strengths[done:] if part is problem else ahead
-        on_part = Terms(l1[:, columns], l2[columns], positive)
-        found = in_all_columns(part, u[:, columns], on_part, ahead, affords)[0]
+        found = in_all_columns(part, u[:, columns], terms.on(columns), ahead, affords)[0]
         if not len(found):
             break
         tried = path[done : done + len(found)]

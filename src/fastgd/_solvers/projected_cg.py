@@ -92,7 +92,6 @@ class _Descent:
 
     def descend(self, goal: float) -> None:
         """Until no column's slope is above the goal."""
-        l1, l2, positive = self.terms
         while (slope := abs(self.slopes()).max()) > max(goal, self.point.gradient_error[0]):
             if self.is_spent:
                 raise Halt(Status.TOO_SLOW if self.most_passes < np.inf else Status.OUT_OF_STEPS)
@@ -107,7 +106,7 @@ class _Descent:
                 self.most_passes = self.pass_budget(self.part)
             near = max(_GAIN_A_ROUND * slope * is_wanted.any(), goal / 2)
             columns, u = self.columns, np.zeros_like(self.u)
-            terms, gradient = Terms(l1[:, columns], l2[columns], positive), self.point.gradient
+            terms, gradient = self.terms.on(columns), self.point.gradient
             u[:, columns] = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
             self.go_to(u)
 
@@ -148,7 +147,7 @@ class ProjectedConjugateGradients(Solver):
             if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
                 return status
             u[abs(u) <= min(STRAY, task.tol / 8) * size] = 0
-            if status is Status.CONVERGED and (crosses := u * signs < -_SLIGHT * size).any():
+            if status is Status.CONVERGED and (u * signs < -_SLIGHT * size).any():
                 u = _first_zero(descent.u, u, u * signs < 0)[0]  # on the way to the least norm
                 is_barred |= (u == 0) & (signs != 0)
                 descent.go_to(u)

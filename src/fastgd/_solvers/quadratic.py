@@ -73,9 +73,6 @@ class Quadratic:
         """Whether the Gram matrix would be far larger than X."""
         return not has_ridge and n_columns > 1000 + 8 * max_rank
 
-    def as_root(self) -> "Quadratic":
-        return Quadratic(self.problem, has_ridge=self.has_ridge, by_root=True)
-
     def _times(self, u: Array) -> Array:
         """A·u, or the root times u."""
         if not u.any():
