@@ -60,6 +60,9 @@ cdef class View:
     cdef inline double* doubles(self) noexcept nogil:
         return <double*>self.buffer.buf
 
+    cdef inline void* address(self) noexcept nogil:
+        return self.buffer.buf
+
     cdef tuple shape(self):
         return tuple([self.buffer.shape[axis] for axis in range(self.buffer.ndim)])
 

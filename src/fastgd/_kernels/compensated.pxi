@@ -135,6 +135,48 @@ cdef inline void compensated_sparse_product(
                 add_one_product(out + i, out_low + i, values[entry], vector[j], 0)
 
 
+cdef void compensated_coded_product(
+    const Job* job, Tile tile, bint transposed,
+    const double* vector, const double* vector_low, double* out, double* out_low,
+) noexcept nogil:
+    cdef double spare[CODED_TILE_ROWS]
+    cdef uint32_t columns[CODED_TILE_ROWS]
+    cdef Py_ssize_t padded = round_up(tile.rows, GROUP), f, i, j
+    cdef const Field* field
+    cdef const double* x
+    cdef Vec high, low, coef
+    for f in range(job.n_fields):
+        field, x, coef = job.fields + f, spare, splat(1)
+        if field.n_levels:
+            columns_of(field, tile, job.d, columns)
+        else:
+            x = numbers_of(field, tile, spare)
+        if transposed and field.n_levels:
+            for i in range(tile.rows):
+                j = columns[i]
+                add_one_product(out + j, out_low + j, 1, vector[i], vector_low[i])
+        elif transposed:
+            high = low = splat(0)
+            for i in range(padded // LANES):
+                j = i * LANES
+                two_product_add(
+                    &high, &low, load(x + j), load(vector + j), load(vector_low + j), True
+                )
+            add_lanes(out + field.first, out_low + field.first, high, low)
+        else:
+            if field.n_levels:
+                for i in range(padded):
+                    spare[i] = vector[columns[i]] if i < tile.rows else 0
+            else:
+                coef = splat(vector[field.first])
+            for i in range(padded // LANES):
+                j = i * LANES
+                high, low = load(out + j), load(out_low + j)
+                two_product_add(&high, &low, load(x + j), coef, splat(0), False)
+                store(out + j, high)
+                store(out_low + j, low)
+
+
 cdef inline void compensated_product_of(
     const real* values, const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
@@ -162,7 +204,9 @@ cdef inline void add_compensated_product(
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
     """As add_product, for one vector. Only the residuals, when transposed, have a low part."""
-    if job.single:
+    if job.layout == CODED:
+        compensated_coded_product(job, tile, transposed, vector, vector_low, out, out_low)
+    elif job.single:
         compensated_product_of(
             <const float*>job.values, job, tile, transposed, vector, vector_low, out, out_low
         )

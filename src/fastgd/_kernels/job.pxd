@@ -7,6 +7,16 @@ cdef enum Layout:
     COLUMN_MAJOR
     CSR_32
     CSR_64
+    CODED
+
+cdef enum Kind:
+    FLOAT_64
+    FLOAT_32
+    INT_64
+    INT_32
+    INT_16
+    INT_8
+    UINT_8
 
 cdef enum:
     # A kernel returns 0 or one of these.
@@ -21,6 +31,8 @@ cdef enum:
     # A tile of many targets, or of many columns, is multiplied this many at a time.
     PATCH_TARGETS = 192
     PATCH_COLUMNS = 256
+    CODED_TILE_ROWS = 512  # at most
+    FEW_NUMBERS = 24       # The products of a coded table's numbers, if it has more, are left out.
 
 cdef struct Strided:
     const void* values       # NULL when absent
@@ -32,6 +44,12 @@ cdef struct Output:
     double* values           # NULL when absent
     Py_ssize_t row_step, column_step
 
+cdef struct Field:
+    # A column of a coded table: one column of X, or with levels, one for each.
+    const void* values
+    Py_ssize_t step, first, n_levels
+    Kind kind
+
 cdef struct Job:
     Layout layout
     bint single
@@ -40,6 +58,8 @@ cdef struct Job:
     const void* indices      # CSR
     bint is_csc              # They are those of Xᵀ. No kernel may be given such a job.
     const void* indptr
+    const Field* fields      # CODED
+    Py_ssize_t n_fields, n_numbers
     Py_ssize_t n_stored
     Py_ssize_t n, d
     Strided y, weight
@@ -68,8 +88,8 @@ cdef struct Job:
 # is zero before its first use.
 #
 # A sweep: k rows of [Σ w r x, padding, Σ w r, Σ w r²]. A compensated one: then their low parts.
-# Products: the count of entries in each column (CSR only), the diagonal of ZᵀZ, and then, from
-# first_row on, its lower triangle as far as the column of ones.
+# Products: the count of entries in each column (CSR, and weighted levels), the diagonal of ZᵀZ,
+# and then, from first_row on, its lower triangle as far as the column of ones.
 ctypedef int (*Kernel)(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil
@@ -77,7 +97,7 @@ ctypedef int (*Kernel)(
 cdef struct Kernels:
     Kernel sweep, narrow_sweep, compensated_sweep, narrow_compensated_sweep, read
     Kernel interleaved_sweep  # Its theta and sums have each `lanes` rows interleaved.
-    Kernel border, narrow_gram, gram, single_gram, sparse_products
+    Kernel border, narrow_gram, gram, single_gram, sparse_products, coded_products
     void (*update)(double*, const double*, double, Py_ssize_t) noexcept nogil
     void (*mix)(double*, double, const double*, double, Py_ssize_t) noexcept nogil
     double (*largest)(const double*, const double*, Py_ssize_t) noexcept nogil

@@ -7,6 +7,7 @@ from fastgd._kernels.job cimport Kernels
 include "lines.pxi"
 include "tiles.pxi"
 include "csr.pxi"
+include "coded.pxi"
 include "sweep.pxi"
 include "patches.pxi"
 include "narrow.pxi"
@@ -18,6 +19,7 @@ include "narrow_compensated.pxi"
 include "narrow_sweep.pxi"
 include "border.pxi"
 include "csr_products.pxi"
+include "coded_products.pxi"
 include "vectors.pxi"
 include "triangle.pxi"
 include "face_factor.pxi"
@@ -30,6 +32,6 @@ cdef Kernels kernels = Kernels(
     single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
     largest=largest, is_within=is_within, subtract_dot=subtract_dot, invert_factor=invert_factor,
     column_squares=column_squares, substitute=substitute, begin=begin, advance=advance,
-    admit=admit, inverse_norm=inverse_norm, lanes=LANES,
+    admit=admit, inverse_norm=inverse_norm, coded_products=coded_products, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

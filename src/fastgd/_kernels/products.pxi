@@ -11,7 +11,7 @@ cdef enum:
 cdef Kernel products_kernel(const Job* job, bint gram, bint single) noexcept nogil:
     cdef Py_ssize_t columns = job.d + 1 + job.n_targets
     if not is_dense(job):
-        return kernels.sparse_products
+        return kernels.coded_products if job.layout == CODED else kernels.sparse_products
     if single:
         return kernels.single_gram
     if columns <= FREE_GRAM_COLUMNS:
@@ -38,6 +38,10 @@ cdef void plan_products(Plan* plan, bint gram, bint single) noexcept nogil:
     elif kernel == kernels.sparse_products:
         tile_rows, per_row = clamp(32 * KIB // (k + 1), 8, 128), k + 1
         work += 32.0 * entries * (k + 3 + gram * entries // 2)
+    elif kernel == kernels.coded_products:
+        job.width, per_row = round_up(d + 2, PAD), k + 2 + (job.n_fields if gram else 1)
+        tile_rows = clamp(32 * KIB // per_row, 64, CODED_TILE_ROWS - 8)
+        work += 16.0 * entries * (k + 1 + gram * entries // 2)
     elif kernel == kernels.border:
         tile_rows, per_row = 512 if job.layout == COLUMN_MAJOR else 128, k + 9
         work += 4 * d * k

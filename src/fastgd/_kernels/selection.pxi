@@ -1,7 +1,5 @@
 # Copies some columns of X, at the speed of a pass. NumPy and SciPy take several times as long.
 
-from libc.stdint cimport int32_t, int64_t
-
 ctypedef fused position:
     int32_t
     int64_t

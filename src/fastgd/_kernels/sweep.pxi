@@ -1,7 +1,6 @@
 # The fused pass in float64: residuals, loss and gradient, one tile at a time.
 
-from fastgd._kernels.job cimport PAD, round_up
-from fastgd._kernels.simd cimport total
+from fastgd._kernels.job cimport PAD
 
 
 cdef inline void product_of(
@@ -32,7 +31,9 @@ cdef inline void add_product(
     const Job* job, Tile tile, bint transposed, const double* vectors, double* out
 ) noexcept nogil:
     """out[t] += X[tile] @ vectors[t], or X[tile].T @ vectors[t]."""
-    if job.single:
+    if job.layout == CODED:
+        coded_product(job, tile, transposed, vectors, out)
+    elif job.single:
         product_of(<const float*>job.values, job, tile, transposed, vectors, out)
     else:
         product_of(<const double*>job.values, job, tile, transposed, vectors, out)

@@ -3,8 +3,8 @@
 from libc.math cimport isfinite
 
 from fastgd._kernels.job cimport (
-    CACHED_TILE_BYTES, COLUMN_MAJOR, NARROW_COLUMNS, PATCH_COLUMNS, PATCH_TARGETS, ROW_MAJOR,
-    SHORT_ROW, SMALL_TILE_BYTES, Output, has_short_rows, strided_X,
+    CACHED_TILE_BYTES, CODED_TILE_ROWS, COLUMN_MAJOR, NARROW_COLUMNS, PATCH_COLUMNS, PATCH_TARGETS,
+    ROW_MAJOR, SHORT_ROW, SMALL_TILE_BYTES, Output, has_short_rows, strided_X,
 )
 
 cdef enum:
@@ -30,7 +30,7 @@ cdef inline Kernel plain_kernel(const Job* job, Py_ssize_t k) noexcept nogil:
     """Targets are interleaved once they fill about half of a Vec, if enough rows repay that."""
     if is_dense(job) and (k <= 4 or job.layout == ROW_MAJOR and job.n < 32 and job.d >= 64):
         return row_kernel(job)
-    return kernels.interleaved_sweep if k > 2 else row_kernel(job)
+    return kernels.interleaved_sweep if k > 2 and job.layout != CODED else row_kernel(job)
 
 
 cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
@@ -41,6 +41,8 @@ cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
         return 104  # Panels that are a power of two apart would share cache sets.
     if kernel == kernels.compensated_sweep and is_dense(job) and job.d <= SHORT_ROW:
         return 136
+    if job.layout == CODED:
+        return round_up(clamp(4 * KIB // job.k, 64, CODED_TILE_ROWS - 8), 8)
     if job.layout != COLUMN_MAJOR:
         return round_up(clamp(SMALL_TILE_BYTES // row_bytes(job), 8, 256), 8)
     if (job.sums_only or job.predictions.values) and job.k == 1:  # Nothing is read twice.

@@ -7,8 +7,9 @@ from libc.string cimport memmove
 cdef class Table:
     """X, y and weights in this process's memory, as float32 or float64.
 
-    X is an array with contiguous rows or columns, or (data, indices, indptr, d) of a CSR matrix;
-    of Xᵀ, if it `is_csc`. Its passes share memory, so only one thread may use it at a time.
+    X is an array with contiguous rows or columns; `Fields`; or (data, indices, indptr, d) of a CSR
+    matrix, which is Xᵀ if it `is_csc`. Its passes share memory, so only one thread may use it at a
+    time.
     """
 
     cdef Job job
@@ -19,12 +20,15 @@ cdef class Table:
         cdef Job* job = &self.job
         cdef View values
         self.views, self.means = [], means_of(n_threads)
-        if not (
+        if isinstance(X, Fields):
+            self.views.append(X)
+            (<Fields>X).describe(job)
+        elif not (
             describe_csr(job, self.held(X[0]), self.held(X[1]), self.held(X[2]), X[3])
             if isinstance(X, tuple) else describe_dense(job, self.held(X))
         ):
             raise TypeError("the kernels cannot read X as it is")
-        if is_csc and not is_dense(job):
+        if is_csc and isinstance(X, tuple):
             job[0] = transposed(job[0])
         if y is not None:
             values = self.held(y)
@@ -73,9 +77,14 @@ cdef class Table:
         cdef Operands theta = Operands(k, rows.doubles(), high.doubles())
         return self.sums(theta, low.doubles(), less_y, compensated)
 
-    def transposed_product(self, bint compensated):
-        """What `sweep` would give at θ = 0, for X.T @ −y. It skips X @ θ."""
-        return self.sums(Operands(self.job.n_targets, NULL, NULL), NULL, True, compensated)
+    def transposed_product(self, bint compensated, intercept=None):
+        """What `sweep` would give with coef = 0, for X.T @ (intercept − y). It skips X @ coef."""
+        cdef Operands theta = Operands(self.job.n_targets, NULL, NULL)
+        cdef View offsets
+        if intercept is not None:
+            offsets = readable_doubles(intercept, "intercept", (theta.k,))
+            theta.intercept = offsets.doubles()
+        return self.sums(theta, NULL, True, compensated)
 
     def predict(self, coef, intercept):
         """X @ coef.T + intercept, and False if some of that may not be finite."""
@@ -108,6 +117,13 @@ cdef class Table:
             job.weight = weights.strided
         scales = None if unit is None else np.full(job.d, 1 / unit)
         return products(job, None, scales, True, unit is not None, self.means)[0][4]
+
+    def coded_gram(self, full_rows, scale):
+        """[X, 1]ᵀ W [X, 1], scaled on both sides, as the arrays of a CSR matrix.
+
+        It is given the rows of its numbers and of its ones, before they are scaled.
+        """
+        return coded_gram(&self.job, full_rows, scale, self.means.n_threads)
 
     def take_columns(self, columns):
         """A copy of these columns of a dense X."""

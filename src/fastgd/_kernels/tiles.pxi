@@ -1,8 +1,8 @@
 # A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
 
 from fastgd._kernels.job cimport (
-    BAD_INDEX, CACHED_TILE_BYTES, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job, Output,
-    Strided, is_dense,
+    BAD_INDEX, CACHED_TILE_BYTES, CODED, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job,
+    Output, Strided, is_dense,
 )
 
 cdef struct Tile:
@@ -160,7 +160,7 @@ cdef inline bint out_of_range(
 
 
 cdef int check_indices(const Job* job, Tile tile) noexcept nogil:
-    if is_dense(job):
+    if is_dense(job) or job.layout == CODED:
         return 0
     if job.layout == CSR_32:
         return BAD_INDEX * out_of_range(

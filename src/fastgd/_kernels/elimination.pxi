@@ -1,0 +1,155 @@
+# Gaussian elimination on a sparse symmetric matrix, and what its graph says to guide it.
+
+
+cdef enum:
+    TERMS_FOR_AN_ENTRY = 16  # a guess, which only shares the rows among threads
+
+
+cdef struct Adjacency:
+    Py_ssize_t size
+    const double* values
+    const int32_t* columns
+    const int32_t* starts
+
+
+cdef struct Complement:
+    Adjacency matrix
+    const double* inverse_pivots  # zero in the rows that are kept
+    const double* shift
+    const int64_t* kept
+    const int32_t* places  # among those; the others have one place more, which is dropped
+    Py_ssize_t n_kept
+
+
+cdef void reduce_row(const void* source, Py_ssize_t i, Row* out) noexcept nogil:
+    cdef const Complement* complement = <const Complement*>source
+    cdef Adjacency matrix = complement.matrix
+    cdef const int32_t* places = complement.places
+    cdef Row row = out[0]
+    cdef Py_ssize_t entry, other, j
+    cdef double factor
+    if i == complement.n_kept:
+        return
+    cdef const int32_t* ends = matrix.starts + complement.kept[i]
+    cdef bint is_full = ends[1] - ends[0] > complement.n_kept // 4
+    add_term(&row, i, complement.shift[complement.kept[i]])
+    for j in range(complement.n_kept + 1 if is_full else 0):  # Then no term need mark its column.
+        add_term(&row, j, 0)
+    for entry in range(ends[0], ends[1]):
+        j = matrix.columns[entry]
+        factor = -matrix.values[entry] * complement.inverse_pivots[j]
+        add_term(&row, places[j], matrix.values[entry])
+        if factor and is_full:
+            for other in range(matrix.starts[j], matrix.starts[j + 1]):
+                row.sums[places[matrix.columns[other]]] += factor * matrix.values[other]
+        elif factor:
+            for other in range(matrix.starts[j], matrix.starts[j + 1]):
+                add_term(&row, places[matrix.columns[other]], factor * matrix.values[other])
+    row.sums[complement.n_kept], out.count = 0, row.count
+
+
+cdef inline Py_ssize_t root_of(int32_t* parents, Py_ssize_t node) noexcept nogil:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@cython.final
+cdef class Graph:
+    """A symmetric CSR matrix of float64 with int32 indices, which are checked once."""
+
+    cdef Adjacency matrix
+    cdef list views
+
+    def __cinit__(self, matrix):
+        cdef View values = view(matrix.data)
+        cdef View columns = view(matrix.indices), starts = view(matrix.indptr)
+        cdef Job job
+        cdef Py_ssize_t size = matrix.shape[0], i
+        if not describe_csr(&job, values, columns, starts, size) or (
+            job.single or job.layout != CSR_32 or job.n != size
+        ):
+            raise TypeError("the matrix must be square, of float64, with int32 indices")
+        self.views = [values, columns, starts]
+        self.matrix = Adjacency(
+            size, values.doubles(), <const int32_t*>job.indices, <const int32_t*>job.indptr
+        )
+        cdef const int32_t* ends = self.matrix.starts
+        cdef unsigned int highest = 0, disorder = ends[0] < 0 or ends[size] > job.n_stored
+        for i in range(size):
+            disorder |= ends[i] > ends[i + 1]
+        for i in range(job.n_stored):
+            highest = max(highest, (<const unsigned int*>job.indices)[i])
+        if disorder or highest >= size:
+            raise ValueError(DAMAGED_SPARSE)
+
+    def independent_set(self, candidates):
+        """Mark each of these rows, in turn, that is no neighbour of one already marked."""
+        cdef Adjacency matrix = self.matrix
+        cdef View order = view(np.arange(matrix.size, dtype=np.int64)[candidates].copy())
+        states = zeros(matrix.size, np.int8)  # 1 if marked, and 2 if barred
+        cdef char* state = <char*>view(states).address()
+        cdef Py_ssize_t turn, i, entry
+        with nogil:
+            for turn in range(order.rows):
+                i = (<const int64_t*>order.buffer.buf)[turn]
+                if not state[i]:
+                    for entry in range(matrix.starts[i], matrix.starts[i + 1]):
+                        state[matrix.columns[entry]] = 2
+                    state[i] = 1
+        return states == 1
+
+    def components(self, rows, columns):
+        """Of the bipartite graph that is this block: their number, and each row's and then each
+        column's. By Tarjan's union-find."""
+        cdef Adjacency matrix = self.matrix
+        rows, columns = range(matrix.size)[rows], range(matrix.size)[columns]
+        if rows.step != 1 or columns.step != 1:
+            raise ValueError("the block must have no gaps")
+        cdef Py_ssize_t first_row = rows.start, n_rows = len(rows), first_column = columns.start
+        cdef Py_ssize_t n_columns = len(columns), count = n_rows + n_columns, i, j, entry, root
+        labels = np.arange(count, dtype=np.int32)
+        cdef int32_t* parents = <int32_t*>view(labels).address()
+        with nogil:
+            for i in range(n_rows):
+                root = root_of(parents, i)
+                for entry in range(matrix.starts[first_row + i], matrix.starts[first_row + i + 1]):
+                    j = matrix.columns[entry] - first_column
+                    if <size_t>j >= <size_t>n_columns:
+                        continue
+                    j = root_of(parents, n_rows + j)
+                    if j != root:
+                        parents[max(root, j)] = <int32_t>min(root, j)
+                        root, count = min(root, j), count - 1
+                if count == 1:
+                    break
+            # Each parent comes before its children, so it has its label first.
+            count = 0
+            for i in range(n_rows + n_columns):
+                if parents[i] == i:
+                    parents[i], count = <int32_t>count, count + 1
+                else:
+                    parents[i] = parents[parents[i]]
+        return count, labels
+
+    def schur_complement(self, inverse_pivots, shift, n_threads):
+        """Of the matrix plus diag(shift), as CSR arrays. The rows whose inverse pivots are not zero
+        are eliminated, and no two of them may be neighbours."""
+        cdef Adjacency matrix = self.matrix
+        cdef View pivots = readable_doubles(inverse_pivots, "inverse_pivots", (matrix.size,))
+        cdef View shifts = readable_doubles(shift, "shift", (matrix.size,))
+        kept = np.flatnonzero(inverse_pivots == 0).astype(np.int64)
+        places, terms = np.full(matrix.size, len(kept), np.int32), zeros(len(kept) + 1, np.int64)
+        places[kept] = np.arange(len(kept))
+        cdef Complement complement = Complement(
+            matrix, pivots.doubles(), shifts.doubles(), <const int64_t*>view(kept).address(),
+            <const int32_t*>view(places).address(), len(kept),
+        )
+        cdef int64_t* counts = <int64_t*>view(terms).address()
+        cdef Py_ssize_t i, row
+        for i in range(complement.n_kept):
+            row = complement.kept[i]
+            counts[i] = (matrix.starts[row + 1] - matrix.starts[row]) * <int64_t>TERMS_FOR_AN_ENTRY
+        values, columns, starts = build_rows(reduce_row, &complement, terms, NULL, n_threads)
+        return values, columns, starts[:complement.n_kept + 1]

@@ -1,0 +1,151 @@
+# Builds a CSR matrix whose rows are sums of scattered terms, on threads, by Gustavson's method.
+
+from libc.stdlib cimport realloc
+
+cdef enum:
+    NO_MEMORY = 3
+    TERMS_IN_A_PIECE = 131072
+
+
+cdef struct Row:
+    # The columns that the row has so far, their sums, and which they are. Others hold zeros.
+    Py_ssize_t count
+    int32_t* columns
+    double* sums
+    char* is_used
+
+
+cdef inline void add_term(Row* row, Py_ssize_t column, double term) noexcept nogil:
+    row.columns[row.count] = <int32_t>column
+    row.count += not row.is_used[column]
+    row.is_used[column] = True
+    row.sums[column] += term
+
+
+ctypedef void (*RowMaker)(const void* source, Py_ssize_t i, Row* row) noexcept nogil
+
+
+cdef struct Piece:
+    Py_ssize_t first_row, count, room
+    int32_t* columns
+    double* values
+
+
+cdef struct Building:
+    RowMaker make
+    const void* source
+    Py_ssize_t width
+    const double* scale  # of each row, and each column; or NULL
+    Row rows[MAX_SHARES]  # one for each member
+    Piece pieces[MAX_SHARES + 1]
+    int64_t* ends  # of the rows, each within its piece
+    int32_t* all_columns
+    double* all_values
+
+
+cdef bint make_room(Piece* piece, Py_ssize_t more) noexcept nogil:
+    if piece.count + more <= piece.room:
+        return True
+    piece.room = max(2 * (piece.count + more), <Py_ssize_t>TERMS_IN_A_PIECE)
+    cdef void* columns = realloc(piece.columns, piece.room * sizeof(int32_t))
+    piece.columns = <int32_t*>columns if columns else piece.columns
+    cdef void* values = realloc(piece.values, piece.room * sizeof(double))
+    piece.values = <double*>values if values else piece.values
+    return columns and values
+
+
+cdef int build_piece(
+    void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Building* building = <Building*>context
+    cdef Row row = building.rows[member]
+    cdef Piece piece = building.pieces[share]
+    cdef Py_ssize_t i, entry, j
+    cdef const double* scale = building.scale
+    cdef int fault = 0
+    if not row.sums:
+        row.columns = <int32_t*>malloc((building.width + 1) * sizeof(int32_t))
+        row.sums = <double*>calloc(building.width, sizeof(double))
+        row.is_used = <char*>calloc(building.width, 1)
+        building.rows[member] = row
+    if not (row.columns and row.sums and row.is_used):
+        return NO_MEMORY
+    for i in range(piece.first_row, building.pieces[share + 1].first_row):
+        row.count = 0
+        building.make(building.source, i, &row)
+        if not make_room(&piece, row.count):
+            fault = NO_MEMORY
+            break
+        for entry in range(row.count):
+            j = piece.columns[piece.count] = row.columns[entry]
+            piece.values[piece.count] = row.sums[j] * (scale[i] * scale[j] if scale else 1)
+            piece.count += piece.values[piece.count] != 0
+            row.sums[j], row.is_used[j] = 0, False
+        building.ends[i] = piece.count
+    building.pieces[share].count, building.pieces[share].room = piece.count, piece.room
+    building.pieces[share].columns, building.pieces[share].values = piece.columns, piece.values
+    return fault
+
+
+cdef int join_piece(
+    void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Building* building = <Building*>context
+    cdef Piece* piece = building.pieces + share
+    cdef Py_ssize_t before = 0, i
+    for i in range(share):
+        before += building.pieces[i].count
+    for i in range(piece.first_row, piece[1].first_row):
+        building.ends[i] += before
+    if piece.count:
+        memcpy(building.all_columns + before, piece.columns, piece.count * sizeof(int32_t))
+        copy(building.all_values + before, piece.values, piece.count)
+    free(piece.columns)
+    free(piece.values)
+    piece.columns = NULL
+    piece.values = NULL
+    return 0
+
+
+cdef int share_out(
+    SliceWork work, void* context, Py_ssize_t n_shares, double n_terms, n_threads
+) except -1:
+    cdef int n_members = min(n_shares, thread_count(n_threads)) if n_terms > TERMS_IN_A_PIECE else 1
+    cdef bint is_main = on_main_thread()
+    cdef int fault
+    with nogil:
+        fault = run_team(n_members, False, is_main, Cuts(n_shares, 1, 1, 1), work, context)
+    if fault:
+        raise MemoryError("no memory for a sparse Gram matrix or its factor")
+    return 0
+
+
+cdef build_rows(RowMaker make, const void* source, terms, const double* scale, n_threads):
+    """(data, indices, indptr) of a square matrix with no zeros, given each row's rough work."""
+    cdef Building building
+    memset(&building, 0, sizeof(Building))
+    so_far, indptr = np.cumsum(terms), zeros(len(terms) + 1, np.int64)
+    cdef double n_terms = so_far[len(terms) - 1]
+    cdef Py_ssize_t n_pieces = clamp(<Py_ssize_t>(n_terms / TERMS_IN_A_PIECE), 1, MAX_SHARES), i
+    for i, first in enumerate(so_far.searchsorted(np.arange(1, n_pieces) * (n_terms / n_pieces))):
+        building.pieces[i + 1].first_row = first
+    building.pieces[n_pieces].first_row = building.width = len(terms)
+    building.make, building.source, building.scale = make, source, scale
+    building.ends = <int64_t*>view(indptr).address() + 1
+    try:
+        share_out(build_piece, &building, n_pieces, n_terms, n_threads)
+        count = sum([building.pieces[i].count for i in range(n_pieces)])
+        if count > 2**31 - 1:
+            raise MemoryError("a sparse Gram matrix or its factor would have over 2³¹ entries")
+        values, columns = empty(count), empty(count, np.int32)
+        building.all_values = view(values).doubles()
+        building.all_columns = <int32_t*>view(columns).address()
+        share_out(join_piece, &building, n_pieces, n_terms, n_threads)
+    finally:
+        for i in range(n_pieces):
+            free(building.rows[i].columns)
+            free(building.rows[i].sums)
+            free(building.rows[i].is_used)
+            free(building.pieces[i].columns)
+            free(building.pieces[i].values)
+    return values, columns, indptr.astype(np.int32)
