@@ -20,7 +20,7 @@ from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.gd import GradientDescent
 from fastgd._solvers.preconditioners import CallersUnits, float32_cholesky
 from fastgd._solvers.result import Status
-from fastgd._solvers.schur import Elimination
+from fastgd._solvers.schur import SparseFactor
 
 # Each solver, the name that it reports, and the kinds that declare what it needs.
 SOLVERS = {
@@ -30,7 +30,7 @@ SOLVERS = {
     "Jacobi": (ConjugateGradients(), "cg", KINDS),
     "caller's units": (ConjugateGradients(CallersUnits), "cg", KINDS),
     "float32": (ConjugateGradients(float32_cholesky), "cg", ["rows", "columns"]),
-    "Schur": (ConjugateGradients(lambda p: Elimination(p).factorise(p)), "cg", ["sparse"]),
+    "Schur": (ConjugateGradients(lambda p: SparseFactor(p).finish(p)), "cg", ["sparse"]),
     "block": (BlockElimination(np.array([1, 4]), ConjugateGradients().solve), "cg", ["sparse"]),
 }
 PAIRS = [(name, kind) for name, (*_, kinds) in SOLVERS.items() for kind in kinds]

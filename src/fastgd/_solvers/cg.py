@@ -18,6 +18,7 @@ from fastgd._types import Array
 
 # Heuristics, as are the small factors of safety below.
 _MAX_RESTARTS, _MAX_ALTERNATIONS, _REFRESH = 8, 3, 4
+_NEGLIGIBLE = 20  # times less than tol
 _STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
 _HARMLESS_DRIFT = 16  # The bound on it is pessimistic by more than this.
 _MAX_UNIT_RATIO = 1e4  # Past this, descent in the caller's units runs out of digits.
@@ -52,9 +53,14 @@ class ConjugateGradients(Solver):
         lanczos = Lanczos(problem, preconditioner)
         in_row_space = isinstance(preconditioner, CallersUnits)
         start = problem.origin() if in_row_space or task.start is None else task.start
+        n_steps, known_null = task.trace.n_iter, preconditioner.known_null
+        if known_null and task.least_norm and start.coef.any():
+            start = problem.evaluate(problem.coef_of(known_null.remove(problem.u_of(start.coef))))
         status, coef, drift = self._iterate(task, lanczos, start)
-        task.trace.rank = len(problem.varying) if lanczos.rank is Rank.FULL else None
-        if not task.trace.n_iter:  # No coef had to move. This step puts the intercept right.
+        is_full = lanczos.rank is Rank.FULL and not known_null
+        task.trace.rank = len(problem.varying) if is_full else None
+        # If no coef had to move, this step puts the intercept right.
+        if not task.trace.n_iter or (known_null and task.trace.n_iter == n_steps):
             task.step_to(start.intercept.high, start.coef, start.value)
         if task.least_norm and lanczos.rank is Rank.DEFICIENT:
             is_least = in_row_space and drift <= _HARMLESS_DRIFT
@@ -79,7 +85,8 @@ class ConjugateGradients(Solver):
     def _iterate(self, task: Task, lanczos: Lanczos, point: Point) -> tuple[Status, Array, float]:
         """To any optimum. With its coef comes a bound, in tols, on drift in the null space."""
         problem, preconditioner = task.problem, lanczos.preconditioner
-        cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
+        negligible = task.tol / _NEGLIGIBLE * problem.y_std / preconditioner.amplification
+        cg, value = Recurrence(point.gradient, preconditioner, negligible), point.value.copy()
         start, first_rho = problem.u_of(point.coef), cg.rho.sum()
         status, passes, restarts, drift, longest = Status.ILL_CONDITIONED, 0, 0, 0.0, 0.0
         allowed = rounding = point.gradient_error
@@ -113,7 +120,8 @@ class ConjugateGradients(Solver):
                 coef = problem.moved(point, cg.move)[1]
                 plain = np.add(*problem.plain_errors(problem.u_of(coef), value, problem.y_std))
                 point = task.measure(coef, compensated=any(4 * amplification * plain > allowed))
-                cg, value = Recurrence(point.gradient, preconditioner), point.value.copy()
+                cg = Recurrence(point.gradient, preconditioner, negligible)
+                value = point.value.copy()
                 start, rounding = problem.u_of(coef), point.gradient_error
                 continue
 

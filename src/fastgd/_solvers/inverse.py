@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -26,6 +27,7 @@ class InverseFactor(ABC):
     """As a preconditioner it is L·Lᵀ."""
 
     null_metric: Array | None = None
+    known_null: Any = None
     n_threads: int | None
     rank: int
     norm: float  # ‖L‖₂, from above
@@ -46,7 +48,7 @@ class InverseFactor(ABC):
     def sensitivity(self, column_errors: Array) -> float:
         """Under 1, it proves that no direction is as small as the columns' errors."""
 
-    def apply(self, gradient: Array) -> Array:
+    def apply(self, gradient: Array, floor: Array | float = 0.0) -> Array:
         return self.colour(self.whiten(gradient))
 
     @property
@@ -84,7 +86,7 @@ class Explicit(InverseFactor):
     def colour(self, whitened: Array) -> Array:
         return products_of_rows(whitened, self.L, self.n_threads)
 
-    def apply(self, gradient: Array) -> Array:
+    def apply(self, gradient: Array, floor: Array | float = 0.0) -> Array:
         if len(gradient) <= 2 * len(self.L):
             return super().apply(gradient)
         return products_of_rows(gradient, self.colour(self.L), self.n_threads)

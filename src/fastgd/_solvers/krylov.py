@@ -22,9 +22,16 @@ class Recurrence:
     α = ρ / pᵀA·p,  move += α·p,  g += α·A·p,  β = ρ' / ρ,  p = β·p − z.
     """
 
-    def __init__(self, gradient: Array, preconditioner: Preconditioner) -> None:
+    def __init__(
+        self, gradient: Array, preconditioner: Preconditioner, floor: Array | float = 0.0
+    ) -> None:
+        """A gradient whose length is within the floor is as good as none."""
+        self._floor = np.full(len(gradient), floor)
         self.preconditioner, self.gradient = preconditioner, np.array(gradient, order="C")
-        preconditioned, self._ones = preconditioner.apply(gradient), np.ones(gradient.shape[1])
+        preconditioned, self._ones = (
+            preconditioner.apply(gradient, floor),
+            np.ones(gradient.shape[1]),
+        )
         self.rho, self._largest = (
             dots(gradient, preconditioned),
             largest(preconditioned, self._ones),
@@ -41,7 +48,7 @@ class Recurrence:
         mix_rows(self.move, None, self.directions(rows), length, rows)
         mix_rows(self.gradient, None, product, length, rows)
         gradient = self.gradient if len(rows) == len(self.rho) else self.gradient[rows]
-        preconditioned = self.preconditioner.apply(gradient)
+        preconditioned = self.preconditioner.apply(gradient, self._floor[rows])
         rho, self._largest[rows] = (
             dots(gradient, preconditioned),
             largest(preconditioned, self._ones),
@@ -75,6 +82,8 @@ class Lanczos:
     def __init__(self, problem: Problem, preconditioner: Preconditioner) -> None:
         self.problem, self.preconditioner = problem, preconditioner
         self.probe = np.random.default_rng(0).standard_normal((1, len(problem.varying)))
+        if preconditioner.known_null:  # The rank is then that of what lies outside it.
+            self.probe = preconditioner.known_null.remove(self.probe)
         self.rank: Rank | None = None
         self.lambda_min, self.passes = 1.0, 0
         self._errors = problem.column_errors().factored
@@ -89,11 +98,13 @@ class Lanczos:
         return self.probe if self._recurrence is None else self._recurrence.direction
 
     def _restart(self, gradient: Array, energy: float) -> None:
+        is_first = self._first_energy == np.inf
         if np.sqrt(energy) <= norms(self.probe * self._errors)[0]:
             self.rank = Rank.DEFICIENT
         elif not energy < self._first_energy / 4:  # A heuristic: the last run gained too little.
             self.rank = Rank.UNRESOLVED
-        self._recurrence = Recurrence(gradient, self.preconditioner)
+        floor = _MISS_CHANCE / 100 / self.preconditioner.amplification if is_first else 0.0
+        self._recurrence = Recurrence(gradient, self.preconditioner, floor)
         self._steps, self._first_energy = [], energy
 
     def accept(self, product: Array, curvature: Array) -> None:

@@ -17,6 +17,7 @@ from fastgd._types import EPS, Array
 _ZERO = 1e-13  # An entry of a null vector this small beside the largest is rounding.
 _MAX_BASIS_ELEMENTS = 2e7
 _MAX_ROUNDS = 6
+_MOST_BY_CHANCE, _BY_CHANCE = 64, 1e-9  # null vectors; and the least part of one that counts
 
 
 class OutOfReach(Exception):
@@ -29,6 +30,7 @@ class NullSpace:
     def __init__(self, lanczos: Lanczos, budget: float) -> None:
         self.lanczos, self.problem, self.budget = lanczos, lanczos.problem, budget
         self.basis = np.empty((0, lanczos.probe.shape[1]))  # orthonormal rows
+        self._chance = np.random.default_rng(1)
         self._extend(lanczos.probe, floor=0)
         # The probe was random, so it has a part in every column that any null vector has.
         self.involved = abs(self.basis[0]) > _ZERO * abs(self.basis).max()
@@ -95,11 +97,22 @@ class NullSpace:
         """How far each target's entries may lie from those of least norm, as a column."""
         return np.asarray(max(tol, _ZERO) * self.problem.size(u)[:, None] + 1e-300)
 
+    def _exhaust(self) -> None:
+        """Find a basis for all of it. The null parts of random vectors span it."""
+        known_null, (count, d) = self.lanczos.preconditioner.known_null, self.basis.shape
+        while known_null and count <= _MOST_BY_CHANCE:
+            vectors = self._chance.standard_normal((min(count, 4), d))
+            if self._extend(known_null.remove(vectors), _BY_CHANCE) < len(vectors):
+                return
+            count = len(self.basis)
+        raise OutOfReach
+
     def shorten(self, u: Array, tol: float) -> Array:
         """The optimum of least norm, given another."""
         preconditioner = self.lanczos.preconditioner
         if preconditioner.null_metric is None:
-            raise OutOfReach
+            self._exhaust()
+            return self._projected(u, tol)
         # Scaled so, the gradient's null part is at least as large as what u has left to lose.
         gain = self.weights**2 / preconditioner.null_metric
         gain /= gain[self.involved].min()

@@ -15,7 +15,7 @@ import numpy as np
 from fastgd._data import Data
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
-from fastgd._limits import DOUBLE_TOL, LAST_DIGIT, MAX_CONTRACTION
+from fastgd._limits import DOUBLE_TOL, FACTORISATION_ERROR, LAST_DIGIT, MAX_CONTRACTION
 from fastgd._linalg import MAX_FACTORED_COLUMNS
 from fastgd._model.loss import DataLoss, Loss, is_safe
 from fastgd._model.penalty import Penalty
@@ -36,7 +36,9 @@ from fastgd._solvers.preconditioners import CallersUnits, Jacobi
 from fastgd._solvers.prices import DESCENT_PASSES, Prices
 from fastgd._solvers.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.result import Result, Status
+from fastgd._solvers.schur import by_levels
 from fastgd._solvers.trace import Trace
+from fastgd._types import Array
 
 Step = tuple[Solver, str]
 Plan = Generator[Step, Result, Result]
@@ -48,6 +50,12 @@ _TIE_PATIENCE = 20  # descents, that it is worth to be sure of the least norm
 
 def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
     problem, direct = task.problem, min(prices.cholesky + 2, prices.dual, prices.qr)
+    if problem.loss.data.categories and prices.preconditioned < math.inf:
+        reason = "the levels of a category share no row, and so are cheap to eliminate"
+        eliminated = yield ConjugateGradients(by_levels, direct), reason
+        if eliminated.status not in (Status.NO_PRECONDITIONER, Status.NOT_LEAST_NORM):
+            return eliminated
+        prices.preconditioned = math.inf
     if task.least_norm and problem.is_underdetermined:
         reason = "X is wide, and descent in its own units has least norm"
         return (yield ConjugateGradients(CallersUnits, direct), reason)
@@ -262,7 +270,9 @@ def fit(
 def r_factor_of(data: Data) -> RFactor:
     """By Cholesky where that is as accurate, and else by QR. It raises for NaN or infinity."""
     prices = Prices(data, LEAST_TOL)
-    tries_cholesky = prices.cholesky < math.inf and prices.looks_well_conditioned
+    tries_cholesky = (
+        prices.cholesky < math.inf and not data.categories and prices.looks_well_conditioned
+    )
     if not is_safe(moments := data.moments(gram=tries_cholesky)):
         data.magnitudes()
     elif tries_cholesky and (r_factor := cholesky_r_factor(moments, data.n_threads)):
@@ -275,11 +285,18 @@ def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
     return QR.solve_factored(Standardised(loss, penalty), trace)
 
 
-def factorise(data: Data, fit_intercept: bool, error: float) -> tuple[Problem, Factorisation]:
-    """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`."""
+def factorise(
+    data: Data, fit_intercept: bool, error: float, noise: Array | float = 0.0
+) -> tuple[Problem, Factorisation]:
+    """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`.
+
+    `noise` is the error that each column already has, in the caller's units.
+    """
     prices = Prices(data, error)
     error = min(error, DOUBLE_TOL) if prices.is_small else error  # QR then costs next to nothing.
-    problem = Problem(DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf), Penalty(0))
+    loss = DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf)
+    relative = np.ldexp(noise, -loss.exponents.x) / loss.x_std
+    problem = Problem(loss, Penalty(), np.fmax(relative, FACTORISATION_ERROR))
     cholesky = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error)
     factor = cholesky.factorise(problem) if problem.is_tall else None
     if factor and factor.contraction > error:

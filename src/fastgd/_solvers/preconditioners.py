@@ -10,16 +10,25 @@ from fastgd._solvers.inverse import InverseFactor, inverse_cholesky
 from fastgd._types import Array
 
 
+class NullVectors(Protocol):
+    def remove(self, u: Array) -> Array: ...
+
+
 class Preconditioner(Protocol):
     """M⁻¹, for an M near A."""
 
-    null_metric: Array | None  # the diagonal matrix that M equals on X's null space, if any
+    known_null: NullVectors | None  # M⁻¹ has no part in these, which are orthogonal to the optimum
+
+    @property
+    def null_metric(self) -> Array | None:
+        """The diagonal matrix that M equals on X's null space, if any."""
 
     @property
     def amplification(self) -> float:
         """The most that it multiplies an error in each entry of a gradient by."""
 
-    def apply(self, gradient: Array) -> Array: ...
+    def apply(self, gradient: Array, floor: Array | float = 0.0) -> Array:
+        """It may leave out a part of each row whose length is within the floor."""
 
     def sensitivity(self, column_errors: Array) -> float:
         """A bound on ‖M^-½ · diag(column_errors)‖."""
@@ -32,13 +41,14 @@ class Jacobi:
     """M = diag(A), which standardising has made the identity."""
 
     amplification = 1.0
+    known_null: NullVectors | None = None
 
     def __init__(self, problem: Problem, weights: Array | None = None) -> None:
         self._is_identity = weights is None
         self.weights = np.ones(len(problem.varying)) if weights is None else weights
         self.null_metric: Array | None = 1 / self.weights
 
-    def apply(self, gradient: Array) -> Array:
+    def apply(self, gradient: Array, floor: Array | float = 0.0) -> Array:
         return gradient if self._is_identity else gradient * self.weights
 
     def sensitivity(self, column_errors: Array) -> float:

@@ -12,13 +12,14 @@ from fastgd._linalg import LAPACK_FLOPS, MAX_FACTORED_COLUMNS, factor_seconds, n
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import LEAST_TOL
 from fastgd._solvers.preconditioners import Precondition, float32_cholesky
-from fastgd._solvers.schur import Elimination
+from fastgd._solvers.schur import SparseFactor
 
 _MAX_WIDE_ELEMENTS = 1e8  # unless X fits densely: a wide QR is as large as that
 _SECONDS_PER_COEFFICIENT, _ACTIVE_SET_FLOPS = 5e-9, 1e10
 _MAX_STRETCH, _CORRELATED = 1e3, 4
 _WORKING_SET_PASSES = 12  # what its rounds usually cost, for each target
 DESCENT_PASSES = 200  # and projected descent, over the columns in use
+_DEPENDENT = 8  # times the price of a factor, where pivots must sort out dependent columns
 _HEDGE = 1.5  # A float64 factor is worth this much more than descent, since it is surer.
 
 
@@ -41,8 +42,9 @@ class Prices:
         # ones, as a sparse X has, are soon settled by any ridge.
         self._best_rate = min(math.sqrt(short / long), 0.35 if costs.can_recombine else 0.9)
         self._chance_contraction = SINGLE_PRECISION_ERROR * short**0.5 / (1 - self._best_rate) ** 2
-        self.cholesky = (costs.gram + factor + read) / seconds if n > d else math.inf
-        self.dual = (costs.row_gram + factor) / seconds + 1 if n <= d else math.inf
+        pivoted = factor * (_DEPENDENT if data.categories else 1)
+        self.cholesky = (costs.gram + pivoted + read) / seconds if n > d else math.inf
+        self.dual = (costs.row_gram + pivoted) / seconds + 1 if n <= d else math.inf
         self.qr = math.inf
         if factor < math.inf and (n > d or n * d <= _MAX_WIDE_ELEMENTS or costs.fits_densely):
             # Any column might be dependent, which takes an SVD to settle.
@@ -56,7 +58,7 @@ class Prices:
         self.suits_sharpening = 0 < 4 * d * costs.per_vector < n * d**2 / LAPACK_FLOPS  # beside QR
         dense = costs.single_precision_gram + factor / 2 + read if n > d else math.inf
         # What the elimination leaves to factor is known only once it is done.
-        sparse = costs.sparse_gram if n > d else math.inf
+        sparse = costs.sparse_gram if n > d or data.categories else math.inf
         self._is_sparse, self._seconds = sparse <= dense, seconds
         # A rough factor gains about two digits a step, and each step needs two solves with it.
         self.preconditioned = min(dense, sparse) / seconds + 4 + 1.5 * math.log(self._tol, 1e-2)
@@ -65,8 +67,8 @@ class Prices:
         """Begin a rough factor. Returns what finishes it, and what that would cost."""
         if not self._is_sparse:
             return float32_cholesky, 0.0
-        elimination = Elimination(problem)
-        return elimination.factorise, elimination.seconds / self._seconds
+        sparse = SparseFactor(problem)
+        return sparse.finish, sparse.seconds / self._seconds
 
     @functools.cached_property
     def _stretch(self) -> float:

@@ -1,143 +1,139 @@
-"""A preconditioner for sparse X. Columns that share no row, such as the levels of one category,
-are eliminated for next to nothing, so only the rest need a factor."""
+"""Preconditioners for a sparse or coded X: its own Gram matrix, damped and then eliminated."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
-from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
 
-from fastgd._linalg import (
-    MAX_FACTORED_COLUMNS,
-    blas_threads,
-    factor_seconds,
-    length,
-    sparse_product,
-)
+from fastgd._data.selection import spans_among
+from fastgd._linalg import length
 from fastgd._model.problem import Problem
-from fastgd._solvers.preconditioners import Preconditioner
-from fastgd._types import Array
+from fastgd._solvers.elimination import Elimination, Unsolved, with_short_indices
+from fastgd._solvers.level_null_space import LevelNullSpace, whole_categories
+from fastgd._solvers.preconditioners import NullVectors, Preconditioner
+from fastgd._solvers.result import Status
+from fastgd._solvers.trace import Halt
+from fastgd._types import EPS, Array
 
-# Damping makes dependent columns factorable, and the descent makes up for it. As far as these
-# heuristic limits allow it is a ridge in the caller's units, which leads to the least norm.
-_MEDIAN_DAMPING, _DAMPING_LIMITS = 1e-7, (1e-9, 1e-5)
-_SUPERLU_FLOPS, _MAX_ENVELOPE, _MAX_ENTRIES = 3e9, 5e7, MAX_FACTORED_COLUMNS**2
+# Heuristics. Damping makes dependent columns factorable, and the descent makes up for it. Within a
+# factor of 100 it is a ridge in the caller's units, which leads to the least norm.
+_DAMPING, _DAMPING_RANGE = 1e-7, 100
+_FAINT_DAMPINGS, _OVER_ROUNDING = (1e-12, 1e-10), 10  # where the null space is mostly known
+_TOL, _ROUGH_TOL = 1e-7, 1e-2  # A descent that went nearer to the damping would have to resolve it.
 
-Solve = Callable[[Array], Array]
+
+def _gram(problem: Problem, *, with_ones: bool) -> Any:
+    """Over the columns that vary, and then any column of ones. Eliminating that centres X."""
+    loss, scale = problem.loss, problem.coef_of(np.ones((1, len(problem.varying))))[0]
+    gram = loss.data.sparse_gram(loss.x_mean.high, scale, loss.moments.weight, with_ones)
+    kept = np.append(problem.varying, np.full(int(with_ones), loss.n_columns))
+    return with_short_indices(gram if len(kept) == gram.shape[0] else gram[kept][:, kept])
 
 
-class _SchurComplement:
-    """M is [[D, C], [Cᵀ, E]] over [X, 1], with D diagonal. `solve` inverts E − CᵀD⁻¹C.
+def _shift(problem: Problem, median: float) -> Array:
+    log_units = problem.log_units
+    damping = np.exp(2 * (np.median(log_units) - log_units))
+    return np.asarray(problem.ridge + median * damping.clip(1 / _DAMPING_RANGE, _DAMPING_RANGE))
 
-    Eliminating the 1 is what centres X.
-    """
 
-    def __init__(self, disjoint: Array, D: Array, C: Any, solve: Solve, shift: Array) -> None:
-        self.disjoint, self.rest = np.flatnonzero(disjoint), np.flatnonzero(~disjoint)
-        self.D, self.C, self.C_transposed, self.solve = D, C, C.T, solve
-        self.null_metric: Array | None = shift
-        self.amplification = self.sensitivity(np.ones(len(shift))) ** 2
+class Eliminated:
+    """M is A plus a small diagonal."""
 
-    def apply(self, gradient: Array) -> Array:
-        solution = np.vstack([gradient.T, np.zeros(len(gradient))])
-        first = solution[self.disjoint] / self.D
-        rest = self.solve(solution[self.rest] - self.C_transposed @ first)
-        solution[self.disjoint], solution[self.rest] = first - self.C @ rest / self.D, rest
-        return solution[:-1].T
+    def __init__(
+        self,
+        elimination: Elimination,
+        shift: Array,
+        null_space: LevelNullSpace | None = None,
+    ) -> None:
+        self.elimination, self.null_space = elimination, null_space
+        self._shift = shift
+        self._null = None if null_space is None or null_space.is_empty else null_space
+        self.known_null: NullVectors | None = self._null
+
+    @property
+    def null_metric(self) -> Array | None:
+        """A descent on the core keeps to no such metric."""
+        return self._shift if self.elimination.is_exact else None
+
+    def apply(self, gradient: Array, floor: Array | float = 0.0, tol: float = _TOL) -> Array:
+        (k, d), null = gradient.shape, self._null
+        rows = np.zeros((k, self.elimination.rounds[0].size))
+        rows[:, :d] = null.remove_from_gradient(gradient) if null else gradient
+        try:
+            solution = self.elimination.solve(rows, tol, floor)[:, :d]
+        except Unsolved:
+            raise Halt(Status.NO_PRECONDITIONER) from None
+        return null.remove(solution) if null else solution
+
+    def _stretch(self, weights: Array) -> float:
+        """Of weights · M⁻¹ · weights. The power method comes from below, hence the heuristic 2."""
+        vector = np.random.default_rng(0).standard_normal((1, len(weights)))
+        for _ in range(3):
+            vector = weights * self.apply(weights * vector / length(vector[0]), tol=_ROUGH_TOL)
+        return 2 * length(vector[0])
+
+    @functools.cached_property
+    def amplification(self) -> float:
+        return self._stretch(np.ones(len(self._shift)))
 
     def sensitivity(self, column_errors: Array) -> float:
-        """Four steps of the power method, which comes from below; the 2 is a heuristic margin."""
-        vector = np.random.default_rng(0).standard_normal((1, len(column_errors)))
-        for _ in range(4):
-            vector = column_errors * self.apply(column_errors * vector / length(vector[0]))
-        return math.sqrt(2 * length(vector[0]))
+        bound = float(column_errors.max()) * math.sqrt(self.amplification)
+        return bound if bound < 0.1 else math.sqrt(self._stretch(column_errors))
 
 
-def _disjoint_columns(gram: Any) -> Array:
-    """Mark many columns of which no two share a row."""
-    chosen, barred = np.zeros(gram.shape[0], bool), np.zeros(gram.shape[0], bool)
-    bounds, indices = gram.indptr.tolist(), gram.indices.astype(np.intp, copy=False)
-    for column in np.argsort(np.diff(gram.indptr), kind="stable").tolist():
-        if not barred[column]:
-            chosen[column] = True
-            barred[indices[bounds[column] : bounds[column + 1]]] = True
-    return chosen
+def _eliminated(problem: Problem, gram: Any, shift: Array, first: Array | None) -> Elimination:
+    shift = np.pad(shift, (0, gram.shape[0] - len(shift)))
+    return Elimination(gram, shift, first, problem.loss.data.n_threads)
 
 
-def _narrow_order(matrix: Any) -> tuple[Array, Array]:
-    """Reverse Cuthill-McKee's, with the full rows last; and the most entries in each row of the
-    factor, which stays within the envelope."""
-    lengths = np.diff(matrix.indptr)
-    is_full = lengths > max(8 * np.median(lengths), 4 * math.sqrt(len(lengths)))
-    thin = np.flatnonzero(~is_full)
-    thin = thin[csgraph.reverse_cuthill_mckee(matrix[thin][:, thin], symmetric_mode=True)]
-    order = np.append(thin, np.flatnonzero(is_full))
-    places = np.argsort(order)
-    first = np.minimum.reduceat(places[matrix.indices], matrix.indptr[:-1])
-    return order, places - first + 1.0
-
-
-def _sparse_solver(matrix: Any, order: Array) -> Solve | None:
-    options = {"permc_spec": "NATURAL", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-    try:
-        factor, places = splu(matrix[order][:, order].tocsc(), **options), np.argsort(order)
-    except RuntimeError:  # It is singular.
-        return None
-    is_definite = (factor.U.diagonal() > 0).all()
-    return (lambda columns: factor.solve(columns[order])[places]) if is_definite else None
-
-
-def _substitute(lower: Array, columns: Array) -> Array:
-    with blas_threads(lower.size, 1):
-        return np.asarray(lapack.dpotrs(lower, columns, lower=True)[0])
-
-
-def _dense_solver(matrix: Any, n_threads: int | None) -> Solve | None:
-    with blas_threads(matrix.shape[0] ** 3 / 3, n_threads):
-        lower, failed = lapack.dpotrf(matrix.toarray().T, lower=True, overwrite_a=True, clean=False)
-    return None if failed else functools.partial(_substitute, lower)
-
-
-class Elimination:
+class SparseFactor:
     """The cheap half of the work. It shows what the other half, the factor, would cost."""
 
     def __init__(self, problem: Problem) -> None:
-        loss, kept = problem.loss, np.append(problem.varying, problem.loss.n_columns)
-        scale = problem.coef_of(np.ones((1, len(problem.varying))))[0]
-        gram = loss.data.sparse_gram(loss.x_mean.high, scale, loss.moments.weight)
-        gram = gram if len(kept) == gram.shape[0] else gram[kept][:, kept]
-        damping = _MEDIAN_DAMPING * np.exp(2 * (np.median(problem.log_units) - problem.log_units))
-        self._shift = problem.ridge + np.clip(damping, *_DAMPING_LIMITS)
-        gram = gram + sparse.diags_array(np.append(self._shift, 0))
-        self._disjoint = disjoint = _disjoint_columns(gram)
-        self._D, self._C = gram.diagonal()[disjoint, None], gram[disjoint][:, ~disjoint]
-        self._order, self.seconds = None, math.inf
-        lengths = np.diff(self._C.indptr).astype(float)
-        if disjoint.all() or min((lengths**2).sum(), (~disjoint).sum() ** 2) > _MAX_ENTRIES:
-            return
-        scaled = sparse.diags_array(1 / self._D[:, 0], format="csr") @ self._C
-        self._schur = gram[~disjoint][:, ~disjoint] - sparse_product(self._C.T.tocsr(), scaled)
-        if not (self._schur.diagonal() > 0).all():
-            return
-        self.seconds = factor_seconds(size := self._schur.shape[0])
-        if self._schur.nnz < size**2 / 4:
-            order, widths = _narrow_order(self._schur)
-            # A full row costs an operation for each entry of the factor.
-            flops = (widths * np.minimum(widths, widths.mean())).sum() + 100 * widths.sum()
-            if widths.sum() <= _MAX_ENVELOPE and flops / _SUPERLU_FLOPS < self.seconds:
-                self._order, self.seconds = order, flops / _SUPERLU_FLOPS
+        self._shift, self.seconds = _shift(problem, _DAMPING), math.inf
+        self._elimination = _eliminated(
+            problem, _gram(problem, with_ones=problem.loss.fit_intercept), self._shift, None
+        )
+        if self._advance():
+            self.seconds = self._elimination.seconds
 
-    def factorise(self, problem: Problem) -> Preconditioner | None:
-        if self.seconds == math.inf:
-            return None
-        if self._order is None:
-            solve = _dense_solver(self._schur, problem.loss.data.n_threads)
-        else:
-            with blas_threads(self.seconds * _SUPERLU_FLOPS, 1):
-                solve = _sparse_solver(self._schur, self._order)
-        return solve and _SchurComplement(self._disjoint, self._D, self._C, solve, self._shift)
+    def _advance(self) -> bool:
+        try:
+            self._elimination.advance()
+        except Unsolved:
+            return False
+        return True
+
+    def finish(self, problem: Problem) -> Preconditioner | None:
+        is_made = self.seconds < math.inf and self._advance()
+        return Eliminated(self._elimination, self._shift) if is_made else None
+
+
+def by_levels(problem: Problem) -> Preconditioner | None:
+    """None if the null space is too tangled to project along."""
+    solver = eliminate_levels(problem)
+    return solver if solver.null_space is None or solver.null_space.is_manageable else None
+
+
+def eliminate_levels(problem: Problem) -> Eliminated:
+    """For an X with categories, the largest of which goes first."""
+    loss, damping, first = problem.loss, _DAMPING, None
+    # An L1 term's slope along a null vector need not be zero.
+    categories = whole_categories(problem) if problem.penalty.is_smooth else []
+    # A whole category stands in for the ones, unless a ridge tells them apart.
+    with_ones = loss.fit_intercept and not (categories and problem.ridge_is_negligible)
+    gram = _gram(problem, with_ones=with_ones)
+    if spans := spans_among(loss.data.categories, problem.varying):
+        first = np.zeros(gram.shape[0], bool)
+        first[max(spans, key=lambda span: span.stop - span.start)] = True
+    null_space = LevelNullSpace(problem, categories, gram) if categories else None
+    if null_space:  # The least eigenvalue is that of a chain of all the levels.
+        damping = float(np.clip(len(problem.varying) ** -2.0, *_FAINT_DAMPINGS))
+    # It must outweigh the rounding in long sums: over a level's neighbours, and over its rows.
+    rounding = EPS / 4 * np.diff(gram.indptr)[: len(problem.varying)]
+    shares = problem.of_columns(loss.moments.mean.high[: loss.n_columns])
+    for span in spans:
+        rounding[span] += _OVER_ROUNDING * loss.moments.relative_error * shares[span]
+    shift = np.minimum(_shift(problem, damping), problem.ridge + damping) + rounding
+    return Eliminated(_eliminated(problem, gram, shift, first), shift, null_space)
