@@ -87,9 +87,8 @@ def test_column_that_is_not_finite_is_named():
         GDRegressor().fit(TABLE[FEATURES], TABLE["y"]).predict(frame[FEATURES]).compute()
 
 
-@pytest.mark.parametrize("dtype", [str, "category"])
-def test_advice_on_text_and_categories_works(dtype):
-    frame = spread(TABLE.astype({"k": dtype}))
+def test_advice_on_text_works():
+    frame = spread(TABLE.astype({"k": str}))
     X = frame.drop(columns="y")
     with pytest.raises(ValueError, match="in column 'k'") as error:
         solve(X, frame["y"])

@@ -1,6 +1,7 @@
 """What a table's columns may hold, and what is said when they hold something else."""
 
 import datetime
+import functools
 import tracemalloc
 from decimal import Decimal
 from fractions import Fraction
@@ -17,7 +18,7 @@ from helpers import follow, make_data, run_python
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastgd import GDRegressor, solve
+from fastgd import GDRegressor, loss_gradient, solve
 from fastgd._data import wrap
 
 N = 24
@@ -194,12 +195,18 @@ NON_NUMBERS = {
 }
 
 
+def refusing(name):
+    """A fit takes categories. A gradient does not, since each batch could have other levels."""
+    is_category = any(word in name.lower() for word in ("categor", "enum", "dictionary"))
+    return functools.partial(loss_gradient, np.zeros(3)) if is_category else solve
+
+
 @pytest.mark.parametrize("name", NON_NUMBERS)
 def test_other_columns_are_refused_by_name(name):
     column = NON_NUMBERS[name]
     for table in tables(column):
         with pytest.raises(ValueError, match=r"X must hold numbers.* column 'odd'") as error:
-            solve(table, y)
+            refusing(name)(table, y)
         assert_allclose(solve(follow(error, -1, X=table), y).coef, solve(X, y).coef, rtol=1e-12)
         with pytest.raises(ValueError, match=r"y must hold numbers.* column 'odd'"):
             solve(X, table)
@@ -215,7 +222,7 @@ def test_advice_on_text_and_categories_works(name):
     numbers, dummies = np.column_stack([X[:, 0], WHOLE, X[:, 1]]), np.hstack([X, np.eye(5)[WHOLE]])
     for table in tables(column):
         with pytest.raises(ValueError, match="convert them") as error:
-            solve(table, y)
+            refusing(name)(table, y)
         assert_allclose(solve(follow(error, 0, X=table), y).coef, solve(numbers, y).coef, 1e-12)
         assert_allclose(solve(follow(error, 1, X=table), y).loss, solve(dummies, y).loss, 1e-12)
     with pytest.raises(ValueError, match="convert them") as error:

@@ -11,7 +11,9 @@ from sklearn.model_selection import check_cv
 
 from fastgd._data import Data, wrap_labelled
 from fastgd._inputs import arrays
-from fastgd._inputs.dataset import host_array, read_groups
+from fastgd._inputs.coding import Coding
+from fastgd._inputs.dataset import host_array
+from fastgd._inputs.groups import read_groups
 from fastgd._inputs.settings import Settings, checked_alphas
 from fastgd._regressor import LinearModel
 from fastgd._solvers.result import Status
@@ -35,7 +37,7 @@ class GDRegressorCV(LinearModel):
     cv : int, "loo", splitter or iterable of splits, default=5
         As scikit-learn's `check_cv` takes it: an integer is so many folds, not shuffled. "loo" is
         exact leave-one-out, for a ridge penalty with neither `positive` nor `standardize`.
-    l1_ratio, positive, standardize, fit_intercept, max_iter, tol, n_threads, verbose
+    l1_ratio, positive, standardize, fit_intercept, handle_unknown, max_iter, tol, n_threads, ...
         As in `GDRegressor`.
 
     Attributes
@@ -48,7 +50,7 @@ class GDRegressorCV(LinearModel):
         The weighted mean squared error on the held-out rows, averaged over targets.
     coef_path_ : ndarray of shape (alphas, d), or (alphas, k, d) when y is (n, k)
         The fit to all the rows at each alpha.
-    coef_, intercept_, solver_, n_iter_, converged_, loss_curve_, n_features_in_, feature_names_in_
+    coef_, intercept_, coef_names_, solver_, n_iter_, converged_, ...
         As in `GDRegressor(alpha=alpha_)`, except that the fit may start from `coef_path_`.
     """
 
@@ -68,6 +70,7 @@ class GDRegressorCV(LinearModel):
         positive: bool = False,
         standardize: bool = False,
         fit_intercept: bool = True,
+        handle_unknown: Literal["error", "ignore"] = "error",
         max_iter: int = 10_000,
         tol: float | Literal["auto"] = "auto",
         n_threads: int | None = None,
@@ -79,6 +82,7 @@ class GDRegressorCV(LinearModel):
         self.positive = positive
         self.standardize = standardize
         self.fit_intercept = fit_intercept
+        self.handle_unknown = handle_unknown
         self.max_iter = max_iter
         self.tol = tol
         self.n_threads = n_threads
@@ -121,7 +125,8 @@ class GDRegressorCV(LinearModel):
         """As `GDRegressor.fit`. The weights count in the errors too, and `groups` goes to `cv`."""
         shared = self.get_params(deep=False)
         alphas, _ = checked_alphas(shared.pop("alphas")), shared.pop("cv")
-        settings, data = Settings(**shared), wrap_labelled(X, y, sample_weight, self.n_threads)
+        settings = Settings(**shared)
+        data = wrap_labelled(X, y, sample_weight, self.n_threads, Coding())
         draft = self._draft(data, reset=True)
         tuning = tune(data, settings, alphas, *self._splitter(data, X, y, groups))
         draft._record(tuning.solution)

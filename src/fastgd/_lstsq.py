@@ -8,6 +8,7 @@ import numpy as np
 
 from fastgd._data import wrap_labelled
 from fastgd._inputs import arrays
+from fastgd._inputs.coding import Coding
 from fastgd._inputs.settings import Settings, check_n_threads
 from fastgd._kernels.fastgd_driver import quick_lstsq, quick_stack
 from fastgd._types import Array, ArrayLike, DoubleDouble
@@ -64,7 +65,7 @@ def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str = "
 
     settings = Settings(fit_intercept=False, n_threads=n_threads)
     try:
-        data = wrap_labelled(a, b, None, n_threads)
+        data = wrap_labelled(a, b, None, n_threads, Coding())
         solution, rank = solve_with_rank(data, settings)
     except ValueError as error:
         message = _ARGUMENTS.sub(lambda name: "a" if name[0] == "X" else "b", str(error))

@@ -1,5 +1,6 @@
 """What the estimators share: scikit-learn's conventions for a fitted linear model."""
 
+import functools
 import warnings
 from typing import Any, Self
 
@@ -9,9 +10,10 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastgd._data import Data, wrap, wrap_labelled
-from fastgd._inputs.column_names import are_positions, check_labels, check_names
+from fastgd._inputs.coding import Categories, Coding
+from fastgd._inputs.column_names import are_positions, check_labels, check_names, check_width
 from fastgd._inputs.columns import Header
-from fastgd._inputs.settings import check_n_threads
+from fastgd._inputs.settings import check_choice, check_n_threads
 from fastgd._kernels.fastgd_driver import plain_predict
 from fastgd._model.score import r_squared
 from fastgd._solution import Solution
@@ -24,6 +26,7 @@ def _are_feature_names(header: Header) -> bool:
 
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     n_threads: int | None
+    handle_unknown: str
     coef_: Array
     intercept_: Any
     solver_: str | None
@@ -32,6 +35,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
     loss_curve_: Array
     n_features_in_: int
     feature_names_in_: Array
+    _categories: Categories
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -40,6 +44,9 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def __sklearn_is_fitted__(self) -> bool:
         return "coef_" in vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"handle_unknown": "error"} | state)  # Older pickles lack it.
 
     def _state(self) -> dict[str, Any]:
         return self.__dict__
@@ -59,6 +66,19 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             return [f"x{j}" for j in range(self.n_features_in_)]
         return list(names)
 
+    @functools.cached_property
+    def coef_names_(self) -> list[str]:
+        """The name of each entry of `coef_`. A category's are as in "city[Oslo]"."""
+        check_is_fitted(self)
+        return self._coding().coef_names(self._feature_names())
+
+    def _coding(self, handle_unknown: str | None = None) -> Coding:
+        if not (categories := vars(self).get("_categories", {})):
+            return Coding({}, self.n_features_in_, self._column_names())
+        check_choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
+        handling = handle_unknown or self.handle_unknown
+        return Coding(categories, self.n_features_in_, self._column_names(), handling)
+
     def _check_columns(self, data: Data) -> None:
         """Compare the columns of X and y with the fit's, without reading any row."""
         X, name = data.headers.X, type(self).__name__
@@ -76,11 +96,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
                     "feature names",
                     stacklevel=4,
                 )
-        if data.n_columns != self.n_features_in_:
-            raise ValueError(
-                f"X has {data.n_columns} features, but {name} is expecting "
-                f"{self.n_features_in_} features as input."
-            )
+        check_width(data.n_features, self.n_features_in_, name)
         if data.target_shape:
             check_labels(data.headers.y, vars(self).get("_target_labels"))
 
@@ -88,12 +104,15 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         """A copy to fit, so that an error or Ctrl-C leaves this estimator as it was."""
         draft, (X, y, _) = self._copy(self.__dict__), data.headers
         if reset:
-            draft._forget({"feature_names_in_", "_column_labels", "_target_labels"})
-            draft.n_features_in_ = data.n_columns
+            draft._forget({"feature_names_in_", "_column_labels", "_target_labels", "_categories"})
+            draft.n_features_in_ = data.n_features
             if _are_feature_names(X):
                 draft.feature_names_in_ = np.array(X.names_as_text, object)
         else:
             draft._check_columns(data)
+        draft._forget({"coef_names_"})
+        if data.coding is not None:
+            draft._categories = data.coding.categories
         # Names that come only with a later chunk bind the chunks after it.
         if X.names and draft._column_names() is None:
             draft._column_labels = np.array(X.names_as_text, object)
@@ -129,17 +148,21 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
             self._fitted_rate,
             self.solver_,
             *self._fitted_penalty,
+            tuple(self._coding()),
         )
 
-    def _fitted_data(self, X: ArrayLike, *labels: ArrayLike) -> tuple[Data, Array, Array]:
+    def _fitted_data(
+        self, X: ArrayLike, *labels: ArrayLike, handle_unknown: str | None = None
+    ) -> tuple[Data, Array, Array]:
         """X, with y and the weights if given, checked against the fit; its intercepts; its coef."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         check_n_threads(self.n_threads)
-        y, weight = labels or (None, None)
-        data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads)
+        # One state for the levels and coef_, since another thread's chunk may bring more of both.
+        (y, weight), state = labels or (None, None), self._state()
+        coding = self._copy(state)._coding(handle_unknown)
+        data = (wrap_labelled if labels else wrap)(X, y, weight, self.n_threads, coding)
         self._check_columns(data)
-        state = self._state()
         coef = np.atleast_2d(np.asarray(state["coef_"], float))
         if labels and data.n_targets != len(coef):
             raise ValueError(f"y has {data.n_targets} targets, but the model has {len(coef)}")
@@ -150,7 +173,8 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         state, n_threads = vars(self), self.n_threads
         if n_threads is not None:
             check_n_threads(n_threads)
-        if "feature_names_in_" not in state:  # An array would then be warned of.
+        # An array would be warned of after a fit with names, and holds levels after one with those.
+        if "feature_names_in_" not in state and "_categories" not in state:
             plain = plain_predict(X, state.get("coef_"), state.get("intercept_"), n_threads)
             if plain is not None:
                 return plain

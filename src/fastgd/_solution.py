@@ -13,6 +13,7 @@ class Solution:
     Attributes
     ----------
     coef : ndarray of shape (d,), or (k, d) when y is (n, k)
+        A category has an entry for each of its levels, in order of value.
     intercept : numpy.float64, or ndarray of shape (k,) when y is (n, k) and there is an intercept
     loss : float
         J at the solution, summed over targets.
@@ -47,6 +48,9 @@ class Solution:
     l1_ratio: float = field(default=0.0, repr=False)
     positive: bool = field(default=False, repr=False)
     standardize: bool = field(default=False, repr=False)
+    _coding: tuple[Any, ...] = field(
+        default=(), repr=False
+    )  # a `Coding`, for pictures of other rows
 
 
 class DivergenceError(ValueError):

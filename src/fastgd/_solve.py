@@ -1,11 +1,13 @@
 """`solve`, and what it shares with the estimator: the start, and the warning."""
 
 import warnings
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
+from fastgd._inputs.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
@@ -28,6 +30,7 @@ def solve(
     positive: bool = False,
     standardize: bool = False,
     fit_intercept: bool = True,
+    handle_unknown: Literal["error", "ignore"] = "error",
     solver: Literal["auto", "gd"] = "auto",
     learning_rate: float | Literal["auto"] = "auto",
     max_iter: int = 10_000,
@@ -66,13 +69,16 @@ def solve(
         store_path,
         n_threads,
         verbose,
+        handle_unknown,
     )
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable or None; got {callback!r}")
-    data = wrap_labelled(X, y, sample_weight, n_threads)
-    return solve_data(
-        data, settings, first_theta(data, settings, coef_init, intercept_init), callback
-    )
+    data = wrap_labelled(X, y, sample_weight, n_threads, Coding())
+    start = first_theta(data, settings, coef_init, intercept_init)
+    solution = solve_data(data, settings, start, callback)
+    if data.coding is None:
+        return solution
+    return replace(solution, _coding=tuple(data.coding._replace(handle_unknown=handle_unknown)))
 
 
 def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: ArrayLike) -> Array:

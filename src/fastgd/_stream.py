@@ -6,6 +6,7 @@ import numpy as np
 
 from fastgd._data import Data, Factored, join
 from fastgd._data.summaries import RFactor
+from fastgd._inputs.coding import Coding
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
 from fastgd._limits import SAFE_MAGNITUDE
@@ -15,7 +16,7 @@ from fastgd._solution import Solution
 from fastgd._solve import solve_data
 from fastgd._solvers.plan import fit_factored, r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
-from fastgd._types import Array, DoubleDouble
+from fastgd._types import EPS, Array, DoubleDouble
 
 # Users pickle this, so it holds only arrays and numbers: an RFactor, each column's rounding, and
 # the shape of a row of y. It does not depend on any setting.
@@ -89,8 +90,34 @@ def _is_alike(first: Dataset, other: Dataset) -> bool:
     return type(first.X) is type(other.X) and same_rounding and same_weighting
 
 
-def absorb(backlog: Backlog | None, data: Data) -> Backlog:
-    """A new backlog that holds the chunk too. The old one is not changed."""
+def _widened_stream(stream: Stream, places: Array, d: int) -> Stream:
+    """With columns of zeros for new levels. Its R factor stays triangular."""
+    k = stream["factor"].shape[1] - len(places)
+    both, rounding = np.append(places, np.arange(d, d + k)), np.full(d, EPS)
+    mean, factor = np.zeros((2, d + k)), np.zeros((len(stream["factor"]), d + k), order="F")
+    mean[:, both], factor[:, both], rounding[places] = (
+        stream[key] for key in ("mean", "factor", "rounding")
+    )
+    return stream | {"mean": mean, "factor": factor, "rounding": rounding}
+
+
+def _widened(backlog: Backlog, old: Coding, new: Coding) -> Backlog:
+    if old.level_counts == new.level_counts:
+        return backlog
+    places, d = old.places_in(new), int(new.widths.sum())
+    chunks = tuple(
+        chunk._replace(
+            X=chunk.X.widened(places, new.level_counts),
+            rounding=chunk.rounding[chunk.X.starts[:-1]].repeat(new.widths),
+        ).coded_as(new)
+        for chunk in backlog.chunks
+    )
+    stream = backlog.stream and _widened_stream(backlog.stream, places, d)
+    return backlog._replace(stream=stream, chunks=chunks)
+
+
+def add_chunk(backlog: Backlog | None, coding: Coding, data: Data) -> Backlog:
+    """A new backlog that holds the chunk too. The old one, coded so, is not changed."""
     d, backlog = data.n_columns, backlog or Backlog(None, data.target_shape, 0)
     require_factorable(d, "partial_fit", "Use fit, on a memory map or a Dask array.")
     if backlog.target_shape != data.target_shape:
@@ -98,7 +125,9 @@ def absorb(backlog: Backlog | None, data: Data) -> Backlog:
             f"each row of y has shape {data.target_shape}, but in earlier chunks it had shape "
             f"{backlog.target_shape}"
         )
-    least, most = (elements // (d + data.n_targets) for elements in _BATCH_ELEMENTS)
+    if data.coding and coding.categories:
+        backlog = _widened(backlog, coding, data.coding)
+    least, most = (elements // (data.n_features + data.n_targets) for elements in _BATCH_ELEMENTS)
     batch_rows = max(least, min(_BATCH_ROWS_PER_COLUMN * d, most))
     # Only a chunk that could never be refused may wait.
     chunk = data.copy_within(batch_rows, SAFE_MAGNITUDE)

@@ -68,8 +68,14 @@ class Data(ABC):
         self.rounding, self.headers = dataset.rounding, dataset.headers
         self.n_threads, self.device = dataset.n_threads, dataset.device
         self.n_columns: int = self.X.shape[1]
+        self.coding, self.categories = dataset.coding, dataset.categories
         self.target_shape: tuple[int, ...] = () if self.y is None else tuple(self.y.shape[1:])
         self.n_targets = self.target_shape[0] if self.target_shape else 1
+
+    @property
+    def n_features(self) -> int:
+        """The columns of the caller's table, in which a category is one."""
+        return (self.coding and self.coding.width) or self.n_columns
 
     @property
     @abstractmethod
@@ -141,6 +147,20 @@ class Data(ABC):
         blocks = (cut(rows, self._rows_at_a_time(rows)) for rows in sets)
         return [reduce(merge, map(ask, map(self._take_rows, b))) if b else None for b in blocks]
 
+    def in_blocks(
+        self, ask: Callable[["Data", int], T], merge: Callable[[T, T], T], most_rows: int
+    ) -> T:
+        """Ask each block of rows, with the index of its first. Answers are merged in order."""
+        raise NotImplementedError
+
+    def host_matrix(self) -> Any:
+        """Such a block's X, as an array or a CSR matrix. It must not be changed."""
+        raise NotImplementedError
+
+    def codes_of(self, category: slice) -> Array:
+        """Each row's level, in such a block."""
+        raise NotImplementedError
+
     def leave_one_out(self, smoother: Smoother) -> LeftOut:
         raise NotImplementedError
 
@@ -181,10 +201,11 @@ class Data(ABC):
         """The lower triangle of ZᵀZ, with Z = √w · (X − mean) · scale."""
         raise NotImplementedError
 
-    def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
-        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, 1]. Only full columns are shifted.
+    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
+        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, any ones].
 
-        A few very long rows may be left out. Each then costs a descent about one step.
+        Only full columns are shifted, and never a level. A few very long rows may be left out.
+        Each then costs a descent about one step.
         """
         raise NotImplementedError
 

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,18 +16,20 @@ import dask.array as da
 import numpy as np
 
 from fastgd._data.base import Costs, Data, T
+from fastgd._data.coded import coded_costs
 from fastgd._data.dense import DISK_BYTES_PER_SECOND, GRAM_FLOPS
 from fastgd._data.local import wrap_local
 from fastgd._data.partitioned import Partitioned
 from fastgd._data.selection import RowSet, Selection, rows_within
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays, partitions, row_labels, shuffles
+from fastgd._inputs.coding import Coding
 from fastgd._inputs.columns import Columns, Header, Headers
 from fastgd._inputs.dataset import Dataset, pair, read_dataset
 from fastgd._inputs.reading import HOST, read
 from fastgd._types import Array, ArrayLike
 
-_FAN_IN = 4
+_FAN_IN, _SECONDS_TO_MERGE = 4, 5e-9  # for each entry of a Gram matrix
 _GUESSED_BLOCK_BYTES = 2**27  # Dask's default, for blocks of unknown length
 
 
@@ -80,6 +83,7 @@ class _Reader:
     headers: Headers
     lineages: list[shuffles.Lineage]
     n_threads: int
+    coding: Coding | None
     exponents: Exponents | None = None
     selections: tuple[Selection, ...] = ()  # which follow the rescaling
 
@@ -87,10 +91,11 @@ class _Reader:
         self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
     ) -> tuple[Data, row_labels.Mismatches]:
         if arrays.is_cuda(X):
-            return wrap_local(read_dataset(X, y, weight, self.n_threads)), {}
-        X, y, weight = (
+            return wrap_local(read_dataset(X, y, weight, self.n_threads, self.coding)), {}
+        X = partitions.read_block(X, self.headers.X, self.coding)
+        y, weight = (
             None if block is None else partitions.read_block(block, header)
-            for block, header in zip((X, y, weight), self.headers, strict=True)
+            for block, header in zip((y, weight), self.headers[1:], strict=True)
         )
         for other, lineage in zip((y, weight), self.lineages[1:], strict=True):
             if other is not None:
@@ -122,11 +127,10 @@ def _ask_block(
     data = data.rescaled(reader.exponents) if reader.exponents else data
     for selection in reader.selections:
         data = data.select(selection.within(start, start + _length(X)))
-    return _Answer(ask(data, start), data.rounding, mismatches)
-
-
-def _ask_anywhere(ask: Callable[[Data], T], block: Data, start: int) -> T:
-    return ask(block)
+    is_settled = (
+        not (reader.coding and reader.coding.categories) or reader.coding.handle_unknown != "add"
+    )
+    return _Answer(ask(data, start), data.rounding if is_settled else np.zeros(0), mismatches)
 
 
 def _ask_of_rows(sets: Sequence[RowSet], ask: Any, merge: Any, block: Data, start: int) -> Any:
@@ -155,9 +159,10 @@ def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLi
 
 
 class Distributed(Partitioned):
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, coding: Coding | None) -> None:
         """y and the weights are Dask collections, `Columns` or None."""
         super().__init__(dataset)
+        self.n_columns = len(dataset.rounding)
         given, weight = {"X": self.X, "y": self.y, "sample_weight": self.weight}, self.weight
         self.weight_of_all = None
         if weight is not None and not weight.ndim:
@@ -168,7 +173,7 @@ class Distributed(Partitioned):
             if name in self.blocks:
                 shuffles.check_lineages(lineages[0], lineage, name)
         # Dask already runs a task on every core, which is all that None or -1 asks for.
-        self.reader = _Reader(self.headers, lineages, max(self.n_threads or 1, 1))
+        self.reader = _Reader(self.headers, lineages, max(self.n_threads or 1, 1), coding)
         first = self.blocks["X"]
         # Columns of one frame are cut alike, so try pairing their blocks before paying a read
         # of all the data to count rows.
@@ -195,22 +200,25 @@ class Distributed(Partitioned):
 
     @property
     def costs(self) -> Costs:
-        blocks, row_bytes = self.blocks["X"], 8 * self.n_columns
+        n_levels = sum(levels.stop - levels.start for levels in self.categories)
+        n_fields = self.n_columns - n_levels + len(self.categories)
+        blocks, row_bytes = self.blocks["X"], 8 * n_fields
         guess = len(blocks.parts) * _GUESSED_BLOCK_BYTES / row_bytes
         n_rows = sum(blocks.lengths) if blocks.known else guess
         gram = n_rows * self.n_columns**2 / GRAM_FLOPS
-        return Costs(n_rows, n_rows * row_bytes, DISK_BYTES_PER_SECOND, gram, latency=5e-2)
+        costs = Costs(n_rows, n_rows * row_bytes, DISK_BYTES_PER_SECOND, gram, latency=5e-2)
+        if not self.categories:
+            return costs
+        coded = coded_costs(n_rows, self.n_columns - n_levels, len(self.categories), self.n_columns)
+        merging = len(blocks.parts) * self.n_columns**2 * _SECONDS_TO_MERGE
+        return costs._replace(gram=coded.gram + merging, sparse_gram=coded.sparse_gram)
 
     def _shared(self, question: object) -> Any:
         """One node for all the blocks, so that coef is sent once to each worker."""
         name = f"fastgd-question-{uuid.uuid4().hex}"
         return dask.delayed((self.reader, question), name=name, traverse=False)
 
-    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
-        return self._reduce_placed(functools.partial(_ask_anywhere, ask), merge)
-
     def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
-        """Each block is asked with the index of its first row."""
         question, task = self._shared(ask), dask.delayed(_ask_block)
         n_blocks = len(self.blocks["X"].parts)
         parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
@@ -251,6 +259,12 @@ class Distributed(Partitioned):
         of_block = functools.partial(_ask_of_rows, sets, ask, merge)
         return self._reduce_placed(of_block, functools.partial(_merge_each, merge))
 
+    def in_blocks(
+        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
+    ) -> T:
+        self.count_rows()
+        return super().in_blocks(ask, merge, most_rows)
+
     def select(self, selection: Selection) -> Data:
         if selection.counted is not None:
             self.count_rows()
@@ -258,6 +272,7 @@ class Distributed(Partitioned):
         part.reader = dataclasses.replace(self.reader, selections=selections)
         if selection.columns is not None:
             part.rounding, part.n_columns = self.rounding[selection.columns], len(selection.columns)
+            part.coding, part.categories = None, selection.of_categories(self.categories)
         if selection.target is not None:
             part.target_shape, part.n_targets = (selection.copies,), selection.copies
         return part
@@ -269,7 +284,9 @@ class Distributed(Partitioned):
         return da.concatenate([da.from_delayed(part, shape, np.float64) for part, shape in parts])
 
 
-def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Data:
+def wrap_dask(
+    X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None, coding: Coding | None
+) -> Data:
     y, weight = (
         values if values is None or arrays.is_dask(values) else read(values, argument)
         for argument, values in (("y", y), ("sample_weight", weight))
@@ -277,4 +294,13 @@ def wrap_dask(X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None) ->
     headers = Headers(*map(partitions.declared_header, (X, y, weight), Headers._fields))
     arrays.check_shapes(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]), y, weight)
     # The rounding is as declared, until a pass has seen the blocks.
-    return Distributed(Dataset(X, y, weight, partitions.declared_rounding(X), n_threads, headers))
+    dataset = Dataset(X, y, weight, partitions.declared_rounding(X), n_threads, headers)
+    coding = coding and partitions.declared_coding(X, headers.X, coding)
+    if coding is None or not coding.categories:
+        return Distributed(dataset, coding)
+    if coding.handle_unknown == "add":  # Each partition may have levels of its own.
+        alone = Distributed(dataset._replace(y=None, weight=None), coding)
+        coding = alone._reduce(operator.attrgetter("coding"), Coding.merge)
+        coding = coding._replace(handle_unknown="error")
+    dataset = dataset._replace(rounding=dataset.rounding.repeat(coding.widths))
+    return Distributed(dataset.coded_as(coding), coding)

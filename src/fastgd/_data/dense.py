@@ -64,7 +64,9 @@ def _copied_columns(dataset: Dataset) -> int:
 def wrap_targets(dataset: Dataset) -> Data:
     """With one column of zeros for X."""
     X = np.broadcast_to(0.0, (dataset.X.shape[0], 1))
-    return wrap_dense(dataset._replace(X=X, rounding=dataset.rounding[:1]))
+    return wrap_dense(
+        dataset._replace(X=X, rounding=dataset.rounding[:1], coding=None, categories=())
+    )
 
 
 def wrap_dense(dataset: Dataset) -> Data:
@@ -194,8 +196,8 @@ class Converted(Partitioned):
             block = Dense(part._replace(X=self._gathered(part.X)))
             yield rows, Rows.rescaled(block, self.exponents) if self.exponents else block
 
-    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
-        return functools.reduce(merge, (ask(block) for _, block in self._blocks()))
+    def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
+        return functools.reduce(merge, (ask(block, rows.start) for rows, block in self._blocks()))
 
     def rescaled(self, exponents: Exponents) -> Data:
         return Converted(self.dataset, exponents, self.columns)

@@ -1,12 +1,14 @@
 """Picks the kind of data for arrays that are in this process."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from fastgd._data.base import Data
 from fastgd._data.dense import wrap_dense
 from fastgd._inputs import arrays
+from fastgd._inputs.coded_table import CodedTable
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.reading import HOST
 
@@ -16,6 +18,10 @@ def wrap_local(dataset: Dataset) -> Data:
         from fastgd._data.cuda.data import Cuda
 
         return Cuda(dataset)
+    if isinstance(dataset.X, CodedTable):
+        from fastgd._data.coded import Coded
+
+        return Coded(dataset)
     if arrays.is_sparse(dataset.X):
         from fastgd._data.sparse import Sparse
 
@@ -24,9 +30,11 @@ def wrap_local(dataset: Dataset) -> Data:
 
 
 def join(parts: Sequence[Dataset]) -> Data:
-    """Stack copies that are all dense or all sparse, and all weighted or all not."""
+    """Stack copies that are all of one kind, and all weighted or all not."""
     first, matrices = parts[0], [part.X for part in parts]
-    if arrays.is_sparse(first.X):
+    if isinstance(first.X, CodedTable):
+        X: Any = CodedTable.stacked(matrices)
+    elif arrays.is_sparse(first.X):
         from scipy import sparse
 
         X = sparse.vstack(matrices, "csr")

@@ -57,7 +57,7 @@ class Native(Rows):
         X, values = self._copy_of_X()
         y, weight = np.array(self.y), None if self.weight is None else np.array(self.weight)
         if all(v is None or is_within(v.ravel("K"), max_magnitude) for v in (values, y, weight)):
-            return Dataset(X, y, weight, self.rounding, self.n_threads)
+            return Dataset(X, y, weight, self.rounding, self.n_threads).coded_as(self.coding)
         return None
 
     def compiled_table(self) -> Table:

@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from operator import add, methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,38 @@ from fastgd._data.summaries import Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._types import Array
 
 
+def _ask_anywhere(ask: Callable[[Data], T], block: Data, start: int) -> T:
+    return ask(block)
+
+
+def _in_smaller_blocks(
+    ask: Callable[[Data, int], T],
+    merge: Callable[[T, T], T],
+    most_rows: int,
+    block: Data,
+    start: int,
+) -> T:
+    return block.in_blocks(lambda part, first: ask(part, start + first), merge, most_rows)
+
+
 class Partitioned(Data):
-    @abstractmethod
     def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
-        """Merge in an order that depends on the blocks alone."""
+        return self._reduce_placed(partial(_ask_anywhere, ask), merge)
+
+    @abstractmethod
+    def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
+        """Merge in an order that depends on the blocks alone.
+
+        Each is asked with the index of its first row, which is NaN until the rows are counted.
+        """
+
+    def in_blocks(
+        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
+    ) -> T:
+        return self._reduce_placed(partial(_in_smaller_blocks, ask, merge, most_rows), merge)
+
+    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
+        return self._reduce(methodcaller("sparse_gram", mean, scale, weight, with_ones), add)
 
     def _sweep(self, sweep: Sweep) -> ResidualSums:
         return self._reduce(methodcaller("_sweep", sweep), ResidualSums.merge)

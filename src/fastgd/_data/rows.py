@@ -2,12 +2,12 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Data
+from fastgd._data.base import Data, T
 from fastgd._data.leverage import LeftOut, Smoother
 from fastgd._data.selection import RowSet, Selection, take_rows
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_sum
@@ -145,6 +145,18 @@ class Rows(Data):
 
     def _rows_at_a_time(self, rows: RowSet) -> int:
         return self.n_rows if isinstance(rows, slice) else super()._rows_at_a_time(rows)
+
+    def in_blocks(
+        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
+    ) -> T:
+        if self.n_rows <= most_rows:
+            return ask(self, 0)
+        starts = range(0, self.n_rows, most_rows)
+        answers = (ask(self._take_rows(slice(i, i + most_rows)), i) for i in starts)
+        return functools.reduce(merge, answers)
+
+    def host_matrix(self) -> Any:
+        return self._to_host(self.X)
 
     def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Any) -> Any:
         """(X − mean) @ basis, in these rows."""

@@ -1,5 +1,6 @@
 """Parts of the data: some columns, one target, or some rows."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,12 @@ def rows_within(rows: RowSet, start: int, stop: int) -> RowSet:
     if isinstance(rows, slice):
         return slice(*(min(max(end, start), stop) - start for end in (rows.start, rows.stop)))
     return rows[slice(*np.searchsorted(rows, [start, stop]))] - start
+
+
+def spans_among(spans: Iterable[slice], kept: Array) -> tuple[slice, ...]:
+    """Where each lies among the kept positions, which ascend, if any of it is left."""
+    ends = (np.searchsorted(kept, [span.start, span.stop]).tolist() for span in spans)
+    return tuple(slice(start, stop) for start, stop in ends if start < stop)
 
 
 def cut(rows: RowSet, step: int) -> list[RowSet]:
@@ -51,6 +58,9 @@ class Selection(NamedTuple):
         y = y if self.target is None else np.full(self.copies, y[self.target])
         return Exponents(x if self.columns is None else x[self.columns], y, weight)
 
+    def of_categories(self, categories: tuple[slice, ...]) -> tuple[slice, ...]:
+        return categories if self.columns is None else spans_among(categories, self.columns)
+
     def beside(self, X: Any, dataset: Dataset) -> Dataset:
         """The selection from all but X, whose columns each kind of data takes in its own way."""
         xp, (y, weight), rounding = dataset.device.xp, dataset[1:3], dataset.rounding
@@ -63,4 +73,5 @@ class Selection(NamedTuple):
                 counts[rows] += 1
             weight = xp.asarray(counts) if weight is None else xp.asarray(counts) * weight
         rounding = rounding if self.columns is None else rounding[self.columns]
-        return Dataset(X, y, weight, rounding, dataset.n_threads, UNNAMED, dataset.device)
+        categories, device = self.of_categories(dataset.categories), dataset.device
+        return Dataset(X, y, weight, rounding, dataset.n_threads, UNNAMED, device, None, categories)

@@ -1,17 +1,16 @@
 """SciPy's sparse arrays and matrices, read as CSR."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastgd._data.base import Costs, Data, Sweep, T
+from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.dense import Dense, wrap_targets
 from fastgd._data.native import Native
 from fastgd._data.rows import require_finite
-from fastgd._data.selection import RowSet
+from fastgd._data.selection import RowSet, take_rows
 from fastgd._data.summaries import Magnitudes, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.dataset import Dataset
@@ -30,7 +29,7 @@ _MAX_LONG_ROWS = 64
 _ENTRIES_PER_COLUMN = 100  # With more, empty columns cost less than the search for them.
 
 
-def _summing_error(n_terms: float) -> float:
+def summing_error(n_terms: float) -> float:
     """A heuristic. Terms are added one by one, for eps / 2 each at worst, in two blocks or more.
     Equal ones, as from dummies, round alike, so the error is taken to grow as their number does."""
     return float(EPS * (64 + n_terms / 64))
@@ -150,13 +149,17 @@ class Sparse(Native):
         entries = max(2**22, 8 * min(self.n_columns, 2000) ** 2)
         return max(int(entries / (len(self.arrays[0]) / self.n_rows + 1)), 1)
 
-    def over_rows(
-        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
-    ) -> list[T | None]:
+    @functools.cached_property
+    def _sliceable(self) -> Dataset:
         self._by_rows()
         check_structure(self.X)
-        self.dataset = self.dataset._replace(X=self.X)
-        return super().over_rows(sets, ask, merge)
+        return self.dataset._replace(X=self.X)
+
+    def _take_rows(self, rows: RowSet) -> Data:
+        return Sparse(take_rows(self._sliceable, rows))
+
+    def host_matrix(self) -> Any:
+        return self._summed(slice(0, self.n_rows))
 
     def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Array) -> Array:
         X = self._summed(slice(rows.start, min(rows.stop, self.n_rows)))
@@ -188,7 +191,7 @@ class Sparse(Native):
         overlap = self.combine_columns(weighted, compensated=False).high[0] - square / 2
         subtract_outer(lower, overlap, ones, lower=True)
         subtract_outer(lower, ones, overlap, lower=True)
-        error = _summing_error(np.diff(self.arrays[2]).max() + self.n_columns / 64)
+        error = summing_error(np.diff(self.arrays[2]).max() + self.n_columns / 64)
         return RowGram(lower, products.squares + square, error)
 
     def _dense_rows(self, rows: slice) -> Any:
@@ -208,10 +211,10 @@ class Sparse(Native):
         n_rows = self._n_weighted_rows()
         # Shifting a column with gaps would fill them. Its mean cannot dwarf its deviation anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
-        error = _summing_error(self.n_rows)
+        error = summing_error(self.n_rows)
         return Moments.about(shift, n_rows, Products(*products), error), movable
 
-    def sparse_gram(self, mean: Array, scale: Array, weight: float) -> Any:
+    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
         Z = self._summed(slice(0, self.n_rows))
         weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
         shift = mean * (np.bincount(Z.indices, minlength=self.n_columns) == self.n_rows)
@@ -221,8 +224,11 @@ class Sparse(Native):
         Z.data *= np.repeat(roots, lengths)
         Z.data *= scale[Z.indices]
         Z.eliminate_zeros()
+        gram = sparse_product(Z.T.tocsr(), Z)
+        if not with_ones:
+            return gram
         sums, corner = sparse.csr_array((roots @ Z)[None]), np.full((1, 1), length(roots) ** 2)
-        blocks = [[sparse_product(Z.T.tocsr(), Z), sums.T], [sums, corner]]
+        blocks = [[gram, sums.T], [sums, corner]]
         return sparse.block_array(blocks, format="csr")
 
     def _counted(self, rows: slice) -> Any:

@@ -67,11 +67,15 @@ def non_numbers(array: Array) -> str | None:
     return None
 
 
+def check_unmasked(value: ArrayLike, name: str) -> None:
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill them, or drop their rows")
+
+
 def as_array(value: ArrayLike, name: str) -> Array:
     """A NumPy array of real numbers, of any dtype and layout. Never copies one that is already."""
     if type(value) is not np.ndarray:
-        if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
-            raise ValueError(f"{name} has masked entries; fill them, or drop their rows")
+        check_unmasked(value, name)
         if is_cuda(value):
             raise ValueError(f"{name} is on a GPU but X is on the host; move them together")
         if is_sparse(value):

@@ -50,3 +50,10 @@ def check_labels(header: Header, fitted: Array | None) -> None:
     given, names = header.names_as_text, fitted.tolist()
     if not (are_positions(given) or are_positions(names)) or set(given) == set(names):
         check_names(header, names)
+
+
+def check_width(given: int, fitted: int, model: str) -> None:
+    if given != fitted:
+        raise ValueError(
+            f"X has {given} features, but {model} is expecting {fitted} features as input."
+        )

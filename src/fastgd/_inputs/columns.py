@@ -14,6 +14,7 @@ _PANDAS = {
     "drop": "{t}.drop(columns=[{c!r}])",
     "cast": "{t}.astype({{{c!r}: float}})",
     "cast_series": "{t}.astype(float)",
+    "categorise": "{t}.astype({{{c!r}: 'category'}})",
     "encode": "pd.get_dummies({t}, columns=[{c!r}])",
 }
 _RECIPES = {
@@ -26,6 +27,7 @@ _RECIPES = {
         # A category that is cast straight to a number gives its code.
         "cast": "{t}.cast({{{c!r}: pl.String}}).cast({{{c!r}: pl.Float64}})",
         "cast_series": "{t}.cast(pl.String).cast(pl.Float64)",
+        "categorise": "{t}.cast({{{c!r}: pl.Categorical}})",
         "encode": "{t}.to_dummies({c!r})",
     },
     "pyarrow": {
@@ -34,6 +36,7 @@ _RECIPES = {
         "drop": "{t}.drop_columns([{c!r}])",
         "cast": "{t}.set_column({j}, {c!r}, {t}[{j}].cast('float64'))",
         "cast_series": "{t}.cast('float64')",
+        "categorise": "{t}.set_column({j}, {c!r}, {t}[{j}].dictionary_encode())",
         "encode": "pd.get_dummies({t}.to_pandas(), columns=[{c!r}])",
     },
 }
@@ -80,7 +83,9 @@ class Header(NamedTuple):
         if holds in ("text", "categories"):
             cast = "cast" if in_frame else "cast_series"
             advice = [self.advise("If the values are numbers, convert them", cast, j)]
-            if is_feature:
+            if is_feature and holds == "text":
+                advice += [self.advise("If they are labels, make it a category", "categorise", j)]
+            elif is_feature:
                 advice += [self.advise("If they are labels, give each a column", "encode", j)]
         else:
             advice = ["Replace them with the real numbers that they stand for."]
@@ -111,10 +116,11 @@ UNNAMED = Headers()
 
 @dataclass
 class Columns:
-    values: Any  # an array on some device, or a sparse matrix
+    values: Any  # an array on some device, a sparse matrix or a `CodedTable`
     rounding: Array | float  # of each column as it was stored, or of them all
     header: Header
     row_labels: Any = None  # a pandas Index
+    coding: Any = None  # the `Coding` of a coded table
 
     shape = property(operator.attrgetter("values.shape"))
     ndim = property(operator.attrgetter("values.ndim"))

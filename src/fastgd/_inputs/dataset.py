@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._inputs import arrays, row_labels
-from fastgd._inputs.columns import UNNAMED, Columns, Header, Headers
+from fastgd._inputs.coding import Coding
+from fastgd._inputs.columns import UNNAMED, Columns, Headers
 from fastgd._inputs.reading import HOST, Device, read
 from fastgd._inputs.shuffles import Lineage, check_lineages, lineage_of
 from fastgd._types import Array, ArrayLike
@@ -19,6 +20,13 @@ class Dataset(NamedTuple):
     n_threads: int | None
     headers: Headers = UNNAMED
     device: Device = HOST
+    coding: Coding | None = None  # if it is the caller's X, and has categories
+    categories: tuple[slice, ...] = ()  # the columns of each
+
+    def coded_as(self, coding: Coding | None) -> "Dataset":
+        if coding is None or not coding.categories:
+            return self
+        return self._replace(coding=coding, categories=tuple(coding.columns_of().values()))
 
 
 def device_of(value: ArrayLike) -> Device:
@@ -54,7 +62,9 @@ def pair(
                 "weights must be zero or more"
             )
     rounding = np.full(n_columns, X.rounding)
-    return Dataset(X.values, targets, weights, rounding, n_threads, headers, device)
+    return Dataset(X.values, targets, weights, rounding, n_threads, headers, device).coded_as(
+        X.coding
+    )
 
 
 def _read_beside(value: ArrayLike, argument: str, device: Device) -> Columns:
@@ -64,27 +74,20 @@ def _read_beside(value: ArrayLike, argument: str, device: Device) -> Columns:
     return read(value.compute(), argument, "dask")
 
 
-def read_dataset(X: ArrayLike, y: ArrayLike, weight: ArrayLike, n_threads: int | None) -> Dataset:
+def read_dataset(
+    X: ArrayLike,
+    y: ArrayLike,
+    weight: ArrayLike,
+    n_threads: int | None,
+    coding: Coding | None = None,
+) -> Dataset:
     """For an X in this process. Its values are left for the first pass to check."""
     device = device_of(X)
     with device.active():
-        matrix = device.read(X, "X")
+        is_read_here = device is HOST or (coding is not None and coding.categories)
+        matrix = read(X, "X", coding=coding) if is_read_here else device.read(X, "X")
         targets = None if y is None else _read_beside(y, "y", device)
         weights = None if weight is None else _read_beside(weight, "sample_weight", device)
         dataset = pair(matrix, targets, weights, n_threads, device)
     row_labels.check(row_labels.compare([matrix, targets, weights]), dataset.headers)
     return dataset
-
-
-def read_groups(groups: ArrayLike, X: ArrayLike, n_rows: int) -> Array:
-    """One label of any type for each row of X, on the host."""
-    groups = groups.compute() if arrays.is_dask(groups) else groups
-    labels = host_array(groups, "groups") if arrays.is_cuda(groups) else np.asarray(groups)
-    arrays.check_length(n_rows, "groups", len(labels) if labels.ndim else 1)
-    if arrays.is_instance(X, "pandas", "DataFrame") and arrays.is_instance(
-        groups, "pandas", "Series"
-    ):
-        pair = (("X", X), ("groups", groups))
-        mismatches = row_labels.compare(Columns(v, 0, Header(name), v.index) for name, v in pair)
-        row_labels.check(mismatches, UNNAMED)
-    return labels

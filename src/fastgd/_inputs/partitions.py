@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastgd._inputs import arrays
+from fastgd._inputs.coding import UNSEEN, Coding
 from fastgd._inputs.columns import Columns, Header, pandas_names
+from fastgd._inputs.dictionaries import is_pandas_category
 from fastgd._inputs.reading import read
 from fastgd._types import EPS, Array
 
@@ -27,6 +29,16 @@ def declared_rounding(X: Any) -> Array:
     return np.full(X.shape[1], arrays.rounding_of_dtype(X.dtype))
 
 
+def declared_coding(X: Any, header: Header, coding: Coding) -> Coding:
+    """Where no fit has settled which columns are categories, X's own dtypes do."""
+    if coding.categories:
+        coding.check(header, X.shape[1])
+    if coding.width is not None or not arrays.is_dask_table(X):
+        return coding
+    categories = {j: UNSEEN for j, dtype in enumerate(X.dtypes) if is_pandas_category(dtype)}
+    return Coding(categories, X.shape[1], handle_unknown="add")
+
+
 def _in_declared_order(partition: Any, header: Header) -> Any:
     """A partition keeps the order of its own file."""
     found = partition.columns.tolist()
@@ -42,12 +54,12 @@ def _in_declared_order(partition: Any, header: Header) -> Any:
     return partition.iloc[:, [places[name] for name in header.names]]
 
 
-def read_block(block: Any, header: Header) -> Columns:
+def read_block(block: Any, header: Header, coding: Coding | None = None) -> Columns:
     if isinstance(block, Columns):
         return block
     if header.library and block.ndim == 2:
         block = _in_declared_order(block, header)
-    return read(block, header.argument, header.library)
+    return read(block, header.argument, header.library, coding)
 
 
 def join(header: Header, pieces: list[tuple[Any, int, int]]) -> Columns | None:

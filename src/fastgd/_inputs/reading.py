@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._inputs import arrays
+from fastgd._inputs.coding import Coding, read_coded_array
 from fastgd._inputs.columns import Columns, Header
 from fastgd._types import Array, ArrayLike
 
@@ -18,29 +19,36 @@ _TABLE_LIBRARIES = frozenset(
 )
 
 
-def _table_library(value: object) -> str | None:
+def table_library(value: object) -> str | None:
     if arrays.is_instance(value, "pyarrow", "Tensor"):
         return None
     packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
     return next((package for package in packages if package in _TABLE_LIBRARIES), None)
 
 
-def _is_bare_column(value: object) -> bool:
+def is_bare_column(value: object) -> bool:
     """Whether it has one of pandas' dtypes, but no row labels."""
     return arrays.is_instance(value, "pandas", "Index") or arrays.is_instance(
         value, "pandas.api.extensions", "ExtensionArray"
     )
 
 
-def read(value: ArrayLike, argument: str, library: str | None = None) -> Columns:
-    """`library` is the one that advice is written for, if the value is a part of the caller's."""
-    if type(value) is not np.ndarray and (own_library := _table_library(value)):
+def read(
+    value: ArrayLike, argument: str, library: str | None = None, coding: Coding | None = None
+) -> Columns:
+    """`library` is the one that advice is written for, if the value is a part of the caller's.
+
+    X may have categories if it is given a coding.
+    """
+    if type(value) is not np.ndarray and (own_library := table_library(value)):
         from fastgd._inputs.tables import read_table
 
-        if _is_bare_column(value):
+        if is_bare_column(value):
             column = read_table(sys.modules["pandas"].Series(value), argument, "pandas array")
             return dataclasses.replace(column, row_labels=None)
-        return read_table(value, argument, library or own_library)
+        return read_table(value, argument, library or own_library, coding)
+    if coding is not None and coding.categories:
+        return read_coded_array(value, coding)
     if argument == "X" and arrays.is_sparse(value):
         arrays.check_real(value.dtype, argument)
     else:

@@ -69,14 +69,14 @@ class Settings:
     store_path: bool = False
     n_threads: int | None = None
     verbose: bool = False
+    handle_unknown: str = "error"
 
     def __post_init__(self) -> None:
         if not (_is_number(self.alpha) and self.alpha >= 0):
             _refuse("alpha", "a number, zero or more", self.alpha)
         if not (_is_number(self.l1_ratio) and 0 <= self.l1_ratio <= 1):
             _refuse("l1_ratio", "a number from 0 to 1", self.l1_ratio)
-        if not (isinstance(self.solver, str) and self.solver in ("auto", "gd")):
-            _refuse("solver", "'auto' or 'gd'", self.solver)
+        check_choice("solver", self.solver, ("auto", "gd"))
         if not _is_auto(self.learning_rate):
             check_learning_rate(self.learning_rate, "'auto' or a positive number")
         if not (_is_integer(self.max_iter) and self.max_iter > 0):
@@ -88,6 +88,7 @@ class Settings:
         if not isinstance(self.verbose, (int, numbers.Integral, np.bool_)):
             _refuse("verbose", "True or False", self.verbose)
         check_n_threads(self.n_threads)
+        check_choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
         # Arithmetic on a NumPy scalar stays in its dtype, where it can overflow or round.
         for name, value in vars(self).items():
             if type(value) not in _PLAIN and isinstance(value, numbers.Real):
@@ -102,6 +103,11 @@ class Settings:
         if not _is_auto(self.tol):
             return float(self.tol)
         return SINGLE_TOL if self.textbook or rounding.min() > EPS else DOUBLE_TOL
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        _refuse(name, f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}", value)
 
 
 def check_flag(name: str, value: object) -> None:

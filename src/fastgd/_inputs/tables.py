@@ -5,6 +5,7 @@ sparse dtypes, so pandas itself is asked which of its columns are plain numbers.
 null becomes NaN, which the first pass finds.
 """
 
+import dataclasses
 import itertools
 import numbers
 from collections.abc import Callable, Hashable, Iterable
@@ -14,7 +15,9 @@ import narwhals as nw
 import numpy as np
 
 from fastgd._inputs import arrays
+from fastgd._inputs.coding import Coding, read_coded
 from fastgd._inputs.columns import Columns, Header, pandas_names
+from fastgd._inputs.dictionaries import is_pandas_category
 from fastgd._types import EPS, Array
 
 # The dtypes that every library turns into a NumPy matrix by itself, and their rounding.
@@ -25,14 +28,49 @@ _PLAIN: dict[type, float] = {
 }
 
 
-def read_table(table: Any, argument: str, library: str) -> Columns:
+def read_table(table: Any, argument: str, library: str, coding: Coding | None = None) -> Columns:
+    """Without a coding, categories are refused."""
     is_pandas = arrays.is_instance(table, "pandas", "DataFrame", "Series")
     table, names = (table, pandas_names(table)) if is_pandas else _open(table, argument)
     header = Header(argument, names, library)
     header.check_dimensions(is_frame=len(table.shape) == 2)
-    if is_pandas:
-        return Columns(*_read_pandas(table, header), header, table.index)
-    return Columns(*_read_narwhals(table, header), header, nw.maybe_get_index(table))
+    row_labels = table.index if is_pandas else nw.maybe_get_index(table)
+    if coding is not None and len(table) and (coded := _read_coded(table, header, coding)):
+        return dataclasses.replace(coded, row_labels=row_labels)
+    read = _read_pandas if is_pandas else _read_narwhals
+    values, rounding = read(table, header)
+    return Columns(values, rounding, header, row_labels)
+
+
+def columns_of(table: Any, argument: str) -> list[Any]:
+    """Each in its own library's form."""
+    if arrays.is_instance(table, "pandas", "DataFrame", "Series"):
+        return [table] if table.ndim == 1 else [column for _, column in table.items()]
+    opened = _open(table, argument)[0] if not isinstance(table, nw.DataFrame) else table
+    columns = [opened] if isinstance(opened, nw.Series) else opened.iter_columns()
+    return [column.to_native() for column in columns]
+
+
+def _read_coded(table: Any, header: Header, coding: Coding) -> Columns | None:
+    """None, if neither the table nor the fit has a category."""
+    if isinstance(table, nw.DataFrame):
+        is_category = [dtype in (nw.Categorical, nw.Enum) for dtype in table.schema.values()]
+    else:
+        is_category = list(map(is_pandas_category, table.dtypes.tolist()))
+    if not (coding.categories or any(is_category)):
+        return None
+    return read_coded(columns_of(table, "X"), is_category, _read_numbers, header, coding)
+
+
+def _read_numbers(column: Any, header: Header, j: int) -> tuple[Array, float]:
+    """One column of a frame, in place if it can be."""
+    if arrays.is_instance(column, "pandas", "Series") and arrays.rounding_of_pandas(column.dtype):
+        values, rounding = _read_pandas(column, header)
+        return values, float(np.max(rounding))
+    column = nw.from_native(column, series_only=True)
+    if plain := _PLAIN.get(type(column.dtype)):
+        return arrays.as_array(column.to_numpy(), "X"), plain
+    return _read_odd_column(column, header, j, in_frame=True)
 
 
 def _open(table: Any, argument: str) -> tuple[Any, tuple[Hashable, ...]]:

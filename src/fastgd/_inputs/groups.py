@@ -1,0 +1,93 @@
+"""Labels that put the rows in groups: for a splitter, or as clusters."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd._inputs import arrays, row_labels
+from fastgd._inputs.columns import UNNAMED, Columns, Header
+from fastgd._inputs.dataset import host_array
+from fastgd._inputs.dictionaries import labels_of
+from fastgd._inputs.levels import cells_of
+from fastgd._inputs.reading import is_bare_column, table_library
+from fastgd._inputs.shuffles import lineage_of
+from fastgd._types import Array, ArrayLike
+
+
+class Clusters(NamedTuple):
+    codes: Array
+    size: int  # the number of codes
+
+    def within(self, other: "Clusters") -> "Clusters":
+        """Rows that are together in both."""
+        cells, members = cells_of([self.codes, other.codes])
+        return Clusters(cells, len(members))
+
+
+def _row_labels(value: Any) -> Any:
+    if arrays.is_dask_table(value):
+        return value.index.compute()
+    return value.index if arrays.is_instance(value, "pandas", "DataFrame", "Series") else None
+
+
+def _on_host(groups: ArrayLike, X: ArrayLike) -> Any:
+    if lineage_of(groups).shuffles or lineage_of(X).shuffles:
+        raise ValueError(
+            "a Dask shuffle orders the rows anew each time that it runs, so groups cannot be "
+            "paired with X. Persist the frame, and take X, y and groups as its columns."
+        )
+    if arrays.is_cuda(groups):
+        return host_array(groups, "groups")
+    return groups.compute() if arrays.is_dask(groups) else groups
+
+
+def _check_rows(groups: Any, length: int, n_rows: int, **others: ArrayLike) -> None:
+    arrays.check_length(n_rows, "groups", length)
+    if (labels := _row_labels(groups)) is not None:
+        for name, value in others.items():
+            pair = (name, _row_labels(value)), ("groups", labels)
+            mismatches = row_labels.compare(Columns(None, 0, Header(n), v) for n, v in pair)
+            row_labels.check(mismatches, UNNAMED)
+
+
+def read_groups(groups: ArrayLike, X: ArrayLike, n_rows: int) -> Array:
+    """One label of any type for each row of X, on the host."""
+    labels = np.asarray(groups := _on_host(groups, X))
+    _check_rows(groups, len(labels) if labels.ndim else 1, n_rows, X=X)
+    return labels
+
+
+def _columns(groups: Any) -> list[Any]:
+    if is_bare_column(groups):
+        is_multiple = getattr(groups, "nlevels", 1) > 1
+        return _columns(groups.to_frame().to_numpy()) if is_multiple else [np.asarray(groups)]
+    if table_library(groups):
+        from fastgd._inputs.tables import columns_of
+
+        return columns_of(groups, "groups")
+    arrays.check_unmasked(groups, "groups")
+    labels = np.asarray(groups) if hasattr(groups, "dtype") else np.array(groups, object)
+    if labels.ndim not in (1, 2):
+        raise ValueError(
+            f"groups must have a label for each row, as X[name] has; got shape {labels.shape}"
+        )
+    return [labels] if labels.ndim == 1 else list(labels.T)
+
+
+def read_clusters(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> list[Clusters]:
+    """One or two ways to cluster the rows. `others` are X, y and the weights, as given."""
+    is_list_of_columns = isinstance(groups, list | tuple) and len(groups) < min(n_rows, 3)
+    is_list_of_columns = is_list_of_columns and all(np.ndim(each) for each in groups)
+    found = []
+    for part in groups if is_list_of_columns else [groups]:
+        columns = _columns(part := _on_host(part, others["X"]))
+        _check_rows(part, len(columns[0]) if columns else 0, n_rows, **others)
+        found += columns
+    if len(found) not in (1, 2):
+        raise ValueError(f"groups must have one column or two, but has {len(found)}")
+    clusters = []
+    for column in found:
+        if (factorised := labels_of(column).factorised()) is None:
+            raise ValueError("groups has missing labels; drop those rows, or give them a label")
+        clusters.append(Clusters(factorised[1], len(factorised[0])))
+    return clusters

@@ -1,0 +1,74 @@
+"""Tables with categories, in the shapes that trouble a solver; and the same as dense dummies."""
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import OneHotEncoder
+
+
+def _crossed(rng, n, size):
+    return [rng.integers(count, size=n) for count in (size, size // 3, 5)]
+
+
+def _nested(rng, n, size):
+    a = rng.integers(size, size=n)
+    return [a // 4, a, a // 20]
+
+
+def _islands(rng, n, size):
+    island = rng.integers(size // 8, size=n)
+    return [island * 8 + rng.integers(8, size=n), island * 3 + rng.integers(3, size=n)]
+
+
+def _chain(rng, n, size):
+    link = np.arange(n) % (2 * size - 1)
+    return [rng.permutation(size)[link // 2], rng.permutation(size + 1)[(link + 1) // 2]]
+
+
+def _singletons(rng, n, size):
+    is_alone = rng.random((3, n)) < size / n / 3
+    return list(np.where(is_alone, 9 + np.arange(n), rng.integers(9, size=(3, n))))
+
+
+def _cohorts(rng, n, size):
+    age, period = rng.integers(size // 4, size=(2, n))
+    return [age, period, period - age]
+
+
+def _saturated(rng, n, size):
+    return [np.arange(n) % (n - 3), rng.integers(size // 3, size=n)]
+
+
+def _scattered(rng, n, size):
+    return list(rng.integers(n // 3, size=(3, n)))
+
+
+SHAPES = {
+    make.__name__[1:]: make
+    for make in (_crossed, _nested, _islands, _chain, _singletons, _cohorts, _saturated, _scattered)
+}
+
+
+def panel(shape="crossed", n=600, size=60, seed=0):
+    """Its categories are c0, c1, ..., and lie between the numbers x0 and x1."""
+    rng = np.random.default_rng(seed)
+    codes = SHAPES[shape](rng, n, size)
+    effects = sum(rng.standard_normal(np.ptp(c) + 1)[c - c.min()] for c in codes)
+    x0, x1 = rng.standard_normal(n) + effects / 2, 50 + 10 * rng.standard_normal(n)
+    categories = {f"c{i}": pd.Categorical(c) for i, c in enumerate(codes)}
+    y = x0 - x1 / 20 + effects + rng.standard_normal(n) * (1 + abs(x0) / 2)
+    return pd.DataFrame({"x0": x0, **categories, "x1": x1}), y
+
+
+def dummies(frame, drop=None):
+    def columns(name):
+        if frame[name].dtype != "category":
+            return frame[[name]].to_numpy(float)
+        return OneHotEncoder(drop=drop, sparse_output=False).fit_transform(frame[[name]])
+
+    return np.hstack([columns(name) for name in frame])
+
+
+def partitioned(frame, n_partitions=3):
+    import dask.dataframe as dd
+
+    return dd.from_pandas(frame, npartitions=n_partitions)
