@@ -7,7 +7,7 @@ from pathlib import Path
 import fastgd
 
 ROOT = Path(fastgd.__file__).parent
-LAYERS = ["_tuning", "_solvers", "_model", "_data", "_inputs", "_kernels"]
+LAYERS = ["_inference", "_tuning", "_solvers", "_model", "_data", "_inputs", "_kernels"]
 FILES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")

@@ -22,16 +22,16 @@ def test_partial_fit_from_threads_keeps_every_chunk():
 
 
 def test_chunk_in_progress_holds_up_no_copy_of_the_estimator(monkeypatch):
-    model, absorb = GDRegressor().partial_fit(X[:100], y[:100]), _estimator.absorb
+    model, add_chunk = GDRegressor().partial_fit(X[:100], y[:100]), _estimator.add_chunk
     entered, released = threading.Event(), threading.Event()
 
     def absorb_when_released(stream, data):
         if not entered.is_set():
             entered.set()
             assert released.wait(60)
-        return absorb(stream, data)
+        return add_chunk(stream, data)
 
-    monkeypatch.setattr(_estimator, "absorb", absorb_when_released)
+    monkeypatch.setattr(_estimator, "add_chunk", absorb_when_released)
     with ThreadPoolExecutor(1) as pool:
         held = pool.submit(model.partial_fit, X[100:], y[100:])
         assert entered.wait(60)

@@ -5,20 +5,22 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastgd._data import wrap_labelled
+from fastgd._data import Data, wrap_labelled
+from fastgd._inference.summarise import Fit, Request, summarise
+from fastgd._inputs.coding import Coding
+from fastgd._inputs.groups import read_clusters
 from fastgd._inputs.settings import Settings, check_flag, uses_textbook
-from fastgd._model.penalty import Penalty
 from fastgd._regressor import LinearModel
 from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
-from fastgd._stream import Backlog, absorb, solve_stream
-from fastgd._summary import Summary, summarise
+from fastgd._stream import Backlog, add_chunk, solve_stream
+from fastgd._summary import Summary
 from fastgd._types import Array, ArrayLike
 
 _SOLVED = frozenset(
@@ -85,6 +87,8 @@ class GDRegressor(LinearModel):
         Take sⱼ as the column's weighted standard deviation, not 1, so that units do not sway the
         penalty. `coef_` stays in the caller's units.
     fit_intercept : bool, default=True
+    handle_unknown : {"error", "ignore"}, default="error"
+        Whether a level that the fit never saw is refused, or adds nothing to a prediction.
     solver : {"auto", "gd"}, default="auto"
         "auto" reaches the optimum of any data, in any units. "gd" is the textbook update
         θ ← θ − learning_rate · ∇J(θ), on the columns as given, and then any proximal step.
@@ -107,6 +111,8 @@ class GDRegressor(LinearModel):
     Attributes
     ----------
     coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
+        A category column has an entry for each level that occurs, in order of value.
+    coef_names_ : list of str
     intercept_ : numpy.float64 or ndarray of shape (k,)
     solver_ : {"cholesky", "qr", "cg", "cd", "gd"}
         The method that gave the answer.
@@ -131,6 +137,7 @@ class GDRegressor(LinearModel):
         positive: bool = False,
         standardize: bool = False,
         fit_intercept: bool = True,
+        handle_unknown: Literal["error", "ignore"] = "error",
         solver: Literal["auto", "gd"] = "auto",
         learning_rate: float | Literal["auto"] = "auto",
         max_iter: int = 10_000,
@@ -145,6 +152,7 @@ class GDRegressor(LinearModel):
         self.positive = positive
         self.standardize = standardize
         self.fit_intercept = fit_intercept
+        self.handle_unknown = handle_unknown
         self.solver = solver
         self.learning_rate = learning_rate
         self.max_iter = max_iter
@@ -160,11 +168,10 @@ class GDRegressor(LinearModel):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Version 0.1 had only a ridge penalty, and did not record the method.
-        fitted = (
-            {"solver_": None, "_fitted_penalty": (0.0, False, False)} if "coef_" in state else {}
-        )
-        settings = {"l1_ratio": 0.0, "positive": False, "standardize": False}
-        super().__setstate__(settings | fitted | state)
+        if "coef_" in state:
+            state = {"solver_": None, "_fitted_penalty": (0.0, False, False)} | state
+        added = {"l1_ratio": 0.0, "positive": False, "standardize": False}
+        super().__setstate__(added | state)
 
     if not TYPE_CHECKING:
 
@@ -211,6 +218,21 @@ class GDRegressor(LinearModel):
         if solution.path is not None:
             self.path_ = solution.path.copy()
 
+    def _warm_coef(self, data: Data) -> Array:
+        """A level starts from its own last coefficient, or from zero if it is new."""
+        coef, last, now = self.coef_, self._coding(), data.coding or Coding()
+        if last.categories.keys() != now.categories.keys():
+            raise ValueError("warm_start needs the last fit's category columns, and no others")
+        if last.categories and last.width == now.width:
+            padding = [(0, 0)] * (coef.ndim - 1) + [(0, 1)]
+            coef = np.pad(coef, padding)[..., now.places_in(last)]
+        if coef.shape != (*data.target_shape, data.n_columns):
+            raise ValueError(
+                f"warm_start needs X and y of the last fit's widths: coef_ has shape "
+                f"{coef.shape}, not {(*data.target_shape, data.n_columns)}"
+            )
+        return coef
+
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X of shape (n, d) and y of shape (n,) or (n, k), forgetting any earlier fit.
 
@@ -218,16 +240,13 @@ class GDRegressor(LinearModel):
         Dask or CUDA array. A weight of k counts as k copies of the row.
         """
         settings = self._settings()
-        data = wrap_labelled(X, y, sample_weight, self.n_threads)
+        data = wrap_labelled(X, y, sample_weight, self.n_threads, Coding())
         warm = self.warm_start and self.__sklearn_is_fitted__()
-        if warm and self.coef_.shape != (*data.target_shape, data.n_columns):
-            raise ValueError(
-                f"warm_start needs X and y of the last fit's widths: coef_ has shape "
-                f"{self.coef_.shape}, not {(*data.target_shape, data.n_columns)}"
-            )
+        start = (
+            (self._warm_coef(data), self.intercept_ * self.fit_intercept) if warm else (None, None)
+        )
         draft = self._draft(data, reset=not warm)
         draft._forget({"_stream", "_backlog", "path_"})
-        start = (self.coef_, self.intercept_ * self.fit_intercept) if warm else (None, None)
         draft._record(solve_data(data, settings, first_theta(data, settings, *start)))
         self.__dict__ = draft.__dict__
         return self
@@ -238,28 +257,53 @@ class GDRegressor(LinearModel):
     ) -> Self:
         """Add a chunk of rows. The model then equals `fit` on all the chunks so far.
 
-        Threads may call it at once: they take turns.
+        A chunk may bring new levels. Threads may call it at once: they take turns.
         """
         settings = self._settings()
-        data = wrap_labelled(X, y, sample_weight, self.n_threads)
         with _locks.of(self):
             state = vars(self)
             backlog = state["_backlog"][0] if "_backlog" in state else None
             backlog = Backlog.of(state["_stream"]) if "_stream" in state else backlog
+            coding = Coding() if backlog is None else self._coding("add")
+            data = wrap_labelled(X, y, sample_weight, self.n_threads, coding)
             draft = self._draft(data, reset=backlog is None)
             draft._forget({"_stream", *_SOLVED})
-            draft._backlog = absorb(backlog, data), settings
+            draft._backlog = add_chunk(backlog, coding, data), settings
             self.__dict__ = draft.__dict__
         return self
 
     def summary(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        cov_type: Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"] | None = None,
+        groups: ArrayLike | None = None,
+        absorb: Hashable | Iterable[Hashable] = (),
+        weight_type: Literal["precision", "frequency"] = "precision",
     ) -> Summary:
         """Standard errors, tests and the likelihood, given the data that the model was fitted on.
 
-        Here weights are precisions, as in statsmodels' WLS; rows of weight 0 are dropped.
+        A category shows each level against its first. Rows of weight 0 are dropped.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"}, optional
+            By default "cluster" if there are `groups`, and else "nonrobust".
+        groups : a label of any type for each row, or two columns of them, optional
+            The corrections are fixest's: the factor G / (G − 1) · (n − 1) / (n − K), and t on
+            G − 1 degrees of freedom. G is the smaller count of clusters, and K is the rank, less
+            the absorbed levels that are nested in the clusters.
+        absorb : names of category columns
+            They stay in the model but get no rows, nor does the intercept.
+        weight_type : {"precision", "frequency"}, default="precision"
+            Precisions are as in statsmodels' WLS. Frequencies count copies of a row.
         """
-        data, intercept, coef = self._fitted_data(X, y, sample_weight)
-        theta = np.column_stack([intercept, coef])
-        penalty = Penalty(self._fitted_alpha, *self._fitted_penalty)
-        return summarise(data, theta, self._feature_names(), penalty, self._fitted_intercept)
+        request = Request(cov_type, groups is not None, weight_type).checked()
+        model = self._copy(self._state())
+        data = model._fitted_data(X, y, sample_weight, handle_unknown="error")[0]
+        fit = Fit(model._solution(), model._feature_names(), model._coding())
+        given = {"X": X, "y": y, "sample_weight": sample_weight}
+        clusters = [] if groups is None else read_clusters(groups, data.count_rows(), **given)
+        return summarise(data, fit, request, absorb, clusters)

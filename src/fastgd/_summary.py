@@ -1,24 +1,21 @@
-"""The Gaussian likelihood behind least squares: standard errors, tests and intervals."""
+"""What `summary` returns, and how it is shown."""
 
+import functools
 import html
 import math
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
 
-from fastgd._data import Data
-from fastgd._linalg import condition_number, norms
-from fastgd._model.penalty import Penalty
-from fastgd._model.problem import Problem
-from fastgd._solvers.factor import Factorisation
-from fastgd._solvers.plan import factorise, require_factorable
-from fastgd._types import EPS, Array
+from fastgd._inference.intervals import Spread
+from fastgd._inputs.settings import check_choice
+from fastgd._types import Array, ArrayLike
 
-_COVARIANCE_ERROR = 1e-8  # by a pessimistic bound; past it, QR takes over from Cholesky
-_REFINEMENTS = 3  # Each gains at least that much, or the digits that QR has.
-_EXACT = 1e-8  # of y's deviation: larger residuals are noise, even if rounding made them
 _HEADINGS = ("", "coef", "std err", "t", "P>|t|", "[0.025", "0.975]")
+_MOST_ROWS, _FIRST_ROWS, _LAST_ROWS, _MOST_NAMED = 60, 30, 10, 8
+_ENOUGH_CLUSTERS = 30  # a common rule of thumb
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,20 +28,26 @@ class Summary:
     params, stderr, t_values, p_values : ndarray
         Intercept first. All but `params` are NaN for a coefficient that cannot be identified.
         In an exact fit, a coefficient that is zero but for rounding has NaN for t and p.
+    covariance : ndarray
+        Of `params`, with NaN in the rows and columns of those that are not identified.
+    cov_type : str
+    f_value, f_p_value : float
+        Wald's test that the identified rows other than the intercept are all zero. They are NaN
+        if there are none, or if their covariance is singular, as it is with too few clusters.
     sigma : float
         The residual standard deviation, √(RSS / df_resid).
     sigma_mle : float
         The σ of greatest likelihood, √(RSS / n_rows).
     log_likelihood, aic, bic : float
         `aic` and `bic` count `rank` parameters, and not σ.
-    r_squared : float
+    r_squared, adj_r_squared : float
         About the mean when the model can fit a constant, and otherwise about zero.
     rank : int
-        Counts the intercept.
+        Counts the intercept and the absorbed levels.
     condition_number : float
-        Of the centred, scaled columns; infinite when they are dependent.
+        Of the centred, scaled columns, less any absorbed effects; infinite when they are dependent.
     n_rows, df_resid : int
-        The rows of positive weight, and that count less `rank`.
+        The rows of positive weight, or the sum of the frequencies; and that count less `rank`.
     """
 
     names: list[str]
@@ -64,39 +67,154 @@ class Summary:
     df_resid: int
     _about_zero: bool = False
     _exact: bool = False
+    # A summary pickled by version 0.1 has none of the rest, and gets these.
+    cov_type: str = "nonrobust"
+    f_value: float = math.nan
+    f_p_value: float = math.nan
+    _n_tested: int = 0
+    _cluster_counts: tuple[int, ...] = ()
+    _absorbed: tuple[tuple[str, int], ...] = ()  # names, and counts of levels
+    _references: tuple[str, ...] = ()
+    _counts_copies: bool = False
+    _is_mended: bool = False
+    _spread: dict[str, Any] | None = None
+
+    @property
+    def adj_r_squared(self) -> float:
+        return 1 - (1 - self.r_squared) * (self.n_rows - (not self._about_zero)) / self.df_resid
+
+    def _kept(self, what: str) -> Spread:
+        if self._spread is None:
+            raise AttributeError(f"version 0.1 did not keep what {what} needs; call summary again")
+        return Spread(**self._spread)
+
+    @functools.cached_property
+    def covariance(self) -> Array:
+        with np.errstate(all="ignore"):
+            matrix, unknown = self._kept("covariance").covariance(), np.isnan(self.stderr)
+        matrix[unknown] = matrix[:, unknown] = np.nan
+        return matrix
+
+    @property
+    def _df_t(self) -> int:
+        return min(self._cluster_counts) - 1 if self._cluster_counts else self.df_resid
+
+    def _limits(self, centres: Array, errors: Array, level: float) -> Array:
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1; got {level!r}")
+        reach = -special.stdtrit(self._df_t, (1 - level) / 2) * errors
+        return np.column_stack([centres - reach, centres + reach])
 
     def conf_int(self, level: float = 0.95) -> Array:
         """Lower and upper limits from Student's t, of shape (len(params), 2)."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1; got {level!r}")
-        reach = -special.stdtrit(self.df_resid, (1 - level) / 2) * self.stderr
-        return np.column_stack([self.params - reach, self.params + reach])
+        return self._limits(self.params, self.stderr, level)
+
+    def predict_interval(
+        self,
+        X: ArrayLike,
+        level: float = 0.95,
+        kind: Literal["observation", "mean"] = "observation",
+    ) -> Array:
+        """Limits of shape (n, 2): for a new y of weight 1 at each row of X, or for its mean.
+
+        They are NaN where the prediction is not identified: at a level that the fit never saw, or
+        at a row that breaks a dependence among the fit's columns.
+        """
+        check_choice("kind", kind, ("observation", "mean"))
+        if self._absorbed:
+            raise ValueError(
+                "predict_interval needs the errors of the effects that absorb leaves out; "
+                "call summary without absorb"
+            )
+        with np.errstate(all="ignore"):
+            centres, errors = self._kept("predict_interval").at(X)
+        return self._limits(centres, np.hypot(errors, self.sigma * (kind != "mean")), level)
+
+    def _columns(self) -> tuple[Array, ...]:
+        return self.params, self.stderr, self.t_values, self.p_values, *self.conf_int().T
+
+    def to_frame(self) -> Any:
+        """The whole table, as a pandas frame whose index is `names`."""
+        import pandas as pd
+
+        return pd.DataFrame(dict(zip(_HEADINGS[1:], self._columns(), strict=True)), self.names)
 
     def _rows(self) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = []
-        columns = (self.params, self.stderr, self.t_values, self.p_values, *self.conf_int().T)
-        for name, *values in zip(self.names, *columns, strict=True):
-            forms = zip(values, (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"), strict=True)
+        table, count = np.column_stack(self._columns()), len(self.names)
+
+        def row(i: int) -> tuple[str, ...]:
+            forms = zip(table[i], (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"), strict=True)
             cells = ("" if math.isnan(value) else format(value, form) for value, form in forms)
             unknown = ("not identified", "", "", "", "", "")
-            rows.append((name, *(unknown if math.isnan(values[1]) else cells)))
-        return rows
+            return self.names[i], *(unknown if math.isnan(self.stderr[i]) else cells)
+
+        if count <= _MOST_ROWS:
+            return list(map(row, range(count)))
+        gap = ("...", "", "", "", "", "", "")
+        return [*map(row, range(_FIRST_ROWS)), gap, *map(row, range(count - _LAST_ROWS, count))]
+
+    def _errors(self) -> str:
+        if not self._cluster_counts:
+            kind = "" if self.cov_type == "nonrobust" else ", robust to unequal variances"
+            return f"standard errors: {self.cov_type}{kind}"
+        counts = " and ".join(map(str, self._cluster_counts))
+        return (
+            f"standard errors: clustered, {counts} clusters, t on {self._df_t} degrees of freedom"
+        )
 
     def _notes(self) -> list[str]:
         label = "uncentred R-squared (about zero)" if self._about_zero else "R-squared"
+        rows = f"rows {self.n_rows}{' (weights are frequencies)' * self._counts_copies}"
         notes = [
-            f"rows {self.n_rows}, rank {self.rank}, condition number {self.condition_number:.3g}",
-            f"{label} {self.r_squared:.6g}, sigma {self.sigma:.6g} "
-            f"on {self.df_resid} degrees of freedom",
-            f"log-likelihood {self.log_likelihood:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}",
+            self._errors(),
+            f"{rows}, rank {self.rank}, condition number {self.condition_number:.3g}",
+            f"{label} {self.r_squared:.6g}, adjusted {self.adj_r_squared:.6g}, "
+            f"sigma {self.sigma:.6g} on {self.df_resid} degrees of freedom",
         ]
-        if np.isnan(self.stderr).any():
-            notes.append("not identified: other values fit equally well, as columns are dependent")
-        if self._exact:
-            notes.append(
-                "exact fit: the residuals are only rounding, so there is no noise to test by"
-            )
-        return notes
+        if not math.isnan(self.f_value):
+            test = f"F({self._n_tested}, {self._df_t}) {self.f_value:.6g}"
+            notes.append(f"{test}, p {self.f_p_value:.3g}")
+        notes.append(
+            f"log-likelihood {self.log_likelihood:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"
+        )
+        if self._references:
+            named = [
+                *self._references[:_MOST_NAMED],
+                *["..."] * (len(self._references) > _MOST_NAMED),
+            ]
+            notes.append(f"levels are shown against {', '.join(named)}")
+        if self._absorbed:
+            absorbed = (f"{name} ({count} levels)" for name, count in self._absorbed)
+            notes.append(f"absorbed: {', '.join(absorbed)}")
+        return notes + self._cautions()
+
+    def _cautions(self) -> list[str]:
+        fewest, n_hidden = (
+            min(self._cluster_counts, default=math.inf),
+            len(self.names) - _FIRST_ROWS - _LAST_ROWS,
+        )
+        cautions = {
+            f"{n_hidden} rows are left out here; to_frame() has them all": len(self.names)
+            > _MOST_ROWS,
+            "with over two absorbed categories the rank is an upper bound, so errors may be a "
+            "little large": len(self._absorbed) > 2,
+            f"too few clusters to trust: with only {fewest}, errors and p-values tend to be too "
+            f"small; {_ENOUGH_CLUSTERS} or more are usually asked for": fewest < _ENOUGH_CLUSTERS,
+            "a two-way variance was negative, so the covariance's negative eigenvalues were "
+            "raised to zero": self._is_mended,
+            "no F test: the covariance is singular, as with too few clusters or levels seen "
+            "once": self._n_tested and math.isnan(self.f_value) and not self._exact,
+            "not identified: other values fit equally well, as columns are dependent": np.isnan(
+                self.stderr
+            ).any(),
+            "  to mend it, make dummies with drop_first=True, and drop any constant column, since "
+            "the intercept is one": np.isnan(self.stderr).any() and not self._absorbed,
+            "  to mend it, drop the columns that do not vary within the absorbed levels, and make "
+            "dummies with drop_first=True": np.isnan(self.stderr).any() and self._absorbed,
+            "exact fit: the residuals are only rounding, so there is no noise to test "
+            "by": self._exact,
+        }
+        return [caution for caution, applies in cautions.items() if applies]
 
     def __repr__(self) -> str:
         rows = [_HEADINGS, *self._rows()]
@@ -113,128 +231,9 @@ class Summary:
             return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
 
         body = "".join(row("td", cells) for cells in self._rows())
-        # The classes stop a notebook from reading the $ in a column's name as mathematics.
+        notes = "<br>".join(map(html.escape, self._notes()))
+        plain = 'class="tex2jax_ignore mathjax_ignore"'  # or a notebook reads a $ as mathematics
         return (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead>{row("th", _HEADINGS)}</thead>'
-            f"<tbody>{body}</tbody></table><p>{'<br>'.join(self._notes())}</p>"
+            f"<table {plain}><thead>{row('th', _HEADINGS)}</thead><tbody>{body}</tbody></table>"
+            f"<p {plain}>{notes}</p>"
         )
-
-
-def _rounding(problem: Problem, intercept: Array, coef: Array) -> float:
-    """A bound on the rounding in a fitted value. The 4 is a heuristic."""
-    terms = abs(problem.u_of(coef)[0]) @ problem.rms + abs(intercept[0])
-    return float(4 * EPS * terms)
-
-
-def _optimum(
-    problem: Problem, factor: Factorisation, theta: Array, df_resid: int
-) -> tuple[Array, float]:
-    """θ, and the mean squared residual at the optimum. Raises unless θ is that optimum.
-
-    Where there is so little noise that the fit's own error would show in the tests, θ is refined.
-    """
-    intercept, coef = problem.loss.from_callers(theta)
-    rounding = _rounding(problem, intercept, coef)
-    for turn in range(_REFINEMENTS):
-        point = problem.evaluate(coef, compensated=True)
-        whitened = factor.inverse.whiten(point.gradient)
-        distance, move = norms(whitened)[0], -factor.inverse.colour(whitened)
-        gap = max(abs(intercept - point.intercept.high - point.intercept.low)[0] - rounding, 0)
-        loss = float(max(point.value[0] - distance**2, 0))
-        # θ will do if it is within a hundredth of a standard error, or as near as a fit to the
-        # default tol comes.
-        if math.hypot(distance, gap) <= math.sqrt(loss / df_resid) / 100:
-            break
-        error = max(abs(move).max(initial=0), gap)
-        if not (turn or error <= 2e-6 * problem.size(problem.u_of(coef))[0]):
-            raise ValueError(
-                "the model is not the least-squares optimum of this data, so its statistics would "
-                "mislead. Pass the X, y and sample_weight that it was fitted on, and fit to "
-                "convergence"
-            )
-        intercept, coef = problem.moved(point, move)
-        theta = problem.loss.to_callers(intercept, coef)
-    return theta, loss
-
-
-def _unit_errors(problem: Problem, factor: Factorisation) -> Array:
-    """The standard errors of [intercept, coef] when σ² equals the total weight."""
-    errors = np.full(1 + problem.loss.n_columns, np.nan)
-    inverse, dependence = factor.inverse.explicit(), factor.dependence
-    mean = problem.loss.x_mean.high
-    identified = dependence.identified() if dependence else True
-    errors[1 + problem.varying] = np.where(identified, inverse.row_norms, np.nan) / problem.scale
-    scaled_mean = mean[problem.varying] / problem.scale
-    # A constant column, or a full set of dummies, can stand in for the intercept.
-    has_constant = np.delete(mean, problem.varying).any()
-    if not has_constant and (not dependence or dependence.determines(scaled_mean)):
-        errors[0] = math.hypot(1, norms(inverse.whiten(scaled_mean[None]))[0])
-    return errors
-
-
-def _fits_constant(problem: Problem, factor: Factorisation) -> bool:
-    """Whether there is an intercept, or the columns add up to one."""
-    mean = problem.loss.moments.mean.high[None, problem.varying] / problem.scale
-    # What the columns leave unexplained of a constant, against a heuristic bound on its rounding.
-    unexplained = abs(1 - norms(factor.inverse.whiten(mean))[0])
-    return problem.loss.fit_intercept or bool(unexplained < 64 * EPS * factor.inverse.norm)
-
-
-@np.errstate(all="ignore")
-def summarise(
-    data: Data, theta: Array, names: list[str], penalty: Penalty, fit_intercept: bool
-) -> Summary:
-    if penalty.positive:
-        raise ValueError("summary needs positive=False: t tests do not hold under a constraint")
-    if penalty.alpha:
-        raise ValueError("summary needs alpha=0: a penalty biases the coefficients and their tests")
-    if len(theta) > 1:
-        raise ValueError("summary takes one target; fit a model to each column of y")
-    require_factorable(data.n_columns, "summary", "Select fewer columns, or bootstrap with fit.")
-    problem, factor = factorise(data, fit_intercept, _COVARIANCE_ERROR)
-    factor = factor._replace(inverse=(inverse := factor.inverse.explicit()))
-    moments, L = problem.loss.moments, inverse.L
-    n, rank = moments.n_rows, L.shape[1] + int(fit_intercept)
-    if n <= rank:
-        raise ValueError(
-            f"summary needs more rows than parameters: {n} rows are fitted exactly by rank {rank}, "
-            "which leaves nothing to estimate the noise from"
-        )
-    theta, loss = _optimum(problem, factor, theta, n - rank)
-    rounding = _rounding(problem, *problem.loss.from_callers(theta))
-    is_exact = math.sqrt(loss) <= min(rounding, _EXACT * problem.y_std[0])
-    about_mean = _fits_constant(problem, factor)
-    total = moments.squares[-1] / moments.weight if about_mean else problem.y_std[0] ** 2
-
-    x, y, weight_exponent = problem.loss.exponents
-    first, unit_errors = 0 if fit_intercept else 1, _unit_errors(problem, factor)
-    # Rounding need not average out over the rows, as noise does.
-    sizes = np.array([[math.sqrt(loss / (n - rank))], [rounding]])
-    stderr, resolution = np.ldexp(unit_errors * sizes, y - np.pad(x, (1, 0)))[:, first:]
-    params = theta[0, first:]
-    t_values = np.where(is_exact & (abs(params) <= resolution), np.nan, params / stderr)
-    log_rss = np.log(loss * moments.weight) + (2 * y[0] + weight_exponent) * math.log(2)
-    root_rss = np.ldexp(math.sqrt(loss * moments.weight), y[0] + weight_exponent // 2)
-    log_weights = data.sum_of_log_weights()
-    log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
-    return Summary(
-        names=["intercept", *map(str, names)][first:],
-        params=params,
-        stderr=stderr,
-        t_values=t_values,
-        p_values=2 * special.stdtr(n - rank, -abs(t_values)),
-        sigma=float(root_rss / math.sqrt(n - rank)),
-        sigma_mle=float(root_rss / math.sqrt(n)),
-        log_likelihood=log_likelihood,
-        aic=2 * rank - 2 * log_likelihood,
-        bic=math.log(n) * rank - 2 * log_likelihood,
-        r_squared=float(1 - np.divide(loss, total)),
-        rank=rank,
-        condition_number=condition_number(L, data.n_threads)
-        if L.shape[1] == data.n_columns
-        else math.inf,
-        n_rows=n,
-        df_resid=n - rank,
-        _about_zero=not about_mean,
-        _exact=bool(is_exact),
-    )

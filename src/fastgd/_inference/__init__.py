@@ -1,0 +1,1 @@
+"""The statistics behind `summary`. Start at `summarise.py`."""
