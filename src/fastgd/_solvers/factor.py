@@ -57,11 +57,22 @@ def _from_r_factor(
 
     The rule comes before the penalty, since a ridge optimum has no part in the null space.
     """
-    d, k, errors = len(problem.varying), len(problem.y_std), problem.column_errors(merges)
+    d, errors = len(problem.varying), problem.column_errors(merges)
     solved = _solved(Rc, d, n_threads) if problem.is_tall and d <= len(Rc) else None
     dependence = None
     if not (solved and solved[0].sensitivity(errors.total) < 1):
         dependence = find_dependence(problem, Rc, errors, omitted)
+    if dependence or problem.ridge.any():
+        return _without_null_space(problem, Rc, dependence, n_threads)
+    assert solved is not None  # What the rule keeps is far from singular.
+    return *solved, None
+
+
+def _without_null_space(
+    problem: Standardised, Rc: Array, dependence: Dependence | None, n_threads: int | None
+) -> Factored:
+    """And with any ridge."""
+    d, k = len(problem.varying), len(problem.y_std)
     basis = dependence.least_norm_basis(problem.log_units) if dependence else None
     if basis is not None:
         Rc = np.hstack([Rc[:, :d] @ basis, Rc[:, d:]])
@@ -72,9 +83,8 @@ def _from_r_factor(
             Rc = merged_triangle(Rc, penalty, np.zeros(d + k), k, n_threads)
         else:
             Rc = np.vstack([Rc, penalty])
-    if dependence or problem.ridge.any():
-        solved = _solved(Rc, Rc.shape[1] - k, n_threads)
-    assert solved is not None  # What the rule keeps is far from singular.
+    solved = _solved(Rc, Rc.shape[1] - k, n_threads)
+    assert solved is not None
     return (*solved, None) if basis is None else _on_basis(basis, *solved, dependence)
 
 
@@ -91,10 +101,12 @@ def _from_deflated(problem: Problem, deflated: Deflated) -> Factored:
     """Exactly dependent columns beside clearly independent ones need no SVD, nor another QR."""
     (Rc, basic, omitted), errors = deflated, problem.column_errors().total
     d, rank, n_threads = len(errors), len(basic), problem.loss.data.n_threads
-    if len(Rc) - 1 == rank < d and rank <= problem.loss.max_rank and not problem.ridge.any():
+    if len(Rc) - 1 == rank < d and rank <= problem.loss.max_rank:
         solved = _solved(np.hstack([Rc[:, basic], Rc[:, d:]]), rank, n_threads)
         dependence = plain_dependence(problem, Rc[:rank, :d], basic, errors, omitted)
         if dependence and solved and solved[0].sensitivity(errors[basic]) < 1:
+            if problem.ridge.any():
+                return _without_null_space(problem, Rc, dependence, n_threads)
             return _on_basis(dependence.least_norm_basis(problem.log_units), *solved, dependence)
     return _from_r_factor(problem, Rc, 0, n_threads, omitted)
 
