@@ -47,9 +47,10 @@ def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
         by_chance = np.nanmin(loss.y_std / pull.max(axis=1)) / n_rows**0.5
         return top, top * np.clip(_WIDE_L1_DEPTH * by_chance, _L1_DEPTH, 10 * _L1_DEPTH)
     # A column in small units leaves zero late, however much it tells of y.
-    least = np.maximum(_TELLING_SHARE * pull.max(axis=1), _TELLING_SCORE * loss.y_std / n_rows**0.5)
-    telling = entries[(pull >= least[:, None]) & (entries > 0)]
-    return top, _L1_DEPTH * min(top, telling.min(initial=top) / _TELLING_SHARE)
+    is_telling = (pull >= _TELLING_SCORE * loss.y_std[:, None] / n_rows**0.5) & (entries > 0)
+    # One that tells little, as each of many levels does, counts for its units alone.
+    shares = np.minimum(pull / pull.max(axis=1, keepdims=True), _TELLING_SHARE)
+    return top, _L1_DEPTH * (entries / shares)[is_telling].min(initial=top)
 
 
 def automatic_alphas(loss: DataLoss, penalty: Penalty, count: int) -> Array:
