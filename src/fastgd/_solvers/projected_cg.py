@@ -154,6 +154,7 @@ class ProjectedConjugateGradients(Solver):
                 continue
             if status is Status.CONVERGED:
                 descent.go_to(u * ~(crosses := u * signs < 0))
+                is_barred |= crosses & (ties != 0)  # It was only nearly a tie.
                 allowed = task.tol * size + descent.point.gradient_error[0]
                 is_right = abs(descent.slopes()) <= allowed * np.where(u != 0, 100, 1)
                 if is_right.all() and not crosses.any():
