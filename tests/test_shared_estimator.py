@@ -25,13 +25,13 @@ def test_chunk_in_progress_holds_up_no_copy_of_the_estimator(monkeypatch):
     model, add_chunk = GDRegressor().partial_fit(X[:100], y[:100]), _estimator.add_chunk
     entered, released = threading.Event(), threading.Event()
 
-    def absorb_when_released(stream, data):
+    def add_when_released(*arguments):
         if not entered.is_set():
             entered.set()
             assert released.wait(60)
-        return add_chunk(stream, data)
+        return add_chunk(*arguments)
 
-    monkeypatch.setattr(_estimator, "add_chunk", absorb_when_released)
+    monkeypatch.setattr(_estimator, "add_chunk", add_when_released)
     with ThreadPoolExecutor(1) as pool:
         held = pool.submit(model.partial_fit, X[100:], y[100:])
         assert entered.wait(60)

@@ -1,7 +1,6 @@
 """What the data says of each parameter, given the covariance C of the coefficients γ of [1, z]."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -50,27 +49,22 @@ def variances(rows: Array, C: Array | None, n_threads: int | None) -> Array:
     return dots(rows, rows if C is None else products_of_rows(rows, C, n_threads))
 
 
-class Wald(NamedTuple):
-    f_value: float
-    n_tested: int
-
-
 def wald(
     problem: Problem, factor: Factorisation, is_tested: Array, C: Array | None, unit: float
-) -> Wald:
-    """That these entries of u are all zero. It is NaN if their covariance is singular."""
+) -> float:
+    """F, for these entries of u all being zero. It is NaN if their covariance is singular."""
     L, q = factor.inverse.explicit().L, int(is_tested.sum())
     gamma, C = factor.inverse.whiten(problem.cross)[0] / unit, C if C is None else C[1:, 1:]
     with blas_threads(L.size * q + ANY_SOLVE_FLOPS, problem.loss.data.n_threads):
-        if 0 < q < L.shape[1]:  # An orthonormal basis for the tested rows keeps C well scaled.
+        if q < L.shape[1]:  # An orthonormal basis for the tested rows keeps C well scaled.
             Q = linalg.qr(L[is_tested].T, mode="economic")[0]
             gamma, C = gamma @ Q, C if C is None else Q.T @ C @ Q
-        if q and C is not None:
+        if C is not None:
             lower, failed = lapack.dpotrf(C, lower=True)
             if failed or lapack.dpocon(lower, abs(C).sum(axis=0).max(), "L")[0] < _SINGULAR:
-                return Wald(math.nan, q)
+                return math.nan
             gamma = lapack.dtrtrs(lower, gamma, lower=True)[0]
-    return Wald(length(gamma) ** 2 / q if q else math.nan, q)
+    return length(gamma) ** 2 / q
 
 
 def without_negative_variance(T: Array, C: Array, n_threads: int | None) -> Array:
@@ -78,5 +72,5 @@ def without_negative_variance(T: Array, C: Array, n_threads: int | None) -> Arra
     with blas_threads(10 * T.size * len(C) + ANY_SOLVE_FLOPS, n_threads):
         R = linalg.qr(T, mode="r")[0][: len(C)]
         values, vectors = linalg.eigh(R @ C @ R.T)
-        root = np.linalg.pinv(R, 1e-300) @ vectors * np.sqrt(np.maximum(values, 0))
-        return np.asarray(root @ root.T)
+        root = np.linalg.pinv(R, 1e-300) @ vectors * np.sqrt(np.maximum(-values, 0))
+        return np.asarray(C + root @ root.T)

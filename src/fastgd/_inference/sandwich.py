@@ -16,13 +16,12 @@ from fastgd._data.summaries import Moments
 from fastgd._inference.coordinates import LARGE_MEAN, Coordinates
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
-from fastgd._limits import SUMMING_ERROR
 from fastgd._linalg import dots, products_of_rows, sparse_product
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
-from fastgd._types import Array
+from fastgd._types import EPS, Array
 
-_MAX_ERROR = 1e-8  # from squaring X before it is whitened, by a pessimistic bound
+_MAX_ERROR = 1e-8  # from squaring X before it is whitened
 _LEAST_GAP = 1e-11  # between a leverage and 1
 _BLOCK_ELEMENTS, _MOST_SCORES = 2**21, 2**24
 
@@ -120,7 +119,7 @@ class Sandwich:
         self.data, self.loss, self.contraction = loss.data, loss, factor.contraction
         coordinates = Coordinates.of(problem, inverse.L)
         stretch = min(problem.max_rms, LARGE_MEAN) * inverse.norm
-        whitens = inverse.rank > 0 and SUMMING_ERROR * stretch**2 > _MAX_ERROR
+        whitens = inverse.rank > 0 and 4 * EPS * stretch**2 > _MAX_ERROR
         y_mean = float(loss.y_mean.high[0]), float(loss.y_mean.low[0])
         self.scores = _Scores(coordinates, whitens, coef, y_mean, loss.moments.weight, unit)
         costs = self.data.costs

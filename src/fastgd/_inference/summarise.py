@@ -233,8 +233,9 @@ def summarise(
 
     # A column of ones that the caller brought is an intercept too.
     is_tested = problem.of_columns(is_identified[1:] & (loss.x_std_about_mean > 0))
-    f_value, n_tested = estimates.wald(problem, factor, is_tested, C, analysis.unit)
-    f_value = math.nan if clusters and n_tested > df_t else f_value
+    n_tested, f_value = int(is_tested.sum()), math.nan
+    if n_tested and not (clusters and n_tested > df_t):  # G scores add up to 0, so span G − 1.
+        f_value = estimates.wald(problem, factor, is_tested, C, analysis.unit)
     is_full = analysis.L.shape[1] == len(design.columns) > 0
     return Summary(
         names=np.array(["intercept", *design.names], object)[rows].tolist(),

@@ -35,7 +35,7 @@ def read_table(table: Any, argument: str, library: str, coding: Coding | None = 
     header = Header(argument, names, library)
     header.check_dimensions(is_frame=len(table.shape) == 2)
     row_labels = table.index if is_pandas else nw.maybe_get_index(table)
-    if coding is not None and len(table) and (coded := _read_coded(table, header, coding)):
+    if coding is not None and (coded := _read_coded(table, header, coding)):
         return dataclasses.replace(coded, row_labels=row_labels)
     read = _read_pandas if is_pandas else _read_narwhals
     values, rounding = read(table, header)
@@ -59,6 +59,7 @@ def _read_coded(table: Any, header: Header, coding: Coding) -> Columns | None:
         is_category = list(map(is_pandas_category, table.dtypes.tolist()))
     if not (coding.categories or any(is_category)):
         return None
+    arrays.check_shapes(table.shape, None, None)
     return read_coded(columns_of(table, "X"), is_category, _read_numbers, header, coding)
 
 
