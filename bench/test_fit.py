@@ -108,19 +108,19 @@ def test_sparse(race, flight_table, name):
     race("sparse fit", case, name, lambda: SPARSE[name](X, y), error, allowed=1e-3)
 
 
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
 @pytest.mark.parametrize("name", ["fastgd", "statsmodels"])
-def test_summary(race, name):
+def test_summary(race, name, cov_type):
     import statsmodels.api as sm
 
     X, y = gaussian(10**6, 100)
     design = sm.add_constant(X)
     run = {
-        "fastgd": lambda: GDRegressor().fit(X, y).summary(X, y).stderr,
-        "statsmodels": lambda: sm.OLS(y, design).fit().bse,
+        "fastgd": lambda: GDRegressor().fit(X, y).summary(X, y, cov_type=cov_type).stderr,
+        "statsmodels": lambda: sm.OLS(y, design).fit(cov_type=cov_type).bse,
     }[name]
-    gram = design.T @ design
-    residual = y - design @ np.linalg.solve(gram, design.T @ y)
-    right = np.sqrt(np.linalg.inv(gram).diagonal() * (residual @ residual) / (10**6 - 101))
-    race(
-        "fit and summary", "1,000,000 × 100", name, run, lambda found: abs(found / right - 1).max()
-    )
+    bread = np.linalg.inv(design.T @ design)
+    squares = (y - design @ (bread @ (design.T @ y))) ** 2 * 10**6 / (10**6 - 101)
+    meat = (design.T * (squares if cov_type == "HC1" else squares.mean())) @ design
+    right, case = np.sqrt((bread @ meat @ bread).diagonal()), f"1,000,000 × 100, {cov_type}"
+    race("fit and summary", case, name, run, lambda found: abs(found / right - 1).max())
