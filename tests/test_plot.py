@@ -1,10 +1,13 @@
 import matplotlib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from helpers import make_data
+from kinds import KINDS
 from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
+from panels import partitioned
 
 from fastgd import DivergenceError, GDRegressor, GDRegressorCV, loss_gradient, plot, solve
 
@@ -141,3 +144,101 @@ def test_coef_path_of_one_column():
 def test_paths_need_a_fitted_search(draw, model):
     with pytest.raises(TypeError, match="fitted GDRegressorCV"):
         draw(model)
+
+
+def legend_of(ax):
+    """Its labels, once it is seen to lie within the Axes and to cover no point of any path."""
+    ax.figure.canvas.draw()
+    box = ax.get_legend().get_window_extent()
+    assert ax.bbox.contains(box.x0, box.y0)
+    for drawn in (each for each in ax.lines if each.get_gid() != "background"):
+        assert not box.count_contains(ax.transData.transform(drawn.get_xydata()))
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fitted_draws_the_line_or_fitted_against_actual(held):
+    for columns in (X[:, :1], X):
+        model = GDRegressor().fit(columns, y)
+        ax = plot.fitted(model, *held(columns, y)[:2])
+        (points,), (across, up) = ax.collections, ax.lines[0].get_xydata().T
+        if columns is X:
+            assert_allclose(points.get_offsets(), np.c_[y, model.predict(X)])
+            assert_allclose(across, up)
+        else:
+            assert_allclose(points.get_offsets(), np.c_[columns, y])
+            assert_allclose(up, model.predict(across[:, None]))
+        assert len(legend_of(ax)) == 2
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda c: partitioned(pd.DataFrame(c))])
+def test_axes_are_named_after_any_table(form):
+    one, target = form({"_area $": X[:, 0]}), form({"price $": y})
+    for fit in (GDRegressor(**STEPS).fit(one, target), solve(one, target, **STEPS)):
+        ax = plot.fitted(fit, one, target)
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("_area $", "price $")
+        assert plot.descent(fit, one, target).get_ylabel() == "coefficient of _area $"
+    city = pd.Categorical(np.array(["Oslo", "Rome"])[np.arange(50) % 2])
+    table = form(pd.DataFrame({"city": city, "area": X[:, 0]}))
+    fit = solve(table, y, **STEPS)
+    ax = plot.descent(fit, table, y, params=["city[Rome]", "area"])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == (
+        "coefficient of city[Rome]",
+        "coefficient of area",
+    )
+    assert_array_equal(line(ax, "steps"), fit.path[:, 2:])
+    assert plot.fitted(fit, table, target).get_ylabel() == "fitted price $"
+    assert "city[Oslo]" in [
+        each.get_label() for each in plot.coef_path(GDRegressorCV().fit(table, y)).lines
+    ]
+
+
+def test_a_solution_keeps_its_levels_for_other_rows():
+    table = pd.DataFrame({"g": pd.Categorical(np.arange(50) % 3)})
+    fit, rows = solve(table, y), np.arange(50) % 3 > 0
+    (points,) = plot.fitted(fit, table[rows], y[rows]).collections
+    assert_allclose(points.get_offsets()[:2, 1], fit.intercept + fit.coef[1:])
+
+
+@pytest.mark.parametrize("with_ones", [False, True])
+def test_own_paths_share_the_contours_and_one_legend(with_ones):
+    fit, ax = solve(X[:, :1], y, **STEPS), None
+    columns = np.c_[np.ones(50), X[:, :1]] if with_ones else X[:, :1]
+    corners = 9.0 * np.array([[-1, 1], [1, 1], [1, -1], [np.inf, 0], [0, 0]])
+    for path, label in [(fit.path, "_mine $"), (corners, None), (fit.path.tolist(), None)]:
+        ax = plot.descent(path, columns, y, label=label, ax=ax)
+    assert legend_of(ax) == ["_mine $", "steps", "steps (2)", "start", "optimum", "contours of J"]
+    paths = [each for each in ax.lines if each.get_gid() == "path"]
+    assert len({each.get_color() for each in paths}) == 3
+    assert_array_equal(paths[1].get_xydata(), corners[:3])
+    assert ax.viewLim.count_contains(corners[:3]) == 3
+    (contours,) = ax.collections
+    residuals = contours.get_paths()[3].vertices @ np.c_[np.ones(50), X[:, 0]].T - y
+    assert_allclose((residuals**2).sum(axis=1) / 2, contours.levels[3], rtol=1e-6)
+
+
+def test_own_path_of_one_parameter():
+    ax = plot.descent([3.0, 1.0, -2.0], X[:, :1], y)
+    losses = [loss_gradient([theta], X[:, :1], y)[0] for theta in (3.0, 1.0, -2.0)]
+    assert_allclose(line(ax, "steps")[:, 1], losses)
+    assert legend_of(plot.descent([-9.0, 9.0], X[:, :1], y, ax=ax)).count("J") == 1
+
+
+def test_own_losses_lie_beside_a_fits():
+    ax = plot.loss_curve(solve(X, y), [900, 900, 900], np.array([1, 900, np.inf]))
+    plot.loss_curve([900, 1, 900], labels=["_mine $"], ax=ax)
+    assert legend_of(ax) == ["default solver", "losses", "losses (2)", "_mine $"]
+    assert len({each.get_color() for each in ax.lines}) == 4
+    assert_array_equal(line(ax, "_mine")[:, 1], [900, 1, 900])
+
+
+def test_arrays_of_the_wrong_shape_are_refused():
+    for draw, message in [
+        (lambda: plot.loss_curve(np.ones((3, 2))), "one entry for each step"),
+        (lambda: plot.loss_curve([1, 2], [3], labels=["a"]), "each of the 2 curves"),
+        (lambda: plot.descent(np.ones((9, 5)), X, y), "3 entries as in loss_gradient, or 4"),
+        (lambda: plot.descent(np.full((2, 3), np.nan), X, y), "starts at NaN"),
+        (lambda: loss_gradient(np.ones(4), X, y), "column of ones"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            draw()

@@ -9,6 +9,11 @@ from fastgd._inputs.settings import check_learning_rate, check_n_threads
 from fastgd._kernels.fastgd_driver import plain_loss_gradient
 from fastgd._types import Array, ArrayLike
 
+_NO_INTERCEPT = (
+    ". There is no intercept here: if theta starts with one, give X a first column of ones, as "
+    "`np.column_stack([np.ones(len(X)), X])` does."
+)
+
 
 def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tuple[float, Array]:
     """The loss and gradient, on X's device. Given a rate, it also takes the step."""
@@ -16,7 +21,10 @@ def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tu
     with device.active():
         coef, shape = device.read(theta, "theta").values, (d, *data.target_shape)
         if coef.shape not in ([(d,), (d, 1)] if data.n_targets == 1 else [shape]):
-            raise ValueError(f"theta must have shape {shape} to match X and y, not {coef.shape}")
+            hint = _NO_INTERCEPT if coef.shape[:1] == (d + 1,) else ""
+            raise ValueError(
+                f"theta must have shape {shape} to match X and y, not {coef.shape}{hint}"
+            )
         target = None if out is None else device.read(out, "out").values
         stepped = None if rate is None else coef
         for name, value, array in (("out", out, target), ("theta", theta, stepped)):

@@ -1,92 +1,58 @@
-"""Pictures of a fit. A *fit* is a fitted `GDRegressor`, a `Solution` or a `DivergenceError`.
-
-Each function draws on `ax`, or on a new figure, and returns its Axes.
-"""
+"""Pictures of a descent: a fit's, or the caller's own."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
-from fastgd._data import Data, wrap_labelled
 from fastgd._inputs.dataset import host_array
+from fastgd._inputs.settings import Settings
 from fastgd._model import raw
-from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
-from fastgd._solution import DivergenceError, Solution
-from fastgd._solve import solve
+from fastgd._solve import first_theta, solve_data
 from fastgd._types import Array, ArrayLike
-
-try:
-    from matplotlib import pyplot
-    from matplotlib.axes import Axes
-    from matplotlib.ticker import MaxNLocator
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("fastgd.plot needs matplotlib: install the `plot` extra") from error
-
-__all__ = [
-    "alpha_path",
-    "coef_path",
-    "descent",
-    "directional_derivative",
-    "loss_curve",
-    "residuals",
-]
+from fastgd.plot._axes import axes, clear_legend, name_axes, unused_label
+from fastgd.plot._fits import is_fit, one_target, settings_label, solution_of
+from fastgd.plot._section import Section, draw_contours, section_of
 
 _MARKED_STEPS = 60  # Past this many, markers would merge into a smear.
-_NAMED_COEFFICIENTS = 10  # as many as there are colours
+_FAR = 1e100  # A diverging path is drawn up to here.
 
 
-def _axes(ax: Axes | None) -> Axes:
-    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+def _losses(fit: Any) -> tuple[Array, str]:
+    """And a label."""
+    if is_fit(fit):
+        return solution_of(fit).loss_curve, settings_label(solution_of(fit))
+    losses = host_array(fit, "a curve that is not a fit").astype(float)
+    if losses.ndim != 1 or not len(losses):
+        raise ValueError(f"losses must have one entry for each step, but have shape {losses.shape}")
+    return np.where(abs(losses) < _FAR**2, losses, np.nan), "losses"
 
 
-def _solution_of(fit: Any) -> Solution:
-    if isinstance(fit, DivergenceError):
-        return fit.solution
-    if isinstance(fit, Solution):
-        return fit
-    if not hasattr(fit, "_solution"):
-        raise TypeError(f"fit must be a GDRegressor, Solution or DivergenceError; got {fit!r}")
-    solution: Solution = fit._solution()
-    return solution
-
-
-def _one_target(fit: Any, X: ArrayLike, y: ArrayLike, weight: ArrayLike) -> tuple[Solution, Data]:
-    solution, data = _solution_of(fit), wrap_labelled(X, y, weight, None)
-    if hasattr(fit, "_check_columns"):
-        fit._check_columns(data)
-    if data.n_targets > 1 or len(np.atleast_2d(solution.coef)) > 1:
-        raise ValueError("this picture shows one target; fit one column of y")
-    if solution.coef.size != data.n_columns:
-        raise ValueError(f"X has {data.n_columns} columns, but the fit has {solution.coef.size}")
-    return solution, data
-
-
-def loss_curve(*fits: Any, ax: Axes | None = None) -> Axes:
-    """J against the step, for each fit, on a logarithmic axis."""
+def loss_curve(*fits: Any, labels: Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
+    """J against the step, on a logarithmic axis, for each fit or array of losses."""
     if not fits:
-        raise ValueError("loss_curve needs at least one fit")
-    solutions = [_solution_of(fit) for fit in fits]
-    ax = _axes(ax)
-    for solution in solutions:
-        rate = solution.learning_rate
-        label = "default solver" if rate is None else f"learning_rate = {rate:.3g}"
-        if solution.alpha:
-            label += f", alpha = {solution.alpha:g}"
-        if solution.alpha and solution.l1_ratio:
-            label += f", l1_ratio = {solution.l1_ratio:g}"
-        marker = "o" if solution.n_iter <= _MARKED_STEPS else ""
-        ax.plot(solution.loss_curve, marker=marker, markersize=3, label=label)
-    steps = [max(solution.n_iter, 1) for solution in solutions]
+        raise ValueError("loss_curve needs at least one fit, or array of losses")
+    labels = [labels] if isinstance(labels, str) else labels
+    if labels is not None and len(labels) != len(fits):
+        raise ValueError(f"labels must have one entry for each of the {len(fits)} curves")
+    curves, ax = list(map(_losses, fits)), axes(ax)
+    for i, (losses, label) in enumerate(curves):
+        label = unused_label(ax, label if labels is None else str(labels[i]))
+        ax.plot(losses, marker="o" * (len(losses) <= _MARKED_STEPS), markersize=3, label=label)
+    drawn = [np.asarray(line.get_ydata()) for line in ax.lines]
+    steps = [max(len(losses) - 1, 1) for losses in drawn]
     if max(steps) > 100 * min(steps):  # Keep a two-step fit visible beside a long one.
         ax.set_xscale("symlog", linthresh=1, linscale=0.4)
-        ax.set_xlim(left=0)
+        ax.set_xlim(left=0, auto=None)
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set_yscale("log" if any(s.loss_curve.any() for s in solutions) else "linear")
-    ax.set(xlabel="step", ylabel="loss J")
-    ax.legend()
+    losses = np.concatenate(drawn)
+    ax.set_yscale("log" if (losses > 0).any() and not (losses < 0).any() else "linear")
+    name_axes(ax, "step", "loss J")
+    clear_legend(ax)
     return ax
 
 
@@ -99,7 +65,8 @@ def _chosen(params: Sequence[int | str] | None, names: list[str]) -> list[int]:
     chosen = [positions[param] for param in wanted if param in positions]
     if not (len(set(chosen)) == len(wanted) and len(wanted) in (1, 2)):
         raise ValueError(
-            f"params must name one or two different parameters of θ, by position or from {names}; "
+            f"params must name one or two different parameters of θ, by position or from "
+            f"{names[:10]}{' ...' * (len(names) > 10)}; "
             f"got {params!r}"
         )
     return chosen
@@ -115,58 +82,34 @@ def _window(path: Array, optimum: Array) -> tuple[Array, Array]:
     return (low + high) / 2, 0.56 * (high - low)
 
 
-class _Section(NamedTuple):
-    """J over one or two parameters, with the rest held at the optimum."""
-
-    optimum: Array
-    least_loss: float
-    hessian: Array
-    slope: Array  # at the optimum, without the L1 term
-    l1: Array
-    floor: Array  # 0 where a parameter is kept positive
-
-    @property
-    def is_quadratic(self) -> bool:
-        return not (self.l1.any() or (self.floor == 0).any())
-
-    def loss(self, theta: Array) -> Array:
-        """Along the last axis. It is NaN where θ is not allowed."""
-        move, kinks = theta - self.optimum, (abs(theta) - abs(self.optimum)) @ self.l1
-        rise = (move @ self.hessian * move).sum(axis=-1) / 2 + move @ self.slope + kinks
-        return np.where((theta < self.floor).any(axis=-1), np.nan, self.least_loss + rise)
+def _own_path(thetas: ArrayLike, d: int) -> Array:
+    """As far as it stays finite."""
+    path = host_array(thetas, "a path that is not a fit").astype(float)
+    path = path.reshape(len(path), -1) if path.size and path.ndim else path
+    if path.ndim != 2 or path.shape[1] not in (d, d + 1):
+        raise ValueError(
+            f"a path must have a row for each step, with {d} entries as in loss_gradient, or "
+            f"{d + 1} with the intercept first; got shape {np.shape(thetas)}"
+        )
+    if not len(path := path[np.logical_and.accumulate((abs(path) < _FAR).all(axis=1))]):
+        raise ValueError("the path starts at NaN or infinity")
+    return path
 
 
-def _section(best: Solution, data: Data, chosen: list[int]) -> _Section:
-    terms = Penalty.of(best).in_callers_units(DataLoss(data, best.fit_intercept, gram=False))
-    places = np.array(chosen) + (not best.fit_intercept)  # in [intercept, coef]
-    units = 1.0 * (np.arange(1 + data.n_columns) == places[:, None])
-    hessian = raw.hessian_product(data, terms.l2, units)[:, places]
-    theta = np.append(best.intercept, best.coef)
-    slope = raw.loss_and_gradient(data, theta[None])[1][0] + np.append(0, terms.l2) * theta
-    l1, is_bounded = np.append(0, terms.l1)[places], terms.positive & (places > 0)
-    slope = np.where(is_bounded | (l1 > 0), slope[places], 0)
-    return _Section(theta[places], best.loss, hessian, slope, l1, np.where(is_bounded, 0, -np.inf))
-
-
-def _draw_contours(ax: Axes, path: Array, section: _Section) -> None:
-    centre, half = _window(path, optimum := section.optimum)
-    ax.set(xlim=(centre[0] - half[0], centre[0] + half[0]))
-    ax.set(ylim=(centre[1] - half[1], centre[1] + half[1]))
-    curvatures, axes = np.linalg.eigh(section.hessian * np.outer(half, half))
-    if not curvatures[1] > 0:
-        return
-    curvatures = np.maximum(curvatures, 1e-10 * curvatures[1])
-    # A mesh that follows the ellipses draws them smoothly however thin raw units make them.
-    radii = np.sqrt(curvatures[1]) * np.geomspace(0.02, 4, 16 if section.is_quadratic else 301)
-    angles = np.linspace(0, 2 * np.pi, 721)
-    ellipse = half[:, None] * (axes / np.sqrt(curvatures)) @ [np.cos(angles), np.sin(angles)]
-    mesh = optimum + ellipse.T * radii[:, None, None]
-    losses = section.loss(mesh)
-    if section.is_quadratic:  # Each ring is then a contour, but for rounding.
-        losses[:] = section.least_loss + radii[:, None] ** 2 / 2
-    levels = np.unique(np.fmin.reduce(losses[:: len(radii) // 15], axis=1)[1:-1])
-    ax.contour(mesh[..., 0], mesh[..., 1], losses, levels, colors="0.65", linewidths=0.8)
-    ax.plot([], [], color="0.65", linewidth=0.8, label="contours of J")
+def _draw_background(ax: Axes, section: Section, points: Array) -> None:
+    """Afresh, around all the paths so far. With one parameter their second column is J."""
+    for artist in [each for each in (*ax.lines, *ax.collections) if each.get_gid() == "background"]:
+        artist.remove()
+    centre, half = _window(points[:, : len(section.optimum)], section.optimum)
+    if len(centre) == 2:
+        draw_contours(ax, section, half)
+        ax.set(
+            xlim=centre[0] + half[0] * np.array([-1, 1]),
+            ylim=centre[1] + half[1] * np.array([-1, 1]),
+        )
+    else:
+        grid = np.linspace(centre - half, centre + half, 300)
+        ax.plot(grid, section.loss(grid), color="0.55", label="J", gid="background", zorder=1)
 
 
 def descent(
@@ -176,46 +119,58 @@ def descent(
     *,
     params: Sequence[int | str] | None = None,
     sample_weight: ArrayLike | None = None,
+    label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The path of a fit made with `store_path=True`, on J's parabola or over its contours.
+    """A path on J's parabola, or over its contours. Several on one Axes share those.
 
-    With more than two parameters, `params` picks two: by position in θ (intercept first) or by
-    name ("intercept", a frame's column, or "x0", "x1", ...). The rest are held at the optimum.
-    Pass `sample_weight` if the fit had it.
+    `fit` is one made with `store_path=True`, or an array with θ at each step. Such a θ has an entry
+    for each column of X, as in `loss_gradient`; or one more, the intercept, first.
+
+    With more than two parameters, `params` picks two: by position in θ or by name ("intercept", a
+    table's column, or "x0", "x1", ...). The rest are held at the optimum. Pass `sample_weight` if
+    the descent had it.
     """
-    solution, data = _one_target(fit, X, y, sample_weight)
-    if solution.path is None:
-        raise ValueError("descent draws the path, so fit with store_path=True")
-    columns = data.headers.X.names_as_text or [f"x{j}" for j in range(data.n_columns)]
-    names = ["intercept"] * solution.fit_intercept + columns
-    chosen = _chosen(params, names)
-    settings: dict[str, Any] = Penalty.of(solution)._asdict() | {
-        "fit_intercept": solution.fit_intercept
-    }
-    section = _section(solve(X, y, sample_weight=sample_weight, **settings), data, chosen)
-    path, optimum = solution.path.reshape(len(solution.path), -1)[:, chosen], section.optimum
-
-    ax = _axes(ax)
-    labels = [n if n == "intercept" else f"coefficient of {n}" for n in (names[i] for i in chosen)]
-    if len(chosen) == 2:
-        _draw_contours(ax, path, section)
+    data, columns, _ = one_target(fit if is_fit(fit) else None, X, y, sample_weight)
+    settings: dict[str, Any]
+    if is_fit(fit):
+        if (solution := solution_of(fit)).path is None:
+            raise ValueError("descent draws the path, so fit with store_path=True")
+        path, default = (
+            solution.path.reshape(len(solution.path), -1),
+            f"steps, {settings_label(solution)}",
+        )
+        settings = Penalty.of(solution)._asdict() | {"fit_intercept": solution.fit_intercept}
     else:
-        centre, half = _window(path, optimum)
-        grid = np.linspace(centre - half, centre + half, 300)
-        grid, path = (np.column_stack([theta, section.loss(theta)]) for theta in (grid, path))
-        optimum = np.append(optimum, section.least_loss)
-        ax.plot(*grid.T, color="0.55", label="J")
-        labels.append("loss J")
-    marked = list(range(min(len(path), _MARKED_STEPS)))
-    ax.plot(*path.T, "-o", color="C0", linewidth=1, markersize=4, markevery=marked, label="steps")
-    ax.plot(*path[0], "s", color="C2", label="start")
-    ax.plot(*optimum, "*", color="C3", markersize=13, label="optimum")
+        path, default = _own_path(fit, data.n_columns), "steps"
+        settings = {"fit_intercept": path.shape[1] > data.n_columns}
+    names = ["intercept"] * settings["fit_intercept"] + columns
+    chosen, wanted = _chosen(params, names), Settings(**settings)
+    section = section_of(
+        solve_data(data, wanted, first_theta(data, wanted, None, None)), data, chosen
+    )
+    path, optimum = path[:, chosen], section.optimum
+    titles = [
+        f"coefficient of {names[i]}" if i >= settings["fit_intercept"] else names[i] for i in chosen
+    ]
+    if len(chosen) == 1:
+        path, optimum = np.c_[path, section.loss(path)], np.append(optimum, section.least_loss)
+
+    ax = axes(ax)
+    earlier = [np.asarray(line.get_xydata()) for line in ax.lines if line.get_gid() == "path"]
+    _draw_background(ax, section, np.vstack([*earlier, path]))
+    style: dict[str, Any] = {"linewidth": 1, "markersize": 4, "gid": "path"}
+    label, marked = (
+        unused_label(ax, default if label is None else str(label)),
+        min(len(path), _MARKED_STEPS),
+    )
+    ax.plot(*path.T, "-o", markevery=list(range(marked)), label=label, **style)
+    ax.plot(*path[0], "s", color="0.15", label="start", zorder=3)
+    ax.plot(*optimum, "*", color="gold", mec="0.15", markersize=14, label="optimum", zorder=3)
     ax.locator_params(nbins=6)  # Raw units make long tick labels.
     ax.ticklabel_format(scilimits=(-3, 5))
-    ax.set_xlabel(labels[0], parse_math=False)
-    ax.set_ylabel(labels[1], parse_math=False)
-    ax.legend()
+    name_axes(ax, *[*titles, "loss J"][:2])
+    clear_legend(ax)
     return ax
 
 
@@ -226,17 +181,17 @@ def directional_derivative(
 
     θ has an entry for each column of X, as in `loss_gradient`; or one more, the intercept, first.
     """
-    data = wrap_labelled(X, y, None, None)
+    data = one_target(None, X, y).data
     theta, d = host_array(theta, "theta").astype(float), data.n_columns
-    if data.n_targets > 1 or theta.shape not in ((d,), (d + 1,)):
-        raise ValueError(f"theta must have {d} or {d + 1} entries, and y one column")
+    if theta.shape not in ((d,), (d + 1,)):
+        raise ValueError(f"theta must have {d} or {d + 1} entries; got shape {theta.shape}")
     missing = d + 1 - len(theta)  # the intercept
     gradient = raw.loss_and_gradient(data, np.pad(theta, (missing, 0))[None])[1][0, missing:]
     steepness = float(np.hypot.reduce(gradient, initial=0))
     if not np.isfinite(steepness):
         raise ValueError("the gradient is not finite; look for NaN or infinity in theta, X and y")
 
-    ax = _axes(ax)
+    ax = axes(ax)
     degrees = np.linspace(0, 360, 361)
     ax.plot(degrees, steepness * np.cos(np.radians(degrees)), label="|∇J| cos a")
     ax.axhline(0, color="0.8", linewidth=0.8, zorder=0)
@@ -246,76 +201,4 @@ def directional_derivative(
     ax.set_xticks(range(0, 361, 90))
     ax.set(xlabel="angle a from the gradient (degrees)", ylabel="slope of J")
     ax.legend(loc="upper center")
-    return ax
-
-
-def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -> Axes:
-    """A histogram of y − h(x), under the Gaussian of greatest likelihood about zero."""
-    solution, data = _one_target(fit, X, y, None)
-    errors = data.residuals(np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept)).ravel()
-    sigma = float(np.hypot.reduce(errors, initial=0) / np.sqrt(len(errors)))
-
-    ax = _axes(ax)
-    # Bins follow σ, so that a few outliers cannot squeeze the bulk into one bar.
-    wanted = np.ptp(errors) / sigma * len(errors) ** (1 / 3) / 2.5 if sigma else 1
-    ax.hist(errors, int(np.clip(wanted, 1, 300)), density=True, alpha=0.6, label="residuals")
-    if sigma:
-        z = np.linspace(-4, 4, 401)
-        density = np.exp(-(z**2) / 2) / (sigma * np.sqrt(2 * np.pi))
-        ax.plot(sigma * z, density, color="C3", label=f"Gaussian, σ = {sigma:.4g}")
-    ax.set(xlabel="residual y − h(x)", ylabel="density")
-    ax.legend()
-    return ax
-
-
-def _alpha_axes(model: Any, ax: Axes | None) -> Axes:
-    """With alpha across, and the chosen one marked."""
-    if not hasattr(model, "alphas_"):
-        raise TypeError(f"model must be a fitted GDRegressorCV; got {model!r}")
-    ax, positive = _axes(ax), model.alphas_[model.alphas_ > 0]
-    if len(positive) == len(model.alphas_):
-        ax.set_xscale("log")
-    elif len(positive):
-        ax.set_xscale("symlog", linthresh=positive[-1])
-    ax.axvline(model.alpha_, color="0.2", linestyle=":", label=f"alpha_ = {model.alpha_:.3g}")
-    ax.set_xlabel("alpha")
-    return ax
-
-
-def alpha_path(model: Any, *, ax: Axes | None = None) -> Axes:
-    """A `GDRegressorCV`'s error on held-out rows against alpha, with its choice marked."""
-    ax = _alpha_axes(model, ax)
-    alphas, errors, mean = model.alphas_, model.mse_path_, model.mse_path_.mean(axis=1)
-    if (n_splits := errors.shape[1]) > 1:
-        ax.plot(alphas, errors, color="0.75", linewidth=0.7)[0].set_label("each split")
-    label = f"mean of {n_splits} splits" if n_splits > 1 else "held out"
-    ax.plot(alphas, mean, color="C0", linewidth=2, marker="." * (len(alphas) < 20), label=label)
-    ax.plot(model.alpha_, mean.min(), "o", color="C3")
-    ax.set_yscale("log" if 0 < 10 * errors.min() < errors.max() else "linear")
-    ax.set_ylabel("mean squared error")
-    ax.legend()
-    return ax
-
-
-def coef_path(model: Any, *, ax: Axes | None = None) -> Axes:
-    """A `GDRegressorCV`'s coefficients against alpha. The largest at its choice are named."""
-    if np.ndim(getattr(model, "coef_", 0)) > 1 and len(model.coef_) > 1:
-        raise ValueError("this picture shows one target; fit one column of y")
-    ax = _alpha_axes(model, ax)
-    alphas, coef = model.alphas_, model.coef_path_.reshape(len(model.alphas_), -1)
-    order = np.lexsort((-abs(coef).max(axis=0), -abs(model.coef_.ravel())))
-    named, rest = np.split(order, [_NAMED_COEFFICIENTS])
-    rest = coef[:, rest[coef[:, rest].any(axis=0)]]
-    # One line with gaps draws thousands far sooner than a line for each.
-    across, up = np.append(alphas, np.nan), np.pad(rest, ((0, 1), (0, 0)), constant_values=np.nan)
-    if rest.size:
-        ax.plot(np.tile(across, rest.shape[1]), up.T.ravel(), color="0.8", linewidth=0.6)
-    ax.plot(alphas, coef[:, named], label=["?"] * len(named))
-    ax.set_ylabel("coefficient")
-    # Named afterwards, since a legend drops a label that begins with an underscore.
-    texts = ax.legend(loc="center left", bbox_to_anchor=(1, 0.5)).get_texts()[-len(named) :]
-    names = model._feature_names()
-    for j, text, curve in zip(named, texts, ax.lines[-len(named) :], strict=True):
-        text.set(text=names[j], parse_math=False)
-        curve.set_label(names[j])
     return ax
