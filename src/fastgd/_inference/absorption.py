@@ -14,6 +14,7 @@ from fastgd._data import Data, Projection, partial_out
 from fastgd._data.selection import Selection
 from fastgd._inference.design import Design
 from fastgd._inputs.groups import Clusters
+from fastgd._linalg import dots
 from fastgd._model.loss import DataLoss, PartLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
@@ -24,8 +25,9 @@ from fastgd._types import Array
 
 # Errors in a stripped column: beside what is left of it, or else beside what it was.
 _TOL, _LEAST_ERROR = 1e-9, 1e-12
+_QUICK = 1e-3  # Once a step has cut the error by this factor, the last is trusted to do so too.
 _NOISE = 100 * _LEAST_ERROR  # What is left of a column is nothing, if it is no more.
-_MAX_STEPS, _AT_A_TIME, _MAX_EFFECTS = 2000, 2**22, 2**28
+_MAX_STEPS, _AT_A_TIME, _MAX_EFFECTS = 2000, 2**19, 2**28
 
 
 class Absorbed(NamedTuple):
@@ -54,53 +56,74 @@ def _rank(counts: Array, n_groups: Array) -> int:
     return int(rank)
 
 
-def _unexplained(problem: Problem, levels: Array, solver: Eliminated, u: Array, of_y: bool) -> None:
-    """Change each row of u, in those entries, until X·u is orthogonal to the levels.
+def _gradients(problem: Problem, u: Array, of_y: bool) -> tuple[Array, Array]:
+    """Of half the mean square of X·u, or of X·u − y; and that mean square."""
+    if not of_y:
+        return problem.hessp(u)
+    point = problem.evaluate(problem.coef_of(u))
+    return point.gradient, point.value
 
-    With `of_y`, the last is X·u − y. The error that counts is in X·u, and its square is near ρ.
+
+def _descent(
+    problem: Problem, levels: Array, solver: Eliminated, gradient: Array, value: Array, unit: float
+) -> Array:
+    """The move in the levels that makes each gradient zero. It keeps `value` up to date.
+
+    The error that counts is in X·u, and its square is near ρ.
     """
+    least, start, last = (_LEAST_ERROR * unit) ** 2, value.copy(), np.zeros(len(value))
+    cg = Recurrence(gradient, solver, _LEAST_ERROR * unit / 10)
+    for _ in range(_MAX_STEPS):
+        tol = np.where(cg.rho <= _QUICK**2 * last, _TOL / _QUICK, _TOL)
+        allowed = np.maximum(tol**2 * (value - 1e-12 * start), least)
+        if not len(active := np.flatnonzero(cg.rho > allowed)):
+            return np.asarray(cg.move + cg.direction)
+        directions, rho = np.zeros((len(active), len(problem.varying))), cg.rho[active]
+        directions[:, levels] = cg.directions(active)
+        product, curvature = problem.hessp(directions)
+        if (step := cg.step(active, product.take(levels, axis=1), curvature)) is None:
+            break
+        value[active], last[active] = value[active] - step[0] * rho, rho
+    raise Halt
+
+
+def _regress(
+    problem: Problem, levels: Array, solver: Eliminated | None, coef: Array, of_y: bool
+) -> Array:
+    """coef, with the levels' changed until the residuals are orthogonal to them.
+
+    One category needs no solver: each of its levels takes its rows' mean.
+    """
+    u, unit = problem.u_of(coef), problem.y_std[0] if of_y else 1.0
     for _ in range(2):
-        slopes = u[: len(u) - of_y]
-        gradient, value = problem.hessp(slopes) if len(slopes) else (slopes, np.zeros(0))
-        if of_y:
-            point, scale = problem.evaluate(problem.coef_of(u[-1:])), problem.y_std[0] or 1
-            gradient = np.vstack([gradient, point.gradient / scale])
-            value = np.append(value, point.value / scale**2)
-        cg = Recurrence(gradient.take(levels, axis=1), solver, _LEAST_ERROR / 10)
-        start = value.copy()
-        for n_steps in range(_MAX_STEPS + 1):
-            allowed = np.maximum(_TOL**2 * (value - 1e-12 * start), _LEAST_ERROR**2)
-            if not len(active := np.flatnonzero(cg.rho > allowed)):
-                break
-            directions, rho = np.zeros((len(active), u.shape[1])), cg.rho[active]
-            directions[:, levels] = cg.directions(active)
-            product, curvature = problem.hessp(directions)
-            step = cg.step(active, product.take(levels, axis=1), curvature)
-            if step is None or n_steps == _MAX_STEPS:
-                raise Halt
-            value[active] -= step[0] * rho
-        if of_y:
-            cg.move[-1] *= scale
-        u[:, levels] += cg.move
+        gradient, start = _gradients(problem, u, of_y)
+        gradient, value = gradient.take(levels, axis=1), start.copy()
+        if (dots(gradient, gradient) <= _LEAST_ERROR**2 * value).all():
+            break
+        if solver is None:
+            move = gradient / -(problem.rms[levels] ** 2)
+            value += dots(move, gradient)
+        else:
+            move = _descent(problem, levels, solver, gradient, value, unit)
+        u[:, levels] += move
         if (value >= 1e-6 * start).all():  # Else the rounding of the first gradient would show.
-            return
+            break
+    return problem.coef_of(u)
 
 
 def _effects(
-    problem: Problem, solver: Eliminated, levels: Array, absorbed: Array, shown: Array, coef: Array
+    problem: Problem, solver: Eliminated | None, absorbed: Array, shown: Array, coef: Array
 ) -> Array:
     """The regression of each shown column on the absorbed ones, and then that of y."""
-    loss = problem.loss
-    effects, count = np.zeros((len(shown) + 1, len(absorbed))), len(shown) + 1
-    for start in range(0, count, step := max(_AT_A_TIME // loss.n_columns, 1)):
-        columns, of_y = shown[start : start + step], start + step >= count
-        units, std = np.zeros((len(columns) + of_y, loss.n_columns)), loss.x_std[columns]
-        units[np.arange(len(columns)), columns] = np.where(std, 1 / std, 0)
-        if of_y:
-            units[-1] = coef
-        _unexplained(problem, levels, solver, u := problem.u_of(units), of_y)
-        found = problem.coef_of(u).take(absorbed, axis=1)
-        effects[start : start + len(found)] = found * np.append(-std, np.ones(int(of_y)))[:, None]
+    loss, effects = problem.loss, np.zeros((len(shown) + 1, len(absorbed)))
+    levels = np.flatnonzero(np.isin(problem.varying, absorbed, kind="table"))
+    for start in range(0, len(shown), step := max(_AT_A_TIME // loss.n_columns, 2)):
+        columns = shown[start : start + step]
+        units, std = np.zeros((len(columns), loss.n_columns)), loss.x_std[columns]
+        units[np.arange(len(columns)), columns] = np.where(std, -1 / std, 0)
+        found = _regress(problem, levels, solver, units, of_y=False).take(absorbed, axis=1)
+        np.multiply(found, std[:, None], out=effects[start : start + len(found)])
+    effects[-1] = _regress(problem, levels, solver, coef[None], of_y=True)[0, absorbed]
     effects[-1] += np.einsum("j,jl->l", coef[shown], effects[:-1])
     return effects
 
@@ -126,15 +149,15 @@ def absorb(
     mean, coef = loss.moments.mean.high, loss.from_callers(contrasted)[1]
     counts = np.array([np.count_nonzero(mean[span]) for span in spans])
     effects, n_groups = np.zeros((len(shown) + 1, len(absorbed))), np.ones((len(spans),) * 2, int)
-    part = Problem(PartLoss(loss, Selection(absorbed)), Penalty())
-    if len(part.varying):
-        solver = eliminate_levels(part)
+    solver = None
+    if np.count_nonzero(counts > 1) > 1:
+        solver = eliminate_levels(Problem(PartLoss(loss, Selection(absorbed)), Penalty()))
         assert solver.null_space is not None
         n_groups[np.ix_(counts > 1, counts > 1)] = solver.null_space.n_groups
-        check_rank(_rank(counts, n_groups))
-        levels = np.flatnonzero(np.isin(problem.varying, absorbed, kind="table"))
+    check_rank(_rank(counts, n_groups))
+    if counts.max() > 1:
         try:
-            effects = _effects(problem, solver, levels, absorbed, shown, coef[0])
+            effects = _effects(problem, solver, absorbed, shown, coef[0])
         except Halt:
             raise ValueError(
                 "the absorbed categories are too weakly connected to be projected out. Leave out "

@@ -3,6 +3,8 @@
 
 cdef enum:
     TERMS_FOR_AN_ENTRY = 16  # a guess, which only shares the rows among threads
+    MOST_FULL_ROWS = 64
+    FULL_SHARES = 4
 
 
 cdef struct Adjacency:
@@ -19,30 +21,57 @@ cdef struct Complement:
     const int64_t* kept
     const int32_t* places  # among those; the others have one place more, which is dropped
     Py_ssize_t n_kept
+    # Rows that touch most of the eliminated ones are reduced together, in one reading of those.
+    const int32_t* slots  # each row's among them, or else their number
+    Py_ssize_t n_full, n_shares
+    double* full_sums  # (n_shares, n_kept + 1, n_full)
+
+
+cdef int reduce_full_rows(
+    void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Complement complement = (<Complement*>context)[0]
+    cdef Adjacency matrix = complement.matrix
+    cdef Py_ssize_t n_full = complement.n_full, size = matrix.size, i, entry, slot
+    cdef double factors[MOST_FULL_ROWS + 1]
+    cdef double* sums = complement.full_sums + share * (complement.n_kept + 1) * n_full
+    cdef double* out
+    cdef double value
+    for i in range(size * share // complement.n_shares, size * (share + 1) // complement.n_shares):
+        if not complement.inverse_pivots[i]:
+            continue
+        clear(factors, n_full + 1)
+        for entry in range(matrix.starts[i], matrix.starts[i + 1]):
+            factors[complement.slots[matrix.columns[entry]]] -= matrix.values[entry]
+        for entry in range(matrix.starts[i], matrix.starts[i + 1]):
+            out = sums + complement.places[matrix.columns[entry]] * n_full
+            value = matrix.values[entry] * complement.inverse_pivots[i]
+            for slot in range(n_full):
+                out[slot] += value * factors[slot]
+    return 0
 
 
 cdef void reduce_row(const void* source, Py_ssize_t i, Row* out) noexcept nogil:
     cdef const Complement* complement = <const Complement*>source
+    if i == complement.n_kept:
+        return
     cdef Adjacency matrix = complement.matrix
     cdef const int32_t* places = complement.places
     cdef Row row = out[0]
-    cdef Py_ssize_t entry, other, j
+    cdef Py_ssize_t whole = complement.kept[i], slot = complement.slots[whole], entry, other, j
+    cdef bint is_full = slot < complement.n_full
     cdef double factor
-    if i == complement.n_kept:
-        return
-    cdef const int32_t* ends = matrix.starts + complement.kept[i]
-    cdef bint is_full = ends[1] - ends[0] > complement.n_kept // 4
-    add_term(&row, i, complement.shift[complement.kept[i]])
-    for j in range(complement.n_kept + 1 if is_full else 0):  # Then no term need mark its column.
-        add_term(&row, j, 0)
-    for entry in range(ends[0], ends[1]):
+    add_term(&row, i, complement.shift[whole])
+    for j in range(complement.n_kept if is_full else 0):
+        for other in range(complement.n_shares):
+            entry = (other * (complement.n_kept + 1) + j) * complement.n_full + slot
+            add_term(&row, j, complement.full_sums[entry])
+    for entry in range(matrix.starts[whole], matrix.starts[whole + 1]):
         j = matrix.columns[entry]
-        factor = -matrix.values[entry] * complement.inverse_pivots[j]
-        add_term(&row, places[j], matrix.values[entry])
-        if factor and is_full:
-            for other in range(matrix.starts[j], matrix.starts[j + 1]):
-                row.sums[places[matrix.columns[other]]] += factor * matrix.values[other]
-        elif factor:
+        if not complement.inverse_pivots[j]:
+            add_term(&row, places[j], matrix.values[entry])
+        elif not is_full:
+            factor = -matrix.values[entry] * complement.inverse_pivots[j]
             for other in range(matrix.starts[j], matrix.starts[j + 1]):
                 add_term(&row, places[matrix.columns[other]], factor * matrix.values[other])
     row.sums[complement.n_kept], out.count = 0, row.count
@@ -61,6 +90,7 @@ cdef class Graph:
 
     cdef Adjacency matrix
     cdef list views
+    cdef object lengths
 
     def __cinit__(self, matrix):
         cdef View values = view(matrix.data)
@@ -71,7 +101,7 @@ cdef class Graph:
             job.single or job.layout != CSR_32 or job.n != size
         ):
             raise TypeError("the matrix must be square, of float64, with int32 indices")
-        self.views = [values, columns, starts]
+        self.views, self.lengths = [values, columns, starts], np.diff(matrix.indptr)
         self.matrix = Adjacency(
             size, values.doubles(), <const int32_t*>job.indices, <const int32_t*>job.indptr
         )
@@ -142,14 +172,20 @@ cdef class Graph:
         kept = np.flatnonzero(inverse_pivots == 0).astype(np.int64)
         places, terms = np.full(matrix.size, len(kept), np.int32), zeros(len(kept) + 1, np.int64)
         places[kept] = np.arange(len(kept))
+        lengths, n_eliminated = self.lengths[kept], matrix.size - len(kept)
+        full = np.flatnonzero(lengths > n_eliminated // 4 + MOST_FULL_ROWS)[:MOST_FULL_ROWS]
+        slots = np.full(matrix.size, len(full), np.int32)
+        slots[kept[full]], terms[:len(kept)] = np.arange(len(full)), lengths
+        terms *= TERMS_FOR_AN_ENTRY
+        terms[full] = lengths[full] + len(kept)
+        cdef Py_ssize_t n_shares = clamp(n_eliminated // (len(kept) + 1), 1, FULL_SHARES)
+        cdef View full_sums = view(zeros(n_shares * (len(kept) + 1) * len(full) + 1))
         cdef Complement complement = Complement(
             matrix, pivots.doubles(), shifts.doubles(), <const int64_t*>view(kept).address(),
             <const int32_t*>view(places).address(), len(kept),
+            <const int32_t*>view(slots).address(), len(full), n_shares, full_sums.doubles(),
         )
-        cdef int64_t* counts = <int64_t*>view(terms).address()
-        cdef Py_ssize_t i, row
-        for i in range(complement.n_kept):
-            row = complement.kept[i]
-            counts[i] = (matrix.starts[row + 1] - matrix.starts[row]) * <int64_t>TERMS_FOR_AN_ENTRY
+        if len(full):
+            share_out(reduce_full_rows, &complement, n_shares, 4 * lengths[full].sum(), n_threads)
         values, columns, starts = build_rows(reduce_row, &complement, terms, NULL, n_threads)
         return values, columns, starts[:complement.n_kept + 1]

@@ -67,11 +67,14 @@ class Eliminated:
         return null.remove(solution) if null else solution
 
     def _stretch(self, weights: Array) -> float:
-        """Of weights · M⁻¹ · weights. The power method comes from below, hence the heuristic 2."""
+        """Of weights · M⁻¹ · weights, with a heuristic margin. Two steps of the power method show a
+        direction that stands out from all the rest, and the first one shows any that is local."""
         vector = np.random.default_rng(0).standard_normal((1, len(weights)))
-        for _ in range(3):
-            vector = weights * self.apply(weights * vector / length(vector[0]), tol=_ROUGH_TOL)
-        return 2 * length(vector[0])
+        first = weights * self.apply(weights * vector, tol=_ROUGH_TOL)
+        second = weights * self.apply(weights * first, tol=_ROUGH_TOL)
+        return max(
+            2 * length(second[0]) / (length(first[0]) + 1e-300), float(abs(first).max()), 1e-300
+        )
 
     @functools.cached_property
     def amplification(self) -> float:
