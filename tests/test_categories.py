@@ -303,3 +303,28 @@ def test_the_table_is_not_copied(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6 * 8 * n
+
+
+def drawn_table(seed):
+    rng = np.random.default_rng(seed)
+    n, shape = int(rng.integers(30, 500)), rng.choice(list(SHAPES))
+    X, y = panel(shape, n, int(rng.integers(24, 120)), seed)
+    X = X[[name for name in X if name == "c0" or rng.random() < 0.8]]
+    if rng.random() < 0.4:
+        X = X.assign(fixed=np.sin(X["c0"].cat.codes, dtype=float) * 10.0 ** rng.integers(-1, 3))
+    if "x1" in X:
+        X = X.assign(x1=X["x1"] * 10.0 ** rng.integers(-2, 3))
+    weight = [None, rng.integers(3, size=n) + (np.arange(n) == 0), 10 ** rng.uniform(-4, 0, n)]
+    settings = {"fit_intercept": rng.random() < 0.7, "standardize": rng.random() < 0.3}
+    return X, y, weight[rng.integers(3)], settings | {"alpha": rng.choice([0, 0, 1e-6, 1])}
+
+
+@pytest.mark.parametrize(
+    "seeds", [[*range(25), 761], pytest.param(range(25, 1000), marks=pytest.mark.long)]
+)
+def test_drawn_tables(level_route, seeds):
+    for X, y, weight, settings in map(drawn_table, seeds):
+        model, dense = GDRegressor(**settings).fit(X, y, weight), dummies(X)
+        right, std = GDRegressor(**settings).fit(dense, y, weight), dense.std(axis=0)
+        size = max(abs(right.coef_ * std).max(), y.std())
+        assert abs((model.coef_ - right.coef_) * std).max() < 1e-9 * size

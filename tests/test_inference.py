@@ -385,3 +385,14 @@ def test_petersens_data_gives_fixests_errors():
     assert_allclose(
         [summary.params, summary.stderr], [[0.9700492634], [0.030220442667]], rtol=1e-10
     )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fixed_trait_beside_age_period_and_cohort(seed):
+    table, y = panel("cohorts", 400, 90, seed)
+    options = {"absorb": ["c0", "c1", "c2"], "cov_type": "HC0"}
+    summary = summary_of(
+        table.assign(trait=np.sin(table["c0"].cat.codes, dtype=float)), y, **options
+    )
+    right = summary_of(table, y, cov_type="HC0").stderr[[1, -1]]
+    assert_allclose(summary.stderr, [*right, np.nan], rtol=1e-8)

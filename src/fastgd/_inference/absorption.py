@@ -23,9 +23,11 @@ from fastgd._solvers.schur import Eliminated, eliminate_levels
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
-# Errors in a stripped column: beside what is left of it, or else beside what it was.
-_TOL, _LEAST_ERROR = 1e-9, 1e-12
-_QUICK = 1e-3  # Once a step has cut the error by this factor, the last is trusted to do so too.
+# Errors in a stripped column. A descent gains no more than the first, since beyond that it would
+# follow rounding into any null space. The second is beside what the column was.
+_TOL, _LEAST_ERROR = 1e-8, 1e-12
+# Once a step has cut the error so quickly, a short last one is trusted to do so too.
+_QUICK, _LAST_STEP = 1e-3, 1e-6
 _NOISE = 100 * _LEAST_ERROR  # What is left of a column is nothing, if it is no more.
 _MAX_STEPS, _AT_A_TIME, _MAX_EFFECTS = 2000, 2**19, 2**28
 
@@ -71,11 +73,10 @@ def _descent(
 
     The error that counts is in X·u, and its square is near ρ.
     """
-    least, start, last = (_LEAST_ERROR * unit) ** 2, value.copy(), np.zeros(len(value))
-    cg = Recurrence(gradient, solver, _LEAST_ERROR * unit / 10)
+    cg, last = Recurrence(gradient, solver, _LEAST_ERROR * unit / 10), np.zeros(len(value))
+    least = np.maximum(_TOL**2 * value, (_LEAST_ERROR * unit) ** 2)
     for _ in range(_MAX_STEPS):
-        tol = np.where(cg.rho <= _QUICK**2 * last, _TOL / _QUICK, _TOL)
-        allowed = np.maximum(tol**2 * (value - 1e-12 * start), least)
+        allowed = np.maximum(_LAST_STEP**2 * value * (cg.rho <= _QUICK**2 * last), least)
         if not len(active := np.flatnonzero(cg.rho > allowed)):
             return np.asarray(cg.move + cg.direction)
         directions, rho = np.zeros((len(active), len(problem.varying))), cg.rho[active]
@@ -106,7 +107,7 @@ def _regress(
         else:
             move = _descent(problem, levels, solver, gradient, value, unit)
         u[:, levels] += move
-        if (value >= 1e-6 * start).all():  # Else the rounding of the first gradient would show.
+        if (value >= 1e-3 * start).all():  # Else the error is large beside what is left.
             break
     return problem.coef_of(u)
 

@@ -110,6 +110,8 @@ class NullSpace:
     def shorten(self, u: Array, tol: float) -> Array:
         """The optimum of least norm, given another."""
         preconditioner = self.lanczos.preconditioner
+        if preconditioner.known_null:  # A descent that strayed far has left rounding there too.
+            u = preconditioner.known_null.remove(u)
         if preconditioner.null_metric is None:
             self._exhaust()
             return self._projected(u, tol)
