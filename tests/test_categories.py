@@ -328,3 +328,16 @@ def test_drawn_tables(level_route, seeds):
         right, std = GDRegressor(**settings).fit(dense, y, weight), dense.std(axis=0)
         size = max(abs(right.coef_ * std).max(), y.std())
         assert abs((model.coef_ - right.coef_) * std).max() < 1e-9 * size
+
+
+def test_a_float32_total_counts_once_beside_many_levels(rng):
+    parts = rng.standard_normal((2, 100_000))
+    columns = dict(zip("abc", np.float32([*parts, parts.sum(axis=0)]), strict=True))
+    levels = {
+        f"g{size}": pd.Categorical(rng.integers(size, size=100_000)) for size in (30_000, 3000)
+    }
+    model = GDRegressor().fit(
+        pd.DataFrame(columns | levels), parts[0] + rng.standard_normal(100_000)
+    )
+    assert model.solver_ == "cg"
+    assert_allclose(model.coef_[:3], [2 / 3, -1 / 3, 1 / 3], atol=0.02)

@@ -10,6 +10,7 @@ from distributed import Client, LocalCluster
 from hard_cases import CASES, assert_right, dense, settings_of
 from helpers import correlate, make_data
 from numpy.testing import assert_allclose
+from panels import panel, partitioned
 
 from fastgd import GDRegressor, solve
 
@@ -143,3 +144,11 @@ def test_survives_a_worker_killed_in_the_middle(tmp_path, client):
 def test_bad_input_is_named(arrange, message):
     with pytest.raises(ValueError, match=message):
         GDRegressor().fit(*arrange())
+
+
+def test_categories_and_clusters_on_a_cluster():
+    X, y = panel()
+    options = {"groups": X[["c0", "c1"]], "absorb": ["c0", "c1"]}
+    right = GDRegressor().fit(X, y).summary(X, y, **options)
+    summary = GDRegressor().fit(lazy := partitioned(X), y).summary(lazy, y, **options)
+    assert_allclose(summary.to_frame(), right.to_frame(), rtol=1e-8)

@@ -61,6 +61,9 @@ class Device:
 
     xp: Any = np  # the library that computes there
 
+    def __reduce__(self) -> str:
+        return "HOST"  # A dataset that comes back from a worker is still on this one.
+
     def active(self) -> contextlib.AbstractContextManager[None]:
         """Any work on the arrays goes inside this."""
         return contextlib.nullcontext()

@@ -70,7 +70,7 @@ class Eliminated:
         """Of weights · M⁻¹ · weights, with a heuristic margin. Two steps of the power method show a
         direction that stands out from all the rest, and the first one shows any that is local."""
         vector = np.random.default_rng(0).standard_normal((1, len(weights)))
-        first = weights * self.apply(weights * vector, tol=_ROUGH_TOL)
+        first = weights * self.apply(weights * vector)  # A rough solve would miss the former.
         second = weights * self.apply(weights * first, tol=_ROUGH_TOL)
         return max(
             2 * length(second[0]) / (length(first[0]) + 1e-300), float(abs(first).max()), 1e-300
