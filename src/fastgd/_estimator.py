@@ -90,7 +90,7 @@ class GDRegressor(LinearModel):
     handle_unknown : {"error", "ignore"}, default="error"
         Whether a level that the fit never saw is refused, or adds nothing to a prediction.
     solver : {"auto", "gd"}, default="auto"
-        "auto" reaches the optimum of any data, in any units. "gd" is the textbook update
+        "auto" picks a method for the data, whatever its units. "gd" is the textbook update
         θ ← θ − learning_rate · ∇J(θ), on the columns as given, and then any proximal step.
     learning_rate : float or "auto", default="auto"
         A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge.
