@@ -300,7 +300,7 @@ class GDRegressor(LinearModel):
         weight_type : {"precision", "frequency"}, default="precision"
             Precisions are as in statsmodels' WLS. Frequencies count copies of a row.
         """
-        request = Request(cov_type, groups is not None, weight_type).checked()
+        request = Request.of(cov_type, groups is not None, weight_type)
         model = self._copy(self._state())
         data = model._fitted_data(X, y, sample_weight, handle_unknown="error")[0]
         fit = Fit(model._solution(), model._feature_names(), model._coding())

@@ -3,6 +3,7 @@
 import functools
 import html
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -178,43 +179,38 @@ class Summary:
             f"log-likelihood {self.log_likelihood:.8g}, AIC {self.aic:.8g}, BIC {self.bic:.8g}"
         )
         if self._references:
-            named = [
-                *self._references[:_MOST_NAMED],
-                *["..."] * (len(self._references) > _MOST_NAMED),
-            ]
-            notes.append(f"levels are shown against {', '.join(named)}")
+            more = ", ..." * (len(self._references) > _MOST_NAMED)
+            notes.append(
+                f"levels are shown against {', '.join(self._references[:_MOST_NAMED])}{more}"
+            )
         if self._absorbed:
             absorbed = (f"{name} ({count} levels)" for name, count in self._absorbed)
             notes.append(f"absorbed: {', '.join(absorbed)}")
-        return notes + self._cautions()
+        return [*notes, *self._cautions()]
 
-    def _cautions(self) -> list[str]:
-        fewest, n_hidden = (
-            min(self._cluster_counts, default=math.inf),
-            len(self.names) - _FIRST_ROWS - _LAST_ROWS,
-        )
-        cautions = {
-            f"{n_hidden} rows are left out here; to_frame() has them all": len(self.names)
-            > _MOST_ROWS,
-            "with over two absorbed categories the rank is an upper bound, so errors may be a "
-            "little large": len(self._absorbed) > 2,
-            f"too few clusters to trust: with only {fewest}, errors and p-values tend to be too "
-            f"small; {_ENOUGH_CLUSTERS} or more are usually asked for": fewest < _ENOUGH_CLUSTERS,
-            "a two-way variance was negative, so the covariance's negative eigenvalues were "
-            "raised to zero": self._is_mended,
-            "no F test: the covariance is singular, as with too few clusters or levels seen "
-            "once": self._n_tested and math.isnan(self.f_value) and not self._exact,
-            "not identified: other values fit equally well, as columns are dependent": np.isnan(
-                self.stderr
-            ).any(),
-            "  to mend it, make dummies with drop_first=True, and drop any constant column, since "
-            "the intercept is one": np.isnan(self.stderr).any() and not self._absorbed,
-            "  to mend it, drop the columns that do not vary within the absorbed levels, and make "
-            "dummies with drop_first=True": np.isnan(self.stderr).any() and self._absorbed,
-            "exact fit: the residuals are only rounding, so there is no noise to test "
-            "by": self._exact,
-        }
-        return [caution for caution, applies in cautions.items() if applies]
+    def _cautions(self) -> Iterator[str]:
+        if len(self.names) > _MOST_ROWS:
+            n_hidden = len(self.names) - _FIRST_ROWS - _LAST_ROWS
+            yield f"{n_hidden} rows are left out here; to_frame() has them all"
+        if len(self._absorbed) > 2:
+            yield "with over two absorbed the rank is an upper bound: it may be high, never low"
+        if self._cluster_counts and (fewest := min(self._cluster_counts)) < _ENOUGH_CLUSTERS:
+            yield (
+                f"too few clusters to trust: with only {fewest}, errors and p-values tend to be "
+                f"too small; {_ENOUGH_CLUSTERS} or more are usually asked for"
+            )
+        if self._is_mended:
+            yield "a two-way variance was negative, so negative eigenvalues were raised to zero"
+        if self._n_tested and math.isnan(self.f_value) and not self._exact:
+            yield "no F test: the covariance is singular, as few clusters or lone rows can make it"
+        if np.isnan(self.stderr).any():
+            yield "not identified: other values fit equally well, as columns are dependent"
+            culprit = "constant column, since the intercept is one"
+            if self._absorbed:
+                culprit = "columns that do not vary within the absorbed levels"
+            yield f"  to mend it, make dummies with drop_first=True, and drop any {culprit}"
+        if self._exact:
+            yield "exact fit: the residuals are only rounding, so there is no noise to test by"
 
     def __repr__(self) -> str:
         rows = [_HEADINGS, *self._rows()]

@@ -2,32 +2,27 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastgd._data.base import Costs, Data
+from fastgd._data.cell_factor import r_factor_by_cells
 from fastgd._data.dense import Dense, wrap_targets
 from fastgd._data.native import Native
 from fastgd._data.rows import require_finite
 from fastgd._data.selection import RowSet, Selection, take_rows
 from fastgd._data.sparse import Sparse, summing_error
-from fastgd._data.summaries import Magnitudes, Moments, Products, RFactor, RowGram, two_sum
+from fastgd._data.summaries import Magnitudes, Moments, Products, RFactor, RowGram
 from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.coded_table import CodedTable
 from fastgd._inputs.dataset import Dataset
-from fastgd._inputs.levels import cells_of
 from fastgd._kernels.fastgd_driver import FEW_CODED_NUMBERS, Fields, Table
-from fastgd._linalg import MAX_FACTORED_COLUMNS, merged_triangle
+from fastgd._linalg import MAX_FACTORED_COLUMNS
 from fastgd._types import Array, DoubleDouble
 
 _PAIRS_PER_SECOND, _BLOCK_ENTRIES, _SAMPLED_ROWS = 3e9, 2**21, 32
-
-
-def _table(X: CodedTable, y: Array | None, weight: Array | None, n_threads: int | None) -> Table:
-    return Table(Fields(X.fields, X.level_counts), y, weight, n_threads)
 
 
 def coded_costs(n: float, n_numbers: int, n_categories: int, d: int) -> Costs:
@@ -103,10 +98,8 @@ class Coded(Native):
     def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
         sums, counts = self.table.products(shift, gram=gram)
         products, n_rows, shift = Products(*sums), self._n_weighted_rows(), shift.copy()
-        movable, counts = (
-            np.ones(len(shift), bool),
-            products.sums if self.weight is None else counts,
-        )
+        counts = products.sums if self.weight is None else counts
+        movable = np.ones(len(shift), bool)
         for levels, _ in self.X.categories:
             movable[levels], products.squares[levels] = False, products.sums[levels]
             if counts[j := levels.start + counts[levels].argmax()] == n_rows:
@@ -122,68 +115,29 @@ class Coded(Native):
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
         numeric, d = self._numeric, self.n_columns
-        full_rows = np.zeros((len(numeric) + 1, d + 1))
+        full_rows = np.zeros((len(numeric) + 1, d + 1))  # of the numbers, and of the ones
         if len(levels := np.delete(np.arange(d), numeric)):
             X = self.X.take_columns(levels)
-            vectors = [*self.X.numbers.values(), np.broadcast_to(1.0, self.n_rows)]
-            for row, vector, shift in zip(full_rows, vectors, [*mean[numeric], 0.0], strict=True):
-                table = _table(X, with_native_values(vector), self.weight, self.n_threads)
+            fields, ones = Fields(X.fields, X.level_counts), np.broadcast_to(1.0, self.n_rows)
+            vectors = zip([*self.X.numbers.values(), ones], [*mean[numeric], 0.0], strict=True)
+            for row, (vector, shift) in zip(full_rows, vectors, strict=True):
+                table = Table(fields, with_native_values(vector), self.weight, self.n_threads)
                 sums = table.transposed_product(False, np.array([shift]))[0, 0]
                 row[levels], row[d] = -sums[:-2], -sums[-2]
         if len(numeric):
-            numbers = Coded(Selection(numeric).beside(self._take_columns(numeric), self.dataset))
-            moments = numbers.moments(gram=True)
-            gap = (moments.mean.high[: len(numeric)] - mean[numeric]) + moments.mean.low[
-                : len(numeric)
-            ]
-            assert moments.gram is not None
-            lower = np.tril(moments.gram)
-            full_rows[:-1, numeric] = (
-                lower + np.tril(lower, -1).T + np.outer(moments.weight * gap, gap)
-            )
-            full_rows[:-1, d] = full_rows[-1, numeric] = moments.weight * gap
-            full_rows[-1, d] = moments.weight
+            moments = self.select(Selection(numeric)).moments(gram=True)
+            full_rows[:, [*numeric, d]] = moments.products_about(mean[numeric])
         scale, size = np.append(scale, with_ones) / np.sqrt(weight), d + with_ones
         values, columns, starts = self.table.coded_gram(full_rows, scale)  # It keeps no zeros.
         return sparse.csr_array((values, columns, starts[: size + 1]), shape=(size, size))
 
-    @np.errstate(all="ignore")
-    def _r_factor_by_cells(self) -> RFactor:
-        """The scatter is that of the cells' means plus that within them, where no level varies."""
-        codes, d, k = [codes for _, codes in self.X.categories], self.n_columns, self.n_targets
-        cells, members = cells_of(codes or [np.zeros(self.n_rows, np.int8)])
-        weight = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
-        totals, within = np.bincount(cells, weight), np.c_[self.X.dense_numbers(), self.y].T.copy()
-        anchor, places = within[:, weight.argmax()].copy(), np.r_[self._numeric, d : d + k]
-        means = within[:, members] - anchor[:, None]
-        for mean, column in zip(means, within, strict=True):
-            column -= column[members][cells]
-            for _ in range(2):  # The second finds the rounding in the first.
-                mean += (gap := np.bincount(cells, column * weight) / totals)
-                column -= gap[cells]
-        X, of_numbers = self.X[members], iter(means)
-        fields = [
-            f if c else next(of_numbers) for f, c in zip(X.fields, X.level_counts, strict=True)
-        ]
-        X, y = CodedTable(fields, X.level_counts).tocsr(), means[-k:].T
-        between = Sparse(Dataset(X, y, totals, self.rounding, self.n_threads)).r_factor()
-        inner = self._factor((within * np.sqrt(weight)).T)
-        below, shift = np.zeros((len(inner), d + k)), np.zeros(d + k)
-        below[:, places], shift[places] = inner, anchor
-        upper = merged_triangle(between.upper, below, np.zeros(d + k), k, self.n_threads)
-        high, low = two_sum(shift, between.mean.high)
-        mean = two_sum(high, low + between.mean.low)
-        return replace(
-            between, n_rows=self.n_rows, mean=mean, upper=upper, merges=between.merges + 1
-        )
-
     def _r_factor_of(self, rows: slice) -> RFactor:
-        part = self._part(rows)
-        if part.weight is not None and not part.weight.all():
-            if not part.weight.any():
-                return part._as_sparse._r_factor_of(slice(0, 1))
-            part = Coded(take_rows(part.dataset, np.flatnonzero(part.weight)))
-        return part._r_factor_by_cells()
+        part = take_rows(self.dataset, rows)
+        if part.weight is None or part.weight.all():
+            return r_factor_by_cells(part)
+        if part.weight.any():
+            return r_factor_by_cells(take_rows(part, np.flatnonzero(part.weight)))
+        return self._part(slice(rows.start, rows.start + 1))._as_sparse.r_factor()
 
     def magnitudes(self) -> Magnitudes:
         largest = np.full(self.n_columns, 0.5)  # whose exponent is 0: codes cannot be rescaled

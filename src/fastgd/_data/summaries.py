@@ -127,6 +127,15 @@ class Moments:
             subtract_outer(gram, gap[:d], sums[:d], lower=True)
         return cls(n_rows, weight, two_sum(shift, gap), squares, cross, gram, summed, error)
 
+    def products_about(self, point: Array) -> Array:
+        """Of [X − point, 1], as a whole matrix."""
+        assert self.gram is not None
+        d, lower = len(point), np.tril(self.gram)
+        gap = np.append((self.mean.high[:d] - point) + self.mean.low[:d], 1)
+        products = np.outer(self.weight * gap, gap)
+        products[:d, :d] += lower + np.tril(lower, -1).T
+        return products
+
     def select(self, columns: Array | slice, targets: Array | slice) -> "Moments":
         """Without the Gram matrix."""
         k, d = self.cross.shape

@@ -4,7 +4,6 @@ Once the other columns and y are stripped of their fits by the absorbed levels, 
 those columns gives the full model's coefficients, residuals and covariance.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ import numpy as np
 from fastgd._data import Data, Projection, partial_out
 from fastgd._data.selection import Selection
 from fastgd._inference.design import Design
-from fastgd._inputs.groups import Clusters
 from fastgd._linalg import dots
 from fastgd._model.loss import DataLoss, PartLoss
 from fastgd._model.penalty import Penalty
@@ -36,7 +34,8 @@ class Absorbed(NamedTuple):
     """Sizes are in the caller's units."""
 
     data: Data  # what is left of the other columns and of y
-    noise: Array  # in each of those
+    x_noise: Array | float
+    y_noise: float
     y_std: float
     size: float  # that the fit's tol was relative to
     level_counts: Array
@@ -149,67 +148,24 @@ def absorb(
     contrasted[0, 1 + shown] = design.theta[0, 1:]
     mean, coef = loss.moments.mean.high, loss.from_callers(contrasted)[1]
     counts = np.array([np.count_nonzero(mean[span]) for span in spans])
-    effects, n_groups = np.zeros((len(shown) + 1, len(absorbed))), np.ones((len(spans),) * 2, int)
-    solver = None
-    if np.count_nonzero(counts > 1) > 1:
-        solver = eliminate_levels(Problem(PartLoss(loss, Selection(absorbed)), Penalty()))
-        assert solver.null_space is not None
-        n_groups[np.ix_(counts > 1, counts > 1)] = solver.null_space.n_groups
-    check_rank(_rank(counts, n_groups))
-    if counts.max() > 1:
-        try:
-            effects = _effects(problem, solver, absorbed, shown, coef[0])
-        except Halt:
-            raise ValueError(
-                "the absorbed categories are too weakly connected to be projected out. Leave out "
-                "the rows of least weight, or absorb fewer."
-            ) from None
+    solver, n_groups = None, np.ones((len(spans),) * 2, int)
+    try:
+        if np.count_nonzero(counts > 1) > 1:
+            solver = eliminate_levels(Problem(PartLoss(loss, Selection(absorbed)), Penalty()))
+            assert solver.null_space is not None
+            n_groups[np.ix_(counts > 1, counts > 1)] = solver.null_space.n_groups
+        check_rank(_rank(counts, n_groups))
+        effects = _effects(problem, solver, absorbed, shown, coef[0])
+    except Halt:
+        raise ValueError(
+            "the absorbed categories are too weakly connected to be projected out. Leave out the "
+            "rows of least weight, or absorb fewer."
+        ) from None
     exponents = np.append(loss.exponents.x[shown], loss.exponents.y)
     effects, both = np.ldexp(effects, exponents[:, None]), np.append(shown, loss.n_columns)
     offsets = -np.einsum("jl,l->j", effects, mean[absorbed])
     projection = Projection(absorbed, shown, np.ldexp(mean[both], exponents), effects, offsets)
-    noise = _NOISE * loss.x_std[shown] + (loss.rounding * loss.x_rms)[shown]
-    noise = np.ldexp(np.append(noise, _NOISE * loss.y_std), exponents)
+    noise = np.ldexp(_NOISE * loss.x_std + loss.rounding * loss.x_rms, loss.exponents.x)
     y_std, size = np.ldexp([loss.y_std[0], problem.size(problem.u_of(coef))[0]], exponents[-1])
-    return Absorbed(
-        partial_out(loss.callers_data, projection), noise, y_std, size, counts, n_groups
-    )
-
-
-_NOWHERE, _GLANCE = -1, 4096
-
-
-def _owners_in(
-    spans: list[slice], clusters: list[Clusters], block: Data, start: int
-) -> list[Array | None]:
-    """For each category and way to cluster, each level's cluster; None if one is in two."""
-    rows = slice(None) if block.weight is None else block.weight > 0
-    found: list[Array | None] = []
-    for span in spans:
-        levels = block.codes_of(span)[rows]
-        for codes, _ in clusters:
-            codes = codes[start : start + block.count_rows()][rows]
-            owners = np.full(span.stop - span.start, _NOWHERE, codes.dtype)
-            for part in (slice(_GLANCE), slice(None)):  # Most are ruled out at a glance.
-                owners[places := levels[part].astype(np.intp)] = codes[part]
-                if not (is_nested := np.array_equal(owners[places], codes[part])):
-                    break
-            found.append(owners if is_nested else None)
-    return found
-
-
-def _merge_owners(first: list[Array | None], second: list[Array | None]) -> list[Array | None]:
-    return [
-        None
-        if a is None or b is None or ((a != b) & (np.minimum(a, b) != _NOWHERE)).any()
-        else np.maximum(a, b)
-        for a, b in zip(first, second, strict=True)
-    ]
-
-
-def nested(data: Data, spans: list[slice], clusters: list[Clusters]) -> Array:
-    """Which of these categories have each of their levels within one cluster."""
-    ask = functools.partial(_owners_in, spans, clusters)
-    owners = data.in_blocks(ask, _merge_owners, data.count_rows())
-    is_nested = np.reshape([each is not None for each in owners], (len(spans), -1))
-    return np.asarray(is_nested.any(axis=1))
+    data, x_noise = partial_out(loss.callers_data, projection), noise[shown] if len(shown) else 0.0
+    return Absorbed(data, x_noise, _NOISE * y_std, y_std, size, counts, n_groups)

@@ -52,6 +52,7 @@ class Spread(NamedTuple):
     coef: Array
     y_mean: float
     null_vectors: Array
+    n_threads: int | None
 
     @property
     def coordinates(self) -> Coordinates:
@@ -59,37 +60,31 @@ class Spread(NamedTuple):
 
     def covariance(self) -> Array:
         T = loadings(self.coordinates, self.has_intercept)[self.rows] * self.unit
-        product = products_of_rows(
-            T if self.C is None else products_of_rows(T, self.C, None), T, None
-        )
+        left = T if self.C is None else products_of_rows(T, self.C, self.n_threads)
+        product = products_of_rows(left, T, self.n_threads)
         return np.asarray((product + product.T) / 2)
 
-    def _in_block(self, block: Data, start: int) -> list[Array]:
+    def _in_block(self, matrix: Array, block: Data, start: int) -> list[Array]:
         block.predict(np.zeros((1, block.n_columns)), np.zeros(1), ())  # It finds any NaN.
-        is_new = functools.reduce(
-            add, (block.codes_of(span) < 0 for span in block.categories), False
-        )
         part = block.select(Selection(self.columns)) if block.categories else block
-        coordinates, found = self.coordinates, []
-        X, rank = coordinates.shifted(part), self.basis.shape[1]
-        matrix = np.column_stack(
-            [np.zeros(len(self.coef)), self.basis, self.coef, self.null_vectors]
-        )
-        for rows in coordinates.slices(X.shape[0]):
-            z, fitted, strays = np.split(
-                coordinates.times(X[rows], matrix, None), [rank + 1, rank + 2], 1
-            )
+        X, width = self.coordinates.shifted(part), 1 + self.basis.shape[1]
+        found = np.empty((X.shape[0], 2))
+        for rows in self.coordinates.slices(len(found)):
+            product = self.coordinates.times(X[rows], matrix, self.n_threads)
+            z, fitted, strays = product[:, :width], product[:, width], product[:, width + 1 :]
             z[:, 0] = self.has_intercept
-            is_off = abs(strays).max(axis=1, initial=0) > 1 + abs(z).max(axis=1)
-            errors = np.sqrt(np.maximum(variances(z, self.C, None), 0)) * self.unit
-            found.append(np.c_[fitted + self.y_mean, np.where(is_off, np.nan, errors)])
-        whole = np.concatenate(found)
-        whole[is_new, 1] = np.nan
-        return [whole]
+            errors = np.sqrt(np.maximum(variances(z, self.C, self.n_threads), 0)) * self.unit
+            errors[abs(strays).max(axis=1, initial=0) > 1 + abs(z).max(axis=1)] = np.nan
+            found[rows, 0], found[rows, 1] = fitted + self.y_mean, errors
+        for category in block.categories:
+            found[block.codes_of(category) < 0, 1] = np.nan
+        return [found]
 
     def at(self, X: ArrayLike) -> Array:
         """The prediction and its standard error, which is NaN where it is not identified."""
         coding = Coding(*self.coding)
-        data = wrap(X, None, None, None, coding)
+        data = wrap(X, None, None, self.n_threads, coding)
         coding.check(data.headers.X, data.n_features)
-        return np.concatenate(data.in_blocks(self._in_block, add, _BLOCK_ROWS)).T
+        matrix = np.c_[np.zeros(len(self.coef)), self.basis, self.coef, self.null_vectors]
+        ask = functools.partial(self._in_block, matrix)
+        return np.concatenate(data.in_blocks(ask, add, _BLOCK_ROWS)).T

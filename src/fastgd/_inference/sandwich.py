@@ -16,7 +16,7 @@ from fastgd._data.summaries import Moments
 from fastgd._inference.coordinates import LARGE_MEAN, Coordinates
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
-from fastgd._linalg import dots, products_of_rows, sparse_product
+from fastgd._linalg import dots, length, products_of_rows, sparse_product
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
 from fastgd._types import EPS, Array
@@ -107,7 +107,7 @@ def _cluster_sums(scores: _Scores, codes: Array, among: range, block: Data, star
     return totals, adder @ X
 
 
-def _add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(add, a, b))
 
 
@@ -128,17 +128,18 @@ class Sandwich:
         # A block must be long enough to repay the merging of its Gram matrix.
         self.most_rows = int(max(_BLOCK_ELEMENTS, 2 * loss.n_columns**2) / entries) + 1
 
-    def _whitened(self, corner: float, border: Array, square: Array) -> Array:
-        """From the sums of products of [1, what the blocks summed]."""
-        if not self.scores.whitens:
-            (_, gap, basis), n_threads = self.scores.coordinates, self.data.n_threads
-            centred = border - corner * gap
-            square = square - np.outer(border, gap) - np.outer(gap, centred)
-            square = products_of_rows(
-                products_of_rows(basis.T, square, n_threads), basis.T, n_threads
-            )
-            border = np.einsum("j,jk->k", centred, basis)
-        return np.block([[np.full((1, 1), corner), border[None]], [border[:, None], square]])
+    def _whitened(self, products: Array) -> Array:
+        """From the sums of products of [what the blocks summed, 1]."""
+        if self.scores.whitens:
+            return np.roll(products, 1, axis=(0, 1))
+        (_, gap, basis), n_threads = self.scores.coordinates, self.data.n_threads
+        change = np.zeros((1 + basis.shape[1], len(products)))
+        change[0, -1], change[1:, :-1], change[1:, -1] = (
+            1,
+            basis.T,
+            -np.einsum("j,jk->k", gap, basis),
+        )
+        return products_of_rows(products_of_rows(change, products, n_threads), change, n_threads)
 
     def of_rows(self, power: int = 0, n_copies: float | None = None) -> Array:
         """Given `n_copies`, each unit of weight is a row of its own."""
@@ -147,21 +148,17 @@ class Sandwich:
         ask = functools.partial(_row_moments, self.scores, leverage)
         moments = self.data.in_blocks(ask, _merge_moments, self.most_rows)
         assert moments is not None
-        assert moments.gram is not None
-        mean, lower = moments.mean.high[:-1], np.tril(moments.gram)
-        square = lower + np.tril(lower, -1).T + np.outer(moments.weight * mean, mean)
-        return self._whitened(moments.weight, moments.weight * mean, square)
+        return self._whitened(moments.products_about(np.zeros(moments.cross.shape[1])))
 
-    def _cluster_products(self, codes: Array, among: range) -> tuple[float, Array, Array]:
+    def _cluster_products(self, codes: Array, among: range) -> Array:
         ask = functools.partial(_cluster_sums, self.scores, codes, among)
-        totals, sums = self.data.in_blocks(ask, _add_each, max(self.most_rows, len(among)))
+        totals, sums = self.data.in_blocks(ask, add_each, max(self.most_rows, len(among)))
         if sparse.issparse(sums):
-            square = sparse_product(sums.T.tocsr(), sums.tocsr()).toarray()
-            return float(dots(totals[None], totals[None])[0]), totals @ sums, square
-        columns, n_threads = sums.T, self.data.n_threads
-        border = np.einsum("i,ij->j", totals, sums)
-        corner = float(dots(totals[None], totals[None])[0])
-        return corner, border, products_of_rows(columns, columns, n_threads)
+            square, border = sparse_product(sums.T.tocsr(), sums.tocsr()).toarray(), totals @ sums
+        else:
+            square = products_of_rows(sums.T, sums.T, self.data.n_threads)
+            border = np.einsum("i,ij->j", totals, sums)
+        return np.block([[square, border[:, None]], [border, length(totals) ** 2]])
 
     def of_clusters(self, clusters: Clusters) -> Array:
         if clusters.size == len(clusters.codes):
@@ -169,7 +166,7 @@ class Sandwich:
         step = clusters.size if self.is_sparse else max(_MOST_SCORES // self.loss.n_columns, 1)
         ranges = (range(i, min(i + step, clusters.size)) for i in range(0, clusters.size, step))
         parts = (self._cluster_products(clusters.codes, among) for among in ranges)
-        return self._whitened(*functools.reduce(_add_each, parts))
+        return self._whitened(functools.reduce(add, parts))
 
     def of_all_clusters(self, ways: list[Clusters]) -> Array:
         """Cameron, Gelbach and Miller's: pairs of rows that share both clusters count once."""
@@ -177,18 +174,3 @@ class Sandwich:
         if len(ways) == 2:
             total -= self.of_clusters(ways[0].within(ways[1]))
         return np.asarray(total)
-
-
-def _weighed_clusters(ways: list[Clusters], block: Data, start: int) -> tuple[Array, ...]:
-    weight = host_array(block.weight, "sample_weight")
-    return tuple(
-        np.bincount(codes[start : start + len(weight)], weight > 0, size) for codes, size in ways
-    )
-
-
-def count_clusters(data: Data, ways: list[Clusters]) -> list[int]:
-    """Those that have a row of positive weight."""
-    if data.weight is None:
-        return [clusters.size for clusters in ways]
-    ask = functools.partial(_weighed_clusters, ways)
-    return [int(np.count_nonzero(n)) for n in data.in_blocks(ask, _add_each, data.count_rows())]

@@ -17,7 +17,9 @@ class NullVectors(Protocol):
 class Preconditioner(Protocol):
     """M⁻¹, for an M near A."""
 
-    known_null: NullVectors | None  # M⁻¹ has no part in these, which are orthogonal to the optimum
+    @property
+    def known_null(self) -> NullVectors | None:
+        """M⁻¹ has no part in these, which are orthogonal to the optimum."""
 
     @property
     def null_metric(self) -> Array | None:

@@ -9,10 +9,9 @@ import numpy as np
 from fastgd._data.selection import spans_among
 from fastgd._linalg import length
 from fastgd._model.problem import Problem
-from fastgd._solvers.elimination import Elimination, Unsolved, with_short_indices
+from fastgd._solvers.elimination import Elimination, with_short_indices
 from fastgd._solvers.level_null_space import LevelNullSpace, whole_categories
-from fastgd._solvers.preconditioners import NullVectors, Preconditioner
-from fastgd._solvers.result import Status
+from fastgd._solvers.preconditioners import Preconditioner
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
@@ -41,15 +40,11 @@ class Eliminated:
     """M is A plus a small diagonal."""
 
     def __init__(
-        self,
-        elimination: Elimination,
-        shift: Array,
-        null_space: LevelNullSpace | None = None,
+        self, elimination: Elimination, shift: Array, null_space: LevelNullSpace | None = None
     ) -> None:
         self.elimination, self.null_space = elimination, null_space
         self._shift = shift
-        self._null = None if null_space is None or null_space.is_empty else null_space
-        self.known_null: NullVectors | None = self._null
+        self.known_null = None if null_space is None or null_space.is_empty else null_space
 
     @property
     def null_metric(self) -> Array | None:
@@ -57,13 +52,10 @@ class Eliminated:
         return self._shift if self.elimination.is_exact else None
 
     def apply(self, gradient: Array, floor: Array | float = 0.0, tol: float = _TOL) -> Array:
-        (k, d), null = gradient.shape, self._null
+        (k, d), null = gradient.shape, self.known_null
         rows = np.zeros((k, self.elimination.rounds[0].size))
         rows[:, :d] = null.remove_from_gradient(gradient) if null else gradient
-        try:
-            solution = self.elimination.solve(rows, tol, floor)[:, :d]
-        except Unsolved:
-            raise Halt(Status.NO_PRECONDITIONER) from None
+        solution = self.elimination.solve(rows, tol, floor)[:, :d]
         return null.remove(solution) if null else solution
 
     def _stretch(self, weights: Array) -> float:
@@ -72,9 +64,8 @@ class Eliminated:
         vector = np.random.default_rng(0).standard_normal((1, len(weights)))
         first = weights * self.apply(weights * vector)  # A rough solve would miss the former.
         second = weights * self.apply(weights * first, tol=_ROUGH_TOL)
-        return max(
-            2 * length(second[0]) / (length(first[0]) + 1e-300), float(abs(first).max()), 1e-300
-        )
+        widest = 2 * length(second[0]) / (length(first[0]) + 1e-300)
+        return max(widest, float(abs(first).max()), 1e-300)
 
     @functools.cached_property
     def amplification(self) -> float:
@@ -104,7 +95,7 @@ class SparseFactor:
     def _advance(self) -> bool:
         try:
             self._elimination.advance()
-        except Unsolved:
+        except Halt:
             return False
         return True
 
