@@ -52,7 +52,10 @@ def theirs(design, y, weight=None, cov_type="nonrobust", groups=None):
 
 def assert_agrees(summary, right):
     for ours, name in COUNTERPARTS.items():
-        assert_allclose(getattr(summary, ours), getattr(right, name), rtol=1e-7, err_msg=ours)
+        found, wanted = getattr(summary, ours), getattr(right, name)
+        if "p_value" in ours:  # Far in its tail, p magnifies the last digits of t or F by log p.
+            found, wanted = (1 - np.log(np.maximum(p, 1e-300)) for p in (found, wanted))
+        assert_allclose(found, wanted, rtol=1e-7, err_msg=ours)
     assert_allclose(summary.conf_int(0.9), right.conf_int(0.1), rtol=1e-7)
     scale = np.outer(right.bse, right.bse)
     assert_allclose(summary.covariance / scale, right.cov_params() / scale, atol=1e-8)

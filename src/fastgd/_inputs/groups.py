@@ -36,7 +36,7 @@ def _on_host(groups: ArrayLike, X: ArrayLike) -> Any:
             "a Dask shuffle orders the rows anew each time that it runs, so groups cannot be "
             "paired with X. Persist the frame, and take X, y and groups as its columns."
         )
-    if arrays.is_cuda(groups):
+    if not table_library(groups) and arrays.is_cuda(groups):
         return host_array(groups, "groups")
     return groups.compute() if arrays.is_dask(groups) else groups
 

@@ -1,6 +1,6 @@
 """J over one or two of its parameters, and its contours there."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -61,7 +61,6 @@ def draw_contours(ax: Axes, section: Section, half: Array) -> None:
     if section.is_quadratic:  # Each ring is then a contour, but for rounding.
         losses[:] = section.least_loss + radii[:, None] ** 2 / 2
     levels = np.unique(np.fmin.reduce(losses[:: len(radii) // 15], axis=1)[1:-1])
-    ax.contour(
-        mesh[..., 0], mesh[..., 1], losses, levels, colors="0.65", linewidths=0.8, gid="background"
-    )
+    style: dict[str, Any] = {"colors": "0.65", "linewidths": 0.8}
+    ax.contour(mesh[..., 0], mesh[..., 1], losses, levels, **style).set_gid("background")
     ax.plot([], [], color="0.65", linewidth=0.8, label="contours of J", gid="background")
