@@ -8,6 +8,7 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.legend import Legend
+from matplotlib.patches import Rectangle
 
 from fastgd._types import Array
 
@@ -54,6 +55,8 @@ def _data_points(ax: Axes) -> Array:
                 found += list(np.linspace(points[:-1], points[1:], 30))
     scatters = (each for each in ax.collections if isinstance(each, PathCollection))
     found += [to_axes.transform(np.asarray(each.get_offsets())) for each in scatters]
+    bars = (each for each in ax.patches if isinstance(each, Rectangle))
+    found += [to_axes.transform(each.get_corners()) for each in bars]
     return np.concatenate(found)
 
 

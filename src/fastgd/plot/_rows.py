@@ -64,5 +64,5 @@ def residuals(fit: Any, X: ArrayLike, y: ArrayLike, *, ax: Axes | None = None) -
         density = np.exp(-(z**2) / 2) / (sigma * np.sqrt(2 * np.pi))
         ax.plot(sigma * z, density, color="C3", label=f"Gaussian, σ = {sigma:.4g}")
     ax.set(xlabel="residual y − h(x)", ylabel="density")
-    ax.legend()
+    clear_legend(ax)
     return ax
