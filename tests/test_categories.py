@@ -341,3 +341,10 @@ def test_a_float32_total_counts_once_beside_many_levels(rng):
     )
     assert model.solver_ == "cg"
     assert_allclose(model.coef_[:3], [2 / 3, -1 / 3, 1 / 3], atol=0.02)
+
+
+def test_the_lassos_grid_reaches_levels_that_tell_only_together(rng):
+    level, x = rng.integers(200, size=3000), rng.standard_normal(3000)
+    table = pd.DataFrame({"x": x, "g": pd.Categorical(level)})
+    model = GDRegressorCV(l1_ratio=1).fit(table, x + level % 5 + rng.standard_normal(3000))
+    assert model.mse_path_.mean(axis=1).min() < 1.2

@@ -5,7 +5,7 @@ the stored values, is *nearly null*: it is left out only if no target depends on
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -100,9 +100,9 @@ def _dependence(upper: Array, order: Array, rank: int, errors: Array, omitted: f
     return Dependence(order[:rank], order[rank:], mixture, error, errors)
 
 
-def chance(m: int) -> float:
+def chance(m: Any) -> Any:
     """χ² on m degrees of freedom exceeds this with a chance under e⁻¹⁴ (Laurent and Massart)."""
-    return float(m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS)
+    return m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS
 
 
 def _forward_selection(

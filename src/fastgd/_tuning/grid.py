@@ -5,13 +5,14 @@ import numpy as np
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.standardised import Standardised
+from fastgd._solvers.rank import chance
 from fastgd._types import Array
 
 # Heuristics.
 _RIDGE_SPAN = (1e2, 1e-6)  # times the trace of XᵀX, and times its least diagonal entry
 _WIDE_RIDGE = 1e-3
 _L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 0.1
-_TELLING_SHARE, _TELLING_SCORE = 0.1, 6  # of the best correlation, and times its standard error
+_TELLING_SHARE = 0.1  # of the best correlation
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
 
 
@@ -47,8 +48,12 @@ def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
         by_chance = np.nanmin(loss.y_std / pull.max(axis=1)) / n_rows**0.5
         return top, top * np.clip(_WIDE_L1_DEPTH * by_chance, _L1_DEPTH, 10 * _L1_DEPTH)
     # A column in small units leaves zero late, however much it tells of y.
-    is_telling = (pull >= _TELLING_SCORE * loss.y_std[:, None] / n_rows**0.5) & (entries > 0)
-    # One that tells little, as each of many levels does, counts for its units alone.
+    # Columns may tell only together, as the levels of a category do, so the least units go first.
+    order, scores = np.argsort(plain.scale / l1[0]), n_rows * (pull / loss.y_std[:, None]) ** 2
+    is_telling = scores > chance(1)
+    is_telling[:, order] |= scores[:, order].cumsum(axis=1) > chance(1 + np.arange(len(order)))
+    is_telling &= entries > 0
+    # One that tells little counts for its units alone.
     shares = np.minimum(pull / pull.max(axis=1, keepdims=True), _TELLING_SHARE)
     return top, _L1_DEPTH * (entries / shares)[is_telling].min(initial=top)
 
