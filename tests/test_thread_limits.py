@@ -145,6 +145,24 @@ class TestBlasThreads:
         """
         assert with_four_blas_threads(code) == [1, 1, 2, 4, 4]
 
+    def test_small_triangles_get_one_thread(self):
+        """OpenBLAS would share them out, and on a busy machine wait a hundred times as long."""
+        code = """
+        import numpy as np
+        from scipy import sparse
+        from scipy.linalg import lapack
+        from fastgd._linalg import merged_triangle
+        from fastgd._solvers.sparse_factor import priced_factor
+
+        def shown(call):
+            return lambda *args, **options: show() or call(*args, **options)
+
+        lapack.dtpqrt, lapack.dpotrs = shown(lapack.dtpqrt), shown(lapack.dpotrs)
+        merged_triangle(np.eye(30), np.eye(1, 30), np.zeros(30), 1, None)
+        priced_factor(sparse.eye_array(30, format="csr"), None)[1]()(np.eye(2, 30))
+        """
+        assert with_four_blas_threads(code) == [1, 1]
+
     def test_it_is_never_raised(self):
         code = """
         with blas.limit(limits=2):

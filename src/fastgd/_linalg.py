@@ -20,7 +20,7 @@ from fastgd._types import Array
 MAX_FACTORED_COLUMNS = 20_000  # a d × d float64 matrix then takes 3.2 GB
 LAPACK_FLOPS = 7e10
 _NEVER_THREADED_FLOPS = 1e5
-ANY_SOLVE_FLOPS = _NEVER_THREADED_FLOPS  # OpenBLAS threads a triangular solve of any size.
+ANY_SOLVE_FLOPS = _NEVER_THREADED_FLOPS  # OpenBLAS threads triangles of nearly any size.
 # BLAS's threads spin for tens of milliseconds after a call, in the way of our next pass.
 _WORTH_THREADS_FLOPS = 2e9
 _PAIRS_AT_A_TIME, _LANCZOS_COLUMNS = 5e6, 300
@@ -122,7 +122,7 @@ def merged_triangle(a: Array, b: Array, row: Array, n_targets: int, n_threads: i
     from scipy.linalg.lapack import dtpmqrt, dtpqrt
 
     d, (short, tall) = len(row) - n_targets, sorted((a, b), key=len)
-    with blas_threads((len(short) + 1) * d * len(row) / 4, n_threads):
+    with blas_threads((len(short) + 1) * d * len(row) / 4 + ANY_SOLVE_FLOPS, n_threads):
         if len(tall) < d:
             return upper_triangle(np.asfortranarray(np.vstack([a, b, row])), n_targets)
         below, sloping = np.vstack([row, short[:d]]), min(len(short), d)

@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
-from fastgd._linalg import blas_threads, factor_seconds
+from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, factor_seconds
 from fastgd._types import Array
 
 _SUPERLU_FLOPS, _MAX_ENVELOPE, _ALWAYS_DENSE = 3e9, 5e7, 400  # heuristics
@@ -49,7 +49,7 @@ def _substitute(lower: Array, rows: Array) -> Array:
     if len(rows) == 1:
         half = blas.dtrsv(lower, rows[0], lower=True)
         return np.asarray(blas.dtrsv(lower, half, lower=True, trans=True))[None]
-    with blas_threads(lower.size, 1):
+    with blas_threads(lower.size + ANY_SOLVE_FLOPS, 1):
         return np.asarray(lapack.dpotrs(lower, rows.T, lower=True)[0]).T
 
 
