@@ -256,6 +256,23 @@ def test_later_chunks_bring_new_levels(settings, reads_between):
     assert model.coef_names_ == right.coef_names_
 
 
+@pytest.mark.parametrize("alpha", [0, 0.5])
+@pytest.mark.parametrize("orders_of_weight", [0, 8])
+def test_stream_with_one_large_category(rng, monkeypatch, alpha, orders_of_weight):
+    """Its levels are taken out by their means, which must leave nothing of what is nested."""
+    monkeypatch.setattr("fastgd._data.cell_factor._BLOCK_ENTRIES", 1)  # Levels are split.
+    n, shop = 6000, rng.integers(200, size=6000)
+    codes = {"day": rng.integers(9, size=n), "shop": shop, "region": shop // 40}
+    X = pd.DataFrame(codes).astype("category")
+    X = X.assign(time=1e9 + rng.integers(1000, size=n), size=1e6 + rng.integers(99, size=200)[shop])
+    Y = np.c_[np.sin(shop), X["time"] % 7] + rng.standard_normal((n, 2))
+    weight = 10 ** (orders_of_weight * (rng.random(n) - 0.5))
+    stream = GDRegressor(alpha=alpha).partial_fit(X, Y, weight)
+    right = GDRegressor(alpha=alpha).fit(dummies(X), Y, weight)
+    assert_allclose(stream.coef_, right.coef_, rtol=0, atol=1e-9)
+    assert_allclose(stream.predict(X), right.predict(dummies(X)), rtol=0, atol=1e-8)
+
+
 def test_refused_chunk_brings_no_levels():
     model = GDRegressor().partial_fit(X[:30], y[:30])
     names = model.coef_names_
