@@ -160,19 +160,27 @@ def test_small_categories(race, n, n_numbers, level_counts):
 
 
 def _million_levels(shape, rng, size=10**6):
-    rows, levels = np.arange(4 * size), rng.integers(size, size=(2, 4 * size))
+    rows, levels = np.arange(4 * size), rng.integers(size, size=(3, 4 * size))
     return {
         "nested": lambda: [levels[0], levels[0] // 10, levels[0] // 1000],
-        "crossed at random": lambda: levels,
+        "of two, crossed at random": lambda: levels[:2],
+        "of three, crossed at random": lambda: levels,
         "in islands of three": lambda: [levels[0], levels[0] // 3 * 3 + levels[1] % 3],
         "in one chain": lambda: [rows % (2 * size - 1) // 2, (rows % (2 * size - 1) + 1) // 2],
-        "mostly seen once": lambda: np.where(levels % 4 == 0, 1000 + rows, levels % 1000),
+        "mostly seen once": lambda: np.where(levels % 4 == 0, 1000 + rows, levels % 1000)[:2],
     }[shape]()
 
 
 @pytest.mark.parametrize(
     "shape",
-    ["nested", "crossed at random", "in islands of three", "in one chain", "mostly seen once"],
+    [
+        "nested",
+        "of two, crossed at random",
+        "of three, crossed at random",
+        "in islands of three",
+        "in one chain",
+        "mostly seen once",
+    ],
 )
 def test_a_million_levels(note, shape):
     rng = np.random.default_rng(0)
@@ -185,6 +193,18 @@ def test_a_million_levels(note, shape):
     assert model.converged_
     assert max(abs(np.bincount(c, residuals) / np.bincount(c).clip(1)).max() for c in codes) < 1e-9
     note(f"time to fit 4,000,000 rows, {len(model.coef_) - 1:,} levels {shape}", duration(seconds))
+
+
+def test_stream(note):
+    rng, n = np.random.default_rng(0), 200_000
+    X = pd.DataFrame({f"c{c}": pd.Categorical(rng.integers(c, size=n)) for c in (1200, 60, 12)})
+    X, y, model = X.assign(x=rng.standard_normal(n)), rng.standard_normal(n), GDRegressor()
+    started = time.perf_counter()
+    for start in range(0, n, 20_000):
+        model.partial_fit(X[start : start + 20_000], y[start : start + 20_000])
+    coef, seconds = model.coef_, time.perf_counter() - started
+    assert abs(coef - GDRegressor().fit(X, y).coef_).max() < 1e-9
+    note("time to stream 200,000 rows, levels 1,200 + 60 + 12, and solve", duration(seconds))
 
 
 def test_memory(note):
