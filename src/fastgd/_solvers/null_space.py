@@ -127,11 +127,12 @@ class NullSpace:
             if rounding > 1:  # Such a null vector could hide.
                 raise OutOfReach
             # Steps of up to 1 / λmin carry that rounding into the null space, where it can cancel
-            # what is sought. So the more there may be of it, the smaller a find that counts.
+            # what is sought, or point elsewhere. So the more there may be of it, the smaller a find
+            # or a move that counts.
             floor = np.clip((self.lanczos.lambda_min / (2 * rounding)) ** 2, 0.01, 0.5)
             gradient = preconditioner.apply(gain * preconditioner.null_metric * u)
             if not self._extend(gradient / allowed, floor):
                 return u
             before, u = u, self._projected(u, tol)
-            if (abs(u - before) * np.sqrt(gain.max()) <= allowed / 2).all():
+            if (abs(u - before) * np.sqrt(gain.max()) <= floor * allowed).all():
                 return u
