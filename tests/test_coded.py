@@ -82,6 +82,14 @@ def test_passes_match_numpy(rng, n, level_counts, k, weighted):
     assert_allclose(gram.toarray(), (Z.T * weight) @ Z / 2, atol=1e-9)
 
 
+def test_r_factor_counts_the_merge_of_every_block(rng, monkeypatch):
+    """Its bound on rounding grows with them."""
+    table, _, y, _ = drawn(rng, 9000, [11, 300], 1)
+    in_one_block = coded(table, y, None).r_factor().merges
+    monkeypatch.setattr("fastgd._data.cell_factor._BLOCK_ENTRIES", 1200)  # 100 of some 3,000 cells
+    assert coded(table, y, None).r_factor().merges > in_one_block + 25
+
+
 def test_compensated_gradient_survives_cancellation(rng):
     table, X, _, weight = drawn(rng, 45, [4, 0, 3], 1)
     coef = 1e8 * rng.standard_normal(8)

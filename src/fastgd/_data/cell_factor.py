@@ -28,7 +28,7 @@ class _Scatter:
     def __init__(self, dataset: Dataset, places: Array) -> None:
         self._places, self._n_threads = places, dataset.n_threads
         self._k = dataset.y.size // len(dataset.y)
-        self._upper = np.zeros((0, len(places)))
+        self._upper, self._merges = np.zeros((0, len(places))), 0
 
     def take_in(
         self, columns: Array, weight: Array, codes: list[Array], anchor: Array | float
@@ -44,7 +44,8 @@ class _Scatter:
         columns *= np.sqrt(weight)
         with blas_threads(columns.size * len(columns), self._n_threads):
             upper = upper_triangle(columns.T, self._k)
-        self._upper = self._merged(self._upper, upper) if len(self._upper) else upper
+        self._upper = self._merged(self._upper, upper) if self._merges else upper
+        self._merges += 1
         return means, totals, members
 
     def _merged(self, a: Array, b: Array) -> Array:
@@ -53,8 +54,8 @@ class _Scatter:
     def added_to(self, between: RFactor, n_rows: int) -> RFactor:
         below = np.zeros((len(self._upper), between.upper.shape[1]))
         below[:, self._places] = self._upper
-        upper = self._merged(between.upper, below)
-        return replace(between, n_rows=n_rows, upper=upper, merges=between.merges + 1)
+        upper, merges = self._merged(between.upper, below), max(between.merges, self._merges) + 1
+        return replace(between, n_rows=n_rows, upper=upper, merges=merges)
 
 
 def _r_factor_by_largest(dataset: Dataset) -> RFactor:
