@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -105,6 +106,8 @@ def test_rate_at_or_past_the_limit_raises(excess, shape):
     losses = error.solution.loss_curve
     assert_allclose(error.max_learning_rate, limit, rtol=1e-12)
     assert f"{limit:.6g}" in str(error)
+    numbers = map(float, re.findall(r"\d[\d.]*e-\d+|0\.\d+", str(error)))
+    assert min(numbers) == pytest.approx(limit / 2, rel=0.01)  # No lower rate is suggested.
     assert ("mean loss" in str(error)) == (excess < shape[0])
     assert np.isfinite(error.solution.path).all()
     assert len(error.solution.path) == len(losses)

@@ -169,11 +169,11 @@ class GradientDescent(Solver):
             _take_steps(task, rate, None, min(_DIVERGED * first, _LARGEST))
         message = (
             f"learning_rate={rate:.6g} diverges: on this data it must be below "
-            f"2 / λmax = {limit:.6g}. Lower it, or leave it at 'auto'."
+            f"2 / λmax = {limit:.6g}. Try half of that, {limit / 2:.3g}, or leave it at 'auto'."
         )
         if rate / moments.weight < limit:
             message += (
-                " This rate would suit a mean loss, but J is a sum: divide it by the number of "
-                f"rows (their total weight), giving {rate / moments.weight:.6g}."
+                " J is a sum, so a rate that was chosen for a mean loss must be divided by the "
+                "number of rows, or by their total weight."
             )
         raise DivergenceError(message, limit, trace.solution())
