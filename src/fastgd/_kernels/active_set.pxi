@@ -49,9 +49,7 @@ cdef void refresh(Quadratic* q) noexcept nogil:
     # Columns that differ only by their last digits are tied, unless a ridge leaves one optimum.
     if q.is_root or not q.has_ridge:
         q.expected_noise += 32 * DBL_EPSILON * sqrt(q.value)
-    q.noise, q.unseen = max(q.expected_noise, q.seen_noise), 0
-    if q.has_ridge:
-        q.unseen = (FAINT_RIDGE if q.is_root else 8 * q.entry_error) * sqrt(dot(q.u, q.u, q.d))
+    q.noise = max(q.expected_noise, q.seen_noise)
 
 
 cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
@@ -202,7 +200,7 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
             by_chance = q.chance * q.pivot * sqrt(q.value)
             if slope <= q.expected_noise * (3 + q.reach):  # Others like it then need not enter.
                 q.noise = q.seen_noise = 2 * slope
-            if slope <= q.noise + by_chance + q.unseen * q.reach * q.reach:
+            if slope <= q.noise + by_chance:
                 q.status[j] = PARKED
                 continue
             if not q.is_root:  # A copy has not been projected.
@@ -269,5 +267,5 @@ cdef int advance(Quadratic* q) noexcept nogil:
     if q.is_root:
         refresh(q)
     start_descent(q, q.n_entrants)
-    q.is_settled = False
+    q.is_settled, q.last_gain = False, 0
     return BUSY

@@ -5,7 +5,8 @@ from libc.string cimport memcpy, memmove, memset
 
 from fastgd._kernels.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic
 
-# A heuristic. The slopes from a fainter one are lost in a root's rounding, so it only breaks ties.
+# A heuristic. A pivot that only a fainter ridge supports would magnify the gradient's rounding, so
+# its column counts as dependent, and is followed only if its slope is more than rounding.
 cdef double FAINT_RIDGE = 1e-13
 
 
@@ -102,32 +103,36 @@ cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept 
     """The same for one column, by refining its mixture on M itself. Its squared pivot is what this
     returns plus the `ridge`'s part.
 
-    This is Björck's corrected seminormal equations, which keep QR's accuracy without its Q.
+    This is Björck's corrected seminormal equations, which keep QR's accuracy without its Q. An
+    early mixture may be far too long, so nothing that was rounded beside it is carried forward.
     """
     cdef double* step = q.vectors + q.width
-    cdef double square = 0, gain
+    cdef double square = 0, gain, rounding
     cdef Py_ssize_t i
     memcpy(q.leftover, line_of(q, j), q.line_length * sizeof(double))
-    for i in range(q.size):
-        q.vectors[i] = q.mixture[i] = 0
+    memset(q.mixture, 0, q.size * sizeof(double))
     for _ in range(8):
         for i in range(q.size):
             step[i] = dot(line_of(q, q.order[i]), q.leftover, q.line_length)
             step[i] -= q.l2[q.order[i]] * q.mixture[i]
         forward(q, step, 1)
         gain = dot(step, step, q.size)
-        update(q.vectors, step, -1, q.size)
         backward(q, step)
         ridge[0] = q.l2[j]
         for i in range(q.size):
             q.mixture[i] += step[i]
             ridge[0] += q.l2[q.order[i]] * q.mixture[i] * q.mixture[i]
-            step[i] = -step[i]
+            step[i] = -q.mixture[i]
+        memcpy(q.leftover, line_of(q, j), q.line_length * sizeof(double))
         add_lines(q, q.order, q.size, step, q.leftover)
         square = dot(q.leftover, q.leftover, q.line_length)
-        # Either next to nothing was left to remove, or next to nothing is left at all.
-        if gain <= 1e4 * square or square <= 1e-4 * q.entry_error * q.entry_error:
+        # The factor's error passes to the new column in proportion to the last correction. So that
+        # must be small beside the pivot, or the error would grow with every column.
+        rounding = q.entry_error * q.entry_error * (1 + dot(q.mixture, q.mixture, q.size))
+        if gain <= 1e-2 * (square + ridge[0]) + rounding:
             break
+    for i in range(q.size):
+        q.vectors[i] = dot(q.upper + i * (q.width + 1), q.mixture + i, q.size - i)
     return square
 
 

@@ -44,7 +44,6 @@ cdef struct Quadratic:
     double* residual  # in a root: gradient = first_gradient + Mᵀ·residual
     double value      # the mean squared residual
     double noise      # A smaller slope may be rounding: the larger of the next two.
-    double unseen     # A ridge too faint to show in A may still give a slope of so much.
     double expected_noise, seen_noise, last_gain, best_violation
     bint is_settled   # No basic column has a slope.
     bint is_forced    # The last of them is dependent, and its pivot a stand-in.
