@@ -36,9 +36,13 @@ def _rare(rng, n, d):
     return rng.integers(1, 3, (n, d)) * (rng.random((n, d)) < 2 / n) * 1.0
 
 
-DESIGNS = {
-    f.__name__[1:]: f for f in (_gaussian, _repeated, _sums, _dummies, _spectra, _powers, _rare)
-}
+def _raw(rng, n, d):
+    """Each column is in a unit of its own, and there may be many more of them than rows."""
+    return rng.lognormal(size=(n, d := d + 12 * (n < 20))) * 10 ** rng.uniform(0, 6, d)
+
+
+_MAKERS = (_gaussian, _repeated, _sums, _dummies, _spectra, _powers, _rare, _raw)
+DESIGNS = {make.__name__[1:]: make for make in _MAKERS}
 
 
 def draw(design, seed):
@@ -60,6 +64,13 @@ def draw(design, seed):
     }
     pull = abs((y - y.mean()) @ X) / (X.std(axis=0) + 1e-9) ** settings["standardize"]
     depth = rng.choice([0.5, 1e-1, 1e-2, 1e-3, 1e-6, 0 if settings["positive"] else 1e-4])
+    if design == "raw":  # The alpha was chosen with no regard for the units of X or y.
+        return (
+            X,
+            y * 10 ** rng.uniform(0, 7),
+            weight,
+            settings | {"alpha": 10 ** rng.uniform(-3, 3)},
+        )
     return X, y, weight, settings | {"alpha": float(pull.max() * depth)}
 
 
@@ -71,6 +82,28 @@ def spread(X, weight=None, about_mean=True):
     X = X - X[0] if about_mean else X
     mean = np.average(X, axis=0, weights=weight) * about_mean
     return np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weight))
+
+
+def fitted_values(coef, X, weight=None, fit_intercept=True):
+    """In long double, and about their mean if there is an intercept."""
+    X = dense(X).astype(np.longdouble)
+    if fit_intercept:
+        X = X - X[0]
+        X = X - np.average(X, axis=0, weights=weight)
+    return X @ coef
+
+
+def objective(coef, X, y, weight=None, **settings):
+    """J at the best intercept; and its own rounding, as docs/accuracy.md gives it."""
+    alpha, l1_ratio = settings.get("alpha", 0), settings.get("l1_ratio", 0)
+    w, centres = np.ones(len(y)) if weight is None else weight, settings.get("fit_intercept", True)
+    residuals = fitted_values(np.append(coef, -1), np.c_[dense(X), y], weight, centres)
+    scaled = coef * spread(X, weight) ** settings.get("standardize", False)
+    penalty = alpha * (l1_ratio * abs(scaled).sum() + (1 - l1_ratio) * scaled @ scaled / 2)
+    blur = 4 * np.finfo(float).eps * (abs(dense(X)) @ abs(coef) + abs(y))
+    sizes = np.append(coef * spread(X, weight, centres), spread(y, weight, centres))
+    rounding = w @ (blur * (abs(residuals) + blur)) + w.sum() * 1e-26 * sizes @ sizes
+    return w @ residuals**2 / 2 + penalty, rounding
 
 
 def violation(model, X, y, weight=None):

@@ -69,6 +69,14 @@ def assert_same_model(model, right, atol=1e-10):
     assert_allclose(model.intercept_, right.intercept_, rtol=0, atol=100 * atol)
 
 
+def assert_same_optimum(model, right, X, other_X, weight):
+    """With an L1 term or `positive`, optima may differ in all but their fitted values and J."""
+    rows = weight > 0
+    assert model.converged_
+    assert_allclose(model.predict(X[rows]), right.predict(other_X[rows]), rtol=0, atol=1e-9)
+    assert_allclose(model.loss_curve_[-1], right.loss_curve_[-1], rtol=1e-9)
+
+
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_reaches_the_optimum_of_least_norm(level_route, shape, weighted):
@@ -105,8 +113,9 @@ def test_columns_that_depend_on_the_levels(level_route, extra):
 @pytest.mark.parametrize("shape", ["crossed", "nested", "singletons"])
 def test_every_penalty(penalised_route, shape, settings):
     X, y = panel(shape)
-    right = GDRegressor(**settings).fit(dummies(X), y, WEIGHT)
-    assert_same_model(GDRegressor(**settings).fit(X, y, WEIGHT), right, 1e-9)
+    dense = dummies(X)
+    model, right = (GDRegressor(**settings).fit(table, y, WEIGHT) for table in (X, dense))
+    assert_same_optimum(model, right, X, dense, WEIGHT)
 
 
 def test_targets_textbook_warm_start_and_functions(level_route):
@@ -252,7 +261,10 @@ def test_later_chunks_bring_new_levels(settings, reads_between):
             model = pickle.loads(pickle.dumps(model))
             assert len(model.coef_names_) == model.coef_.shape[1]
     right = GDRegressor(**settings).fit(X, Y, 1 + WEIGHT)
-    assert_same_model(model, right, 1e-8)
+    if settings.get("l1_ratio"):
+        assert_same_optimum(model, right, X, X, 1 + WEIGHT)
+    else:
+        assert_same_model(model, right, 1e-8)
     assert model.coef_names_ == right.coef_names_
 
 

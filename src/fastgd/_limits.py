@@ -6,6 +6,7 @@ The bounds on rounding are heuristics. They allow for errors of random sign, not
 from fastgd._types import EPS
 
 DOUBLE_TOL, SINGLE_TOL = 1e-12, 1e-6  # by default, for X in float64 and in anything coarser
+OBJECTIVE_TOL = 1e-9  # with an L1 term or `positive`, for J over the least J
 PATH_TOL = 1e-7  # for the fits along a path, by bounds that are pessimistic
 SMALL_ELEMENTS = 2**18  # A problem of no more is refined to its last digit,
 LAST_DIGIT = 1e-24  # which for a small coefficient, or the intercept, is this beside the largest.

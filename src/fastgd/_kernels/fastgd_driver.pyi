@@ -68,7 +68,6 @@ class ActiveSet:
         scalars: Array,
         terms: tuple[Array, Array, bool],
         strengths: Array,
-        untie: Callable[..., bool] | None,
     ) -> tuple[Array, Array]: ...
 
 class UnsortedIndices(Exception): ...

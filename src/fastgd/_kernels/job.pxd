@@ -110,7 +110,6 @@ cdef struct Kernels:
     double (*substitute)(const double*, Py_ssize_t, Py_ssize_t, double*, double*) noexcept nogil
     void (*begin)(Quadratic*) noexcept nogil
     int (*advance)(Quadratic*) noexcept nogil
-    bint (*admit)(Quadratic*, Py_ssize_t) noexcept nogil
     double (*inverse_norm)(Quadratic*, int) noexcept nogil
     Py_ssize_t lanes
 

@@ -32,6 +32,6 @@ cdef Kernels kernels = Kernels(
     single_gram=single_gram, sparse_products=sparse_products, update=update, mix=mix,
     largest=largest, is_within=is_within, subtract_dot=subtract_dot, invert_factor=invert_factor,
     column_squares=column_squares, substitute=substitute, begin=begin, advance=advance,
-    admit=admit, inverse_norm=inverse_norm, coded_products=coded_products, lanes=LANES,
+    inverse_norm=inverse_norm, coded_products=coded_products, lanes=LANES,
 )
 table = PyCapsule_New(&kernels, "fastgd.kernels", NULL)

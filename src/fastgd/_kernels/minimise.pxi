@@ -1,9 +1,9 @@
 # Runs the active-set method for each target and each strength of the penalty.
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign, fabs, sqrt
+from libc.math cimport copysign, fabs
 
-from fastgd._kernels.quadratic cimport BASIC, BATCH, BUSY, PARKED, SOLVED, Quadratic
+from fastgd._kernels.quadratic cimport BASIC, BATCH, BUSY, SOLVED, Quadratic
 
 cdef enum:
     WORK_BETWEEN_SIGNALS = 1 << 22  # in entries of A
@@ -88,70 +88,50 @@ cdef class ActiveSet:
         q.size *= outcome == SOLVED
         return outcome
 
-    cdef Py_ssize_t list_ties(self, double y_std) noexcept nogil:
-        """The columns that are not basic, but that another optimum might use."""
-        cdef Quadratic* q = &self.q
-        cdef Py_ssize_t count = 0, j
-        cdef double rms = sqrt(q.value), slope
-        # Where the fit is exact, so is the gradient's zero in every column.
-        cdef double of_exact_fit = rms if rms < 1e-13 * y_std else 0
-        for j in range(q.d):
-            slope = (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
-            q.entrants[count] = j
-            count += q.status[j] == PARKED or q.status[j] != BASIC and (
-                slope >= -4 * q.noise - q.unseen - (0 if q.l1[j] else of_exact_fit)
-            )
-        return count
+    cdef void report_slopes(self, double* steepest, double* n_ties) noexcept nogil:
+        """Give the largest violation of the KKT conditions, and the number of ties.
 
-    cdef tuple dependence(self, Py_ssize_t n_ties):
-        """Append the ties that are independent. Returns the basic columns; the other ties, with
-        each one's mixture of those; and the sign that each column may take, or 0 for either."""
-        cdef Quadratic* q = &self.q
-        cdef Py_ssize_t n_free = 0, size = min(q.size + n_ties, q.capacity), i, j
-        mixtures, signs, free = zeros((n_ties, size)), empty(q.d), []
-        cdef double* out = view(mixtures).doubles()
-        for i in range(n_ties):
-            j = q.entrants[i]
-            if q.size == q.capacity:
-                return None
-            if not kernels.admit(q, j):
-                copy(out + n_free * size, q.mixture, q.size)
-                free.append(j)
-                n_free += 1
-            self.keep_watch()
-        out = view(signs).doubles()
-        for j in range(q.d):
-            out[j] = 1 if q.positive else copysign(q.l1[j] > 0, q.u[j] or -q.gradient[j])
-        basic = np.array([q.order[i] for i in range(q.size)], np.intp)
-        return basic, np.array(free, np.intp), mixtures[:n_free, :q.size], signs
-
-    def solve(self, starts, gradients, residuals, scalars, terms, strengths, untie):
-        """For each target, follow the strengths in turn. Returns u, of shape (k, strengths, d); and
-        for each of those the value, the noise, ‖(A + l2)⁻¹‖ and the number of ties, or else NaN.
-
-        `scalars` has each target's first value, first noise and y's deviation. `residuals` is for a
-        root. At a tie, `untie(target, u, *dependence, ‖(A + l2)⁻¹‖)` may change u, or refuse.
+        A tie is a column outside the factor that is within rounding of its condition.
         """
         cdef Quadratic* q = &self.q
-        cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i, n_ties
+        cdef double slope
+        cdef Py_ssize_t j
+        steepest[0] = n_ties[0] = 0
+        for j in range(q.d):
+            if q.u[j]:
+                slope = fabs(q.gradient[j] + q.l2[j] * q.u[j] + copysign(q.l1[j], q.u[j]))
+            else:
+                slope = (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
+            steepest[0] = max(steepest[0], slope)
+            n_ties[0] += q.status[j] != BASIC and slope >= -4 * q.noise
+
+    def solve(self, starts, gradients, residuals, scalars, terms, strengths):
+        """For each target, follow the strengths in turn.
+
+        `scalars` has each target's first value and first noise, and `residuals` is for a root. It
+        returns u, of shape (k, strengths, d), and five numbers for each of those fits: the value,
+        the noise, ‖(A + l2)⁻¹‖, the number of ties and the steepest slope that is left. They are
+        NaN for a fit that is unsolved.
+        """
+        cdef Quadratic* q = &self.q
+        cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i
         cdef View first = readable_doubles(starts, "starts", (k, d))
         cdef View slopes = readable_doubles(gradients, "gradients", (k, d))
         cdef View errors = readable_doubles(residuals, "residuals", (k, q.line_length * q.is_root))
-        cdef View numbers = readable_doubles(scalars, "scalars", (k, 3))
+        cdef View numbers = readable_doubles(scalars, "scalars", (k, 2))
         cdef View l1 = readable_doubles(terms[0], "l1", (k, d))
         cdef View l2 = readable_doubles(terms[1], "l2", (d,))
         cdef View path = readable_doubles(strengths, "strengths", (n_strengths,))
-        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, 4), np.nan)
+        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, 5), np.nan)
         cdef double* out = view(u).doubles()
         cdef double* report = view(reports).doubles()
-        cdef bint unties = untie is not None
         cdef int outcome
         q.positive, self.on_main_thread = terms[2], on_main_thread()
         with nogil:
             for t in range(k):
                 q.start, q.first_gradient = first.doubles() + t * d, slopes.doubles() + t * d
-                q.first_value = numbers.doubles()[3 * t]
-                q.first_noise = numbers.doubles()[3 * t + 1]
+                q.first_value = numbers.doubles()[2 * t]
+                q.first_noise = numbers.doubles()[2 * t + 1]
                 copy(q.u, q.start, d)
                 copy(q.gradient, q.first_gradient, d)
                 clear(q.pending, d)
@@ -163,20 +143,8 @@ cdef class ActiveSet:
                         outcome = self.settle(l1.doubles() + t * d, l2.doubles(), path.doubles()[i])
                     copy(out, q.u, d)
                     if outcome == SOLVED:
-                        report[3] = n_ties = self.list_ties(numbers.doubles()[3 * t + 2])
                         report[0], report[1] = q.value, q.noise
-                        if n_ties and unties:
-                            with gil:
-                                self.break_ties(n_ties, untie, (t, u[t, i]), report)
-                        else:
-                            report[2] = kernels.inverse_norm(q, 1 if n_strengths > 1 else 3)
-                    out, report = out + d, report + 4
+                        report[2] = kernels.inverse_norm(q, 1 if n_strengths > 1 else 3)
+                        self.report_slopes(report + 4, report + 3)
+                    out, report = out + d, report + 5
         return u, reports
-
-    cdef int break_ties(self, Py_ssize_t n_ties, untie, tuple fit, double* report) except -1:
-        dependence = self.dependence(n_ties)
-        if dependence is not None:
-            inverse_norm = kernels.inverse_norm(&self.q, 2)
-            if not len(dependence[1]) or untie(*fit, *dependence, inverse_norm):
-                report[2], report[3] = inverse_norm, len(dependence[1])
-        return 0

@@ -14,7 +14,7 @@ cdef bint keep_to_face(Quick* quick) except -1:
     cdef const double* sums = product_row(quick, d)
     cdef double y_gap = cross[d] / quick.weight if quick.model.fit_intercept else 0
     cdef double deviation = quick.y_deviation[0], scale
-    matrix, vectors, scalars = empty((d, d)), zeros((5, 1, d)), empty((1, 3))
+    matrix, vectors, scalars = empty((d, d)), zeros((5, 1, d)), empty((1, 2))
     cdef double* A = view(matrix).doubles()
     cdef double* out = view(vectors).doubles()
     for i in range(d):
@@ -25,12 +25,12 @@ cdef bint keep_to_face(Quick* quick) except -1:
         out[2 * d + i] = quick.model.l1 * scale if scale else deviation
         out[3 * d + i], out[4 * d + i] = quick.ridge[i], sqrt(8 * quick.entry_error)
     out = view(scalars).doubles()
-    out[0], out[1], out[2] = deviation * deviation, CLEAR_SLOPE * deviation, deviation
+    out[0], out[1] = deviation * deviation, CLEAR_SLOPE * deviation
     start, gradient, l1, l2, errors = vectors
     max_rank = d if quick.model.alpha else min(d, quick.products.job.n - quick.model.fit_intercept)
     u, reports = ActiveSet(
         matrix, errors[0], is_root=False, entry_error=quick.entry_error, chance=0, max_rank=max_rank
-    ).solve(start, gradient, start[:, :0], scalars, (l1, l2[0], quick.model.positive), ONE, None)
+    ).solve(start, gradient, start[:, :0], scalars, (l1, l2[0], quick.model.positive), ONE)
     if view(reports).doubles()[3] != 0:  # It has ties, or is unsolved.
         return False
     out = view(u).doubles()

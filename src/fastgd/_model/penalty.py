@@ -24,6 +24,21 @@ class Terms(NamedTuple):
         """For each row."""
         return np.asarray((self.l1 * abs(coef) + self.l2 * coef * coef / 2).sum(axis=-1))
 
+    def violations(self, gradient: Array) -> Array:
+        """Return how fast the objective would fall as each coefficient left zero.
+
+        The KKT condition for a coefficient at zero is that this is not positive.
+        """
+        return np.asarray((-gradient if self.positive else abs(gradient)) - self.l1)
+
+    def least_subgradient(self, coef: Array, gradient: Array) -> Array:
+        """Return the objective's shortest subgradient, which is zero only at an optimum.
+
+        `gradient` is that of the loss and the ridge.
+        """
+        entering = np.copysign(np.maximum(self.violations(gradient), 0), gradient)
+        return np.where(coef != 0, gradient + np.copysign(self.l1, coef), entering)
+
 
 class Penalty(NamedTuple):
     """alpha · (l1_ratio · Σ |s·coef| + ½ (1 − l1_ratio) · Σ (s·coef)²).

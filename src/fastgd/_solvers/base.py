@@ -17,7 +17,9 @@ class Task(NamedTuple):
     trace: Trace
     tol: float
     start: Point | None = None  # if there is a better one than zero
-    least_norm: bool = True  # or else, of many optima, one near the start
+    # Which of many optima is wanted: that of least norm, or else one near the start. With an L1
+    # term or `positive`, the first stands for any optimum at all.
+    least_norm: bool = True
 
     @classmethod
     def begin(cls, problem: Problem, trace: Trace, tol: float, *, least_norm: bool = True) -> Self:
@@ -66,4 +68,4 @@ class Solver(ABC):
             status = self._run(task)
         except Halt as halt:
             status = halt.args[0]
-        return Result(task.trace.theta, status, self.name, task.trace.rank)
+        return task.trace.result(status)

@@ -121,9 +121,9 @@ class BlockElimination(Solver):
         basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, Q
         small = _part(task, data.times(basis), task.tol, errors)
         # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
-        theta, status, *_ = QR().solve(small)
+        theta, status, _, loss, *_ = QR().solve(small)
         if status is Status.STALLED:
             return status
         coef = np.einsum("ij,kj->ik", theta[:, 1:], basis)
-        task.trace.add(np.column_stack([theta[:, 0], coef]), small.trace.solution().loss)
+        task.trace.add(np.column_stack([theta[:, 0], coef]), loss)
         return regression.status if status is Status.CONVERGED else status

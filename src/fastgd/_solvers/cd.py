@@ -10,19 +10,21 @@ from fastgd._limits import MAX_CANCELLATION, STRAY
 from fastgd._linalg import norms
 from fastgd._solvers import working_set
 from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.optimality import OptimalityTest
 from fastgd._solvers.quadratic import Affords, Expansion, Optima, Quadratic
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
-from fastgd._types import Array
+from fastgd._types import EPS, Array
 
 _MAX_CONTRACTION = 0.5  # by a pessimistic bound; each step must also be seen to halve the next
-_SHORT = 1e-6  # a heuristic: a step whose rounding is far beneath that of the data
+_MAX_STALLS = 4  # a heuristic: steps that fail to do so, before the solver gives up
 
 
 class _Step(NamedTuple):
-    """To the working set's optimum. Each has an entry for each target."""
+    """A step to the working set's optimum. Each field has a row, or an entry, for each target."""
 
     optima: Optima
+    end: Array  # u in all the columns, with any coefficient that is only rounding made zero
     size: Array  # that errors are relative to
     length: Array  # in the same measure
     stretch: Array  # of the fitted values
@@ -40,66 +42,73 @@ class _Descent:
         start = working_set.feasible_start(task)
         self.point, self.is_measured = start or self.problem.origin(), start is not None
         self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)
+        self.is_recorded = False  # whether the trace ends at this iterate
 
     @property
     def is_whole(self) -> bool:
         return len(self.columns) == len(self.problem.varying)
 
     def work_on(self, columns: Array, *, by_root: bool = False) -> None:
+        """Make these columns the working set. A solver that has taken a root keeps to roots."""
         has_ridge = bool(self.problem.penalty.l2)
         part = working_set.on_columns(self.problem, columns)
         by_root |= Quadratic.needs_root(len(columns), part.loss.max_rank, has_ridge)
+        by_root |= len(self.columns) > 0 and self.model.is_root
         if not self.affords(part, by_root):
             raise Halt(Status.TOO_LARGE)
         self.columns, self.model = columns, Quadratic(part, has_ridge=has_ridge, by_root=by_root)
 
-    def take_root(self, otherwise: Status) -> None:
-        """Or, if it has already, stop."""
-        if self.model.is_root:
-            raise Halt(otherwise)
-        self.work_on(self.columns, by_root=True)
+    def _violations(self) -> Array:
+        return np.asarray(self.terms.violations(self.point.gradient)[0])
 
-    def admit_outsiders(self, margin: float) -> bool:
-        """Renew the working set if a column outside it is within this of its condition."""
+    def admit_violators(self) -> bool:
+        """Renew the working set, if a column outside it clearly breaks its KKT condition."""
         if self.is_whole:
             return False
-        excess = working_set.violations(self.point.gradient, self.terms.l1, self.terms.positive)[0]
-        noise = working_set.ROUNDING_MARGIN * float(self.point.gradient_error[0])
-        is_wanted = (excess >= -margin - noise) | (self.u[0] != 0)
+        # Even an exact gradient shows the rounding of u, which would make the set change for ever.
+        excess, rounding = self._violations(), self.point.gradient_error + EPS * norms(self.u)
+        is_wanted = (excess > working_set.ROUNDING_MARGIN * rounding) | (self.u[0] != 0)
         is_wanted[self.columns] = False
         if len(self.columns) and not is_wanted.any():
             return False
-        wanted, by_root = is_wanted.nonzero()[0], len(self.columns) > 0 and self.model.is_root
-        if len(self.columns) and excess[wanted].max() <= noise:  # They may be ties.
-            self.work_on(np.union1d(self.columns, wanted), by_root=by_root)
-        else:
-            columns = working_set.renewed(
-                self.problem, self.u[0], excess, is_wanted, len(self.columns)
-            )
-            self.work_on(columns, by_root=by_root)
+        last_size = len(self.columns)
+        self.work_on(working_set.renewed(self.problem, self.u[0], excess, is_wanted, last_size))
         return True
 
-    def _optima(self, *, least_norm: bool) -> Optima:
+    def doubtful_outsiders(self, step: _Step, test: OptimalityTest) -> Array:
+        """Return the columns outside the working set that might break their condition after the
+        step. No column's gradient moves further than the fitted values do."""
+        if self.is_whole or test.is_exact_fit.all():
+            return np.arange(0)
+        at_most = self._violations() + step.stretch + self._summing_error()
+        at_most[self.columns] = 0
+        return np.flatnonzero(at_most > test.negligible_slope)
+
+    def _summing_error(self) -> Array:
+        """A plain pass's rounding in the residuals acts as a change to y, so it is left out."""
+        point = self.point
+        return np.asarray(point.gradient_error - point.residual_error * (not point.compensated))
+
+    def _optima(self) -> Optima:
         columns, point = self.columns, self.point
         u, terms = self.u[:, columns], self.terms.on(columns)
         if self.is_measured:
             value = np.maximum(point.value - 2 * terms.value(u), 0)
-            # A plain pass's rounding in the residuals acts as a change to y, and breaks no tie.
-            error = point.gradient_error - point.residual_error * (not point.compensated)
-            error += self.problem.loss.data.column_error * np.sqrt(value)
+            error = self._summing_error() + self.problem.loss.data.column_error * np.sqrt(value)
             start = Expansion(u, point.gradient[:, columns] - terms.l2 * u, value, error)
         else:
             start = self.model.expansion(u)
-        optima = self.model.minimise(start, terms, least_norm=least_norm)
-        return Optima(*(part[:, 0] for part in optima))
+        return Optima(*(part[:, 0] for part in self.model.minimise(start, terms)))
 
-    def step(self, *, least_norm: bool = False) -> _Step:
-        """By the root, if the Gram matrix will not do."""
-        found, model, point = self._optima(least_norm=least_norm), self.model, self.point
+    def step(self) -> _Step:
+        """Find the working set's optimum, by its root if the Gram matrix will not do."""
+        found, model, point = self._optima(), self.model, self.point
         contraction = model.error * np.sqrt(np.count_nonzero(found.u, axis=1)) * found.inverse_norm
         if not (contraction <= (np.inf if model.is_root else _MAX_CONTRACTION)).all():
-            self.take_root(Status.NOT_LEAST_NORM if least_norm else Status.STALLED)
-            return self.step(least_norm=least_norm)
+            if model.is_root:
+                raise Halt(Status.STALLED)
+            self.work_on(self.columns, by_root=True)
+            return self.step()
         move = found.u - self.u[:, self.columns]
         stretch, error = model.stretch(move), found.inverse_norm * found.noise
         if self.is_measured:
@@ -107,23 +116,62 @@ class _Descent:
             error = contraction * (stretch if model.is_root else norms(move))
             error += (not point.compensated) * found.inverse_norm * point.gradient_error
         size, length = model.problem.size(found.u), largest(move, model.problem.std)
-        return _Step(found, size, length, stretch, error)
+        end, stray = np.zeros_like(self.u), min(STRAY, self.task.tol / 8) * size
+        end[:, self.columns] = np.where(abs(found.u) > stray[:, None], found.u, 0)
+        return _Step(found, end, size, length, stretch, error)
 
-    def take(self, step: _Step, stray: Array) -> None:
-        """Any coefficient within `stray` of zero is made zero."""
-        self.u, found = np.zeros_like(self.u), step.optima
-        self.u[:, self.columns] = np.where(abs(found.u) > stray[:, None], found.u, 0)
-        coef, value = self.problem.coef_of(self.u), found.value + 2 * self.terms.value(self.u)
+    def record(self, value: Array) -> None:
+        coef, self.is_recorded = self.problem.coef_of(self.u), True
         self.task.step_to(self.problem.loss.intercepts(coef).high, coef, value)
 
-    def measure(self, step: _Step, *, is_final: bool) -> None:
-        """Compensated arithmetic is kept for a working set that has proved to be enough."""
+    def take(self, step: _Step) -> None:
+        self.u = step.end
+        self.record(step.optima.value + 2 * self.terms.value(self.u))
+
+    def measure(self, *, compensated: bool) -> None:
+        self.point = self.task.measure(self.problem.coef_of(self.u), compensated=compensated)
+        self.is_measured = True
+
+    def needs_compensation(self, step: _Step) -> bool:
+        """Say whether a plain pass at the end of the step would be too rough to show tol."""
         found, problem = step.optima, self.problem
         error = np.add(*problem.plain_errors(self.u, found.value, problem.y_std))
-        is_rough = (found.inverse_norm * error > self.task.tol / 4 * step.size) | (found.n_ties > 0)
-        compensated = is_final and bool(is_rough.any())
-        self.point = self.task.measure(problem.coef_of(self.u), compensated=compensated)
-        self.is_measured = True
+        return bool((found.inverse_norm * error > self.task.tol / 4 * step.size).any())
+
+    def passes_without_a_pass(self, step: _Step) -> bool:
+        """Test the end of a first step by the Gram matrix of all the columns, if that can tell."""
+        found, problem = step.optima, self.problem
+        if self.is_measured or self.model.is_root or not self.is_whole or found.n_ties.any():
+            return False
+        has_digits = found.value * MAX_CANCELLATION >= problem.y_std**2
+        if not (has_digits & (step.error <= self.task.tol / 2 * step.size)).all():
+            return False
+        u, gradient, value, error, _ = self.model.expansion(self.u)
+        gradient, value = gradient + self.terms.l2 * u, value + 2 * self.terms.value(u)
+        return OptimalityTest(problem, u, gradient, value).passes_alone(error)
+
+    def is_near(self, step: _Step, *, has_stalled: bool) -> bool:
+        """Say whether the step shows the iterate to be within tol of the working set's optimum.
+
+        Where the columns in use are nearly dependent, steps stall at a length that rounding sets.
+        The fitted values must be within tol even then.
+        """
+        found, allowed = step.optima, self.task.tol * step.size
+        is_settled = step.length + step.error <= allowed
+        if has_stalled and self.model.is_root:
+            is_settled |= step.length <= found.inverse_norm * found.noise
+        is_settled &= step.stretch <= np.maximum(allowed, EPS * abs(self.u).sum(axis=1))
+        return bool(is_settled.all() and step.end[self.u != 0].all())
+
+    def passes(self, step: _Step, test: OptimalityTest) -> bool:
+        """Test the iterate by the end of its step, where no outsider has a slope that counts."""
+        found, end = step.optima, np.zeros_like(self.u)
+        end[:, self.columns] = found.u
+        # A tie may hide a real slope in the rounding of a plain pass.
+        is_rough = (found.n_ties > 0) & (found.noise > test.negligible_slope) & ~test.is_exact_fit
+        if is_rough.any() and not self.point.compensated:
+            return False
+        return test.passes(end, found.slope + found.noise)
 
 
 @dataclass(frozen=True)
@@ -131,7 +179,9 @@ class CoordinateDescent(Solver):
     """Minimises the working set's `Quadratic`; then one pass over X checks every column.
 
     That pass's gradient also starts the next step, so the matrix's rounding only slows the steps.
-    The working set is all the columns if it is `whole`, as it must be for several targets.
+    Once a step is short, and shows that the point it starts from passes the `OptimalityTest`, that
+    point is the answer. The working set is all the columns if it is `whole`, as it must be for
+    several targets.
     """
 
     name = "cd"
@@ -139,37 +189,39 @@ class CoordinateDescent(Solver):
     whole: bool = False
 
     def _run(self, task: Task) -> Status:
-        descent, problem, tol = _Descent(task, self.affords), task.problem, task.tol
+        descent, problem = _Descent(task, self.affords), task.problem
         if self.whole:
             descent.work_on(np.arange(len(problem.varying)))
-        previous, must_untie = np.inf, task.least_norm
+        last_length, n_stalls = np.inf, 0
         while True:
-            is_checked = not descent.admit_outsiders(0) and descent.is_measured
-            is_exact, step = is_checked and descent.point.compensated, descent.step()
-            is_done = (step.error <= tol / 2 * step.size).all() and (is_checked or descent.is_whole)
-            if not descent.is_measured:
-                is_done &= (step.optima.value * MAX_CANCELLATION >= problem.y_std**2).all()
-            # No outsider's gradient has moved further than the fitted values have.
-            if is_done and descent.admit_outsiders(step.stretch.max()):
-                continue
-            must_untie |= task.least_norm and not is_checked
-            if is_done and must_untie and step.optima.n_ties.any():
-                # A rough gradient, or a long step, could show ties that are not there.
-                is_done = is_exact and (step.length <= _SHORT * step.size).all()
-                if is_done:
-                    step, must_untie, previous = descent.step(least_norm=True), False, np.inf
-                    is_done = (step.error <= tol / 2 * step.size).all()
-            if task.trace.n_iter == task.trace.max_iter:
-                is_close = is_done and (step.length <= tol / 2 * step.size).all()
-                return Status.CONVERGED if is_close else Status.OUT_OF_STEPS
-            descent.take(step, np.maximum(step.error * is_done, min(STRAY, tol / 8) * step.size))
-            if is_done:
-                return Status.CONVERGED
+            is_checked = not descent.admit_violators() and descent.is_measured
+            step, point = descent.step(), descent.point
+            length = (step.length / (step.size + 1e-300)).max()
+            is_exact = is_checked and point.compensated
+            has_stalled = is_exact and length >= last_length / 2
+            is_near = is_checked and descent.is_near(step, has_stalled=has_stalled)
+            if is_near:
+                test = OptimalityTest(problem, descent.u, point.gradient, point.value)
+                doubtful = descent.doubtful_outsiders(step, test)
+                if len(doubtful) and is_exact:
+                    descent.work_on(np.union1d(descent.columns, doubtful))
+                    continue
+                if not len(doubtful) and descent.passes(step, test):
+                    if not descent.is_recorded:  # The start was right, but for its intercept.
+                        descent.record(point.value)
+                    return Status.CONVERGED
 
-            progress = (step.length / (step.size + 1e-300)).max() if is_exact else np.inf
-            if previous / 2 < progress < np.inf:
-                is_rounding = step.length <= step.optima.inverse_norm * step.optima.noise
-                descent.take_root(Status.CONVERGED if is_rounding.all() else Status.STALLED)
-                progress = np.inf
-            previous = progress
-            descent.measure(step, is_final=is_checked or descent.is_whole)
+            descent.take(step)
+            if descent.passes_without_a_pass(step):
+                return Status.CONVERGED
+            last_length = length if is_exact else np.inf
+            if has_stalled and not descent.model.is_root:
+                descent.work_on(descent.columns, by_root=True)
+                last_length = np.inf
+            elif (n_stalls := n_stalls + has_stalled) > _MAX_STALLS:
+                return Status.STALLED
+            # Compensated arithmetic is kept for a working set that has proved to be enough.
+            is_final = is_checked or descent.is_whole
+            was_rough = is_checked and (is_near or (step.length <= task.tol * step.size).all())
+            is_rough = is_exact or was_rough or (is_final and descent.needs_compensation(step))
+            descent.measure(compensated=bool(is_rough))

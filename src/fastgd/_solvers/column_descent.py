@@ -16,8 +16,7 @@ _FEW_COLUMNS = 400
 
 def is_worth_a_start(problem: Problem) -> bool:
     """Whether so many columns may be needed that their Gram matrix is dear."""
-    l1, _, positive = problem.own_terms
-    n_wanted = np.count_nonzero(working_set.violations(-problem.cross, l1, positive) > 0)
+    n_wanted = np.count_nonzero(problem.own_terms.violations(-problem.cross) > 0)
     return bool(n_wanted > _FEW_COLUMNS and problem.max_rms < _MAX_MEAN)
 
 

@@ -95,9 +95,10 @@ class QR(Direct):
         R, c = np.split(problem.r_factor(), [u.shape[1]], axis=1)
         residual = products_of_rows(u, R, trace.settings.n_threads) - c.T
         value, coef = dots(residual, residual) + dots(problem.ridge * u, u), problem.coef_of(u)
+        trace.hand_to(cls.name)
         trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
         trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
-        return Result(trace.theta, Status.CONVERGED, cls.name)
+        return trace.result(Status.CONVERGED)
 
 
 def _step_error(inverse: InverseFactor, summing: Array, in_residuals: Array | float) -> Array:

@@ -7,6 +7,7 @@ from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
 from fastgd._model.rows import CentredRows
 from fastgd._solvers import working_set
+from fastgd._solvers.optimality import allowed_slope
 from fastgd._solvers.quadratic import Affords, Optima, Quadratic
 from fastgd._types import Array, DoubleDouble
 
@@ -23,14 +24,15 @@ def _n_trusted(model: Quadratic, found: Optima, terms: Terms, strengths: Array, 
         is_right &= found.inverse_norm * found.noise <= PATH_TOL * size
     if not model.is_root:
         is_right &= found.inverse_norm * found.noise**2 <= PATH_TOL**2 * found.value
-        # Beside so small a penalty, a tie may be only rounding.
-        l1 = terms.l1.max(axis=1)[:, None] * strengths
-        is_right &= (found.n_ties == 0) | (found.noise <= PATH_TOL * l1)
+    u, residual_rms = found.u.swapaxes(0, 1), np.sqrt(found.value.T)
+    objective = residual_rms**2 / 2 + strengths[:, None] * terms.value(u)
+    allowed = allowed_slope(model.problem, u, objective, residual_rms, PATH_TOL)
+    is_right &= found.slope + found.noise <= allowed.T
     return int(np.append(is_right.all(axis=0), False).argmin())
 
 
 def _follow(model: Quadratic, u: Array, terms: Terms, strengths: Array) -> Array:
-    found = model.minimise(model.expansion(u), terms, strengths, least_norm=True)
+    found = model.minimise(model.expansion(u), terms, strengths)
     size = model.problem.size(found.u.swapaxes(0, 1)).T
     stray = np.clip(found.inverse_norm * found.noise, STRAY * size, _MAX_STRAY * size)
     found.u[abs(found.u) <= stray[..., None]] = 0
@@ -69,10 +71,10 @@ def _gradients(problem: Problem, part: Problem, u: Array, columns: Array) -> Arr
 def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: Affords) -> Array:
     """The same for one target. A stretch of alphas shares a working set, and then one pass checks
     them all. Where it fails, it shows which columns the next set needs."""
-    (l1, _, positive), d = terms, len(problem.varying)
+    l1, d = terms.l1, len(problem.varying)
     path, done, stretch = np.zeros((len(strengths), d)), 0, _FIRST_STRETCH
     u, size, needed = np.zeros((1, d)), working_set.first_size(d), np.zeros(d, bool)
-    priority = working_set.violations(-problem.cross, l1 * strengths[:stretch][-1], positive)[0]
+    priority = terms._replace(l1=l1 * strengths[:stretch][-1]).violations(-problem.cross)[0]
     while done < len(strengths):
         columns = working_set.foremost(np.where(needed, np.inf, priority), size)
         part, ahead = working_set.on_columns(problem, columns), strengths[done:][:stretch]
@@ -87,8 +89,10 @@ def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: A
 
         gradients, noise = _gradients(problem, part, found, columns), part.hessp_error(found)
         noise += problem.summing_error(problem.loss.moments) * problem.y_std
-        excess = working_set.violations(gradients, l1 * ahead[: len(found), None], positive)
-        is_wanted = excess >= -working_set.ROUNDING_MARGIN * noise[:, None]
+        thresholds = l1 * ahead[: len(found), None]
+        excess = terms._replace(l1=thresholds).violations(gradients)
+        # A tie, such as a copy of a column in use, is left out unless rounding could hide a gain.
+        is_wanted = excess + working_set.ROUNDING_MARGIN * noise[:, None] >= PATH_TOL * thresholds
         is_wanted[:, columns] = False
         n_right = int(np.append(is_wanted.any(axis=1), True).argmax())
         used, priority = int(np.count_nonzero(found[-1])), excess[-1]

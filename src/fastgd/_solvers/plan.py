@@ -45,7 +45,6 @@ Plan = Generator[Step, Result, Result]
 
 _LANCZOS_PASSES, _ACTIVE_SET_ROUNDS = 60, 4
 _FACE_PATIENCE = 8  # with Jacobi's descent, since one like it has already found the face
-_TIE_PATIENCE = 20  # descents, that it is worth to be sure of the least norm
 
 
 def _conjugate_gradients(task: Task, prices: Prices, set_aside: Iterable[Step] = ()) -> Plan:
@@ -150,12 +149,8 @@ def _nonsmooth(task: Task, prices: Prices) -> Plan:
     def pass_budget(part: Problem) -> float:
         return _ACTIVE_SET_ROUNDS * Prices(part.loss.data, task.tol).active_set
 
-    result = yield ProjectedConjugateGradients(_on_face, pass_budget), "it needs no matrix"
-    if is_optimum := result.status is Status.LEAST_ON_FACE:
-        result = result._replace(status=Status.CONVERGED)
-    affords = functools.partial(affords_matrix, patience=_TIE_PATIENCE if is_optimum else math.inf)
-    last = yield CoordinateDescent(affords), "descent fell short"
-    return result._replace(theta=last.theta) if last.status is Status.TOO_LARGE else last
+    yield ProjectedConjugateGradients(_on_face, pass_budget), "it needs no matrix"
+    return (yield CoordinateDescent(at_any_price), "descent fell short")
 
 
 def _default(task: Task, prices: Prices) -> Plan:
@@ -176,7 +171,6 @@ def _default(task: Task, prices: Prices) -> Plan:
         result, reason = (yield from _iterative(task, prices)), "descent fell short"
         if prices.dual < math.inf:
             yield from _dual(task, prices, reason)
-            result = result._replace(theta=task.trace.theta)
         if min(prices.cholesky, prices.qr) == math.inf:
             # Leaving directions out takes a factor. With all of them kept it is still the optimum.
             is_optimum = result.status is Status.RANK_UNCERTAIN and prices.dual == math.inf
@@ -188,17 +182,31 @@ def _default(task: Task, prices: Prices) -> Plan:
     return (yield QR(goal), reason)
 
 
+def _best_of(last: Result, earlier: list[Result]) -> Result:
+    """Return the last result; or, if it fell short, the point of least loss that any reached.
+
+    A fallback may start afresh, and so stop at a worse point than it was given. The earlier point
+    then stands, with the reason why the fallback could not improve on it.
+    """
+    if last.status in (Status.CONVERGED, Status.STOPPED):
+        return last
+    best = min([last, *earlier], key=lambda result: (not result.n_iter, result.loss))
+    return best._replace(status=last.status)
+
+
 def _follow(plan: Plan, task: Task) -> Result:
     solver, reason = next(plan)
+    earlier: list[Result] = []
     while True:
         task.trace.report(f"{solver.name}, because {reason}")
         if (result := solver.solve(task)).is_final:
-            return result
+            return _best_of(result, earlier)
         task.trace.report(f"{solver.name} fell short: {result.status.value}")
+        earlier.append(result)
         try:
             solver, reason = plan.send(result)
         except StopIteration as end:
-            return cast(Result, end.value)
+            return _best_of(cast(Result, end.value), earlier)
 
 
 def _solve(task: Task, prices: Prices) -> Result:
@@ -227,7 +235,7 @@ def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result |
         return None
     trace.report(f"{name}, because X has a short side and is well conditioned")
     status = trace.replay(name, steps.thetas, steps.losses)
-    return Result(trace.theta, status, name, steps.rank)
+    return trace.result(status)._replace(rank=steps.rank)
 
 
 def _textbook(data: Data, settings: Settings, trace: Trace, tol: float) -> Result:

@@ -10,7 +10,8 @@ from fastgd._linalg import dots
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Face, Point, Problem
 from fastgd._solvers import working_set
-from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.base import LEAST_TOL, Solver, Task
+from fastgd._solvers.optimality import OptimalityTest
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
@@ -54,10 +55,7 @@ class _Descent:
         self.task.step_to(np.add(*self.point.intercept), self.point.coef, self.point.value)
 
     def slopes(self) -> Array:
-        return working_set.face_gradient(self.u, self.point.gradient, self.terms)
-
-    def excess(self) -> Array:
-        return working_set.violations(self.point.gradient, self.terms.l1, self.terms.positive)
+        return self.terms.least_subgradient(self.u, self.point.gradient)
 
     def _product(self, vector: Array) -> Array:
         self.n_passes += 1
@@ -77,25 +75,30 @@ class _Descent:
             move, change = shrink * move, shrink * change
         return trial, change
 
-    def _within_set(self, u: Array, gradient: Array, terms: Terms, goal: float) -> Array:
-        """Conjugate gradients on the face, which gains and loses columns as it goes."""
+    def _within_set(
+        self, u: Array, gradient: Array, terms: Terms, goal: float
+    ) -> tuple[Array, Array]:
+        """Run conjugate gradients on the face, which gains and loses columns as it goes.
+
+        It returns u and its gradient, which follows the steps as they were before any rounding.
+        """
         direction, product = np.zeros((2, *u.shape))
         while not self.is_spent:
-            if abs(slope := working_set.face_gradient(u, gradient, terms)).max() <= goal:
+            if abs(slope := terms.least_subgradient(u, gradient)).max() <= goal:
                 break
             product = self._product(direction := _conjugate(u, slope, direction, product))
             curvature = max(dots(direction, product)[0], EPS * dots(direction, direction)[0])
             length = -dots(direction, slope)[0] / curvature
             u, change = self._clipped(u, length * direction, length * product, slope)
             gradient = gradient + change
-        return u
+        return u, gradient
 
     def descend(self, goal: float) -> None:
         """Until no column's slope is above the goal."""
         while (slope := abs(self.slopes()).max()) > max(goal, self.point.gradient_error[0]):
             if self.is_spent:
                 raise Halt(Status.TOO_SLOW if self.most_passes < np.inf else Status.OUT_OF_STEPS)
-            excess = self.excess()[0]
+            excess = self.terms.violations(self.point.gradient)[0]
             is_wanted = (excess > goal) | (self.u[0] != 0)
             is_wanted[self.columns] = False
             if is_wanted.any():
@@ -107,8 +110,30 @@ class _Descent:
             near = max(_GAIN_A_ROUND * slope * is_wanted.any(), goal / 2)
             columns, u = self.columns, np.zeros_like(self.u)
             terms, gradient = self.terms.on(columns), self.point.gradient
-            u[:, columns] = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
+            found, _ = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
+            u[:, columns] = found
             self.go_to(u)
+
+    def is_optimal(self) -> bool:
+        """Put the iterate to the `OptimalityTest`. If it fails, move to a point nearer to passing.
+
+        Where its own slopes are too rough, a short descent on all the columns looks further.
+        """
+        problem, point = self.problem, self.point
+        test = OptimalityTest(problem, self.u, point.gradient, point.value)
+        if test.passes_alone(point.gradient_error):
+            return True
+        point = problem.evaluate(point.coef, compensated=True)
+        test = OptimalityTest(problem, self.u, point.gradient, point.value)
+        self.columns, self.part = np.arange(len(problem.varying)), problem
+        v, gradient = self._within_set(
+            self.u, point.gradient, self.terms, test.allowed_slope[0] / 2
+        )
+        slope = abs(self.terms.least_subgradient(v, gradient)).max(axis=1)
+        if test.passes(v, slope + point.gradient_error + problem.hessp_error(v - self.u)):
+            return True
+        self.go_to(v)
+        return False
 
 
 @dataclass(frozen=True)
@@ -116,55 +141,48 @@ class ProjectedConjugateGradients(Solver):
     """For one target. Conjugate steps, each clipped at zero, find the optimum's signs.
 
     The rest is least squares on that `Face`, which `on_face` solves and proves. One pass then
-    checks the other columns.
+    checks the other columns, and puts the answer to the `OptimalityTest`.
     """
 
     name = "cg"
     on_face: Callable[[Task], Result]
     pass_budget: Callable[[Problem], float]  # given the working set
 
-    def _face_optimum(self, descent: _Descent, signs: Array) -> tuple[Array, Status]:
-        task, columns, u = descent.task, signs[0].nonzero()[0], np.zeros_like(descent.u)
+    def _face_optimum(self, descent: _Descent) -> tuple[Array, Status]:
+        """Return an optimum near the iterate for the columns in use, with their signs held."""
+        task, columns, u = descent.task, descent.u[0].nonzero()[0], np.zeros_like(descent.u)
         if not len(columns):
             return u, Status.CONVERGED
-        face = Face(working_set.on_columns(task.problem, columns), signs[:, columns])
+        face = Face(working_set.on_columns(task.problem, columns), np.sign(descent.u[:, columns]))
         start = face.evaluate(face.coef_of(descent.u[:, columns]))
         theta = face.loss.to_callers(start.intercept.high, start.coef)
         (trace := task.trace.aside(theta, task.trace.max_iter)).add(theta, 0)
-        result = self.on_face(Task(face, trace, task.tol, start, task.least_norm))
+        # The errors of all the coefficients add up in the fitted values, which tol bounds too.
+        tol = max(task.tol / np.sqrt(len(columns)), LEAST_TOL)
+        result = self.on_face(Task(face, trace, tol, start, least_norm=False))
         u[:, columns] = face.u_of(face.loss.from_callers(result.theta)[1])
         return u, result.status
 
     def _run(self, task: Task) -> Status:
         descent, problem, n_failures = _Descent(task, self.pass_budget), task.problem, 0
-        # The signs of zeros that another optimum may use, and those that have been tried in vain.
-        ties, is_barred = np.zeros(descent.u.shape), np.zeros(descent.u.shape, bool)
         for _ in range(_MAX_FACES):
             descent.descend(_NEAR / 100**n_failures * problem.size(descent.u)[0])
-            size = problem.size(descent.u)[0]
-            signs = np.where(descent.u != 0, np.sign(descent.u), ties * ~is_barred)
-            u, status = self._face_optimum(descent, signs)
+            size, signs = problem.size(descent.u)[0], np.sign(descent.u)
+            u, status = self._face_optimum(descent)
             if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
                 return status
             u[abs(u) <= min(STRAY, task.tol / 8) * size] = 0
+            crosses = u * signs < 0
             if status is Status.CONVERGED and (u * signs < -_SLIGHT * size).any():
-                u = _first_zero(descent.u, u, u * signs < 0)[0]  # on the way to the least norm
-                is_barred |= (u == 0) & (signs != 0)
-                descent.go_to(u)
+                descent.go_to(_first_zero(descent.u, u, crosses)[0])
                 continue
             if status is Status.CONVERGED:
-                descent.go_to(u * ~(crosses := u * signs < 0))
-                is_barred |= crosses & (ties != 0)  # It was only nearly a tie.
+                descent.go_to(np.where(crosses, 0, u))
                 allowed = task.tol * size + descent.point.gradient_error[0]
-                is_right = abs(descent.slopes()) <= allowed * np.where(u != 0, 100, 1)
-                if is_right.all() and not crosses.any():
-                    is_tie = (descent.excess() >= -allowed) & (signs == 0) & ~is_barred
-                    if not (is_tie.any() and task.least_norm) or not problem.ridge_is_negligible:
-                        return Status.LEAST_ON_FACE if is_barred.any() else status
-                    ties[is_tie] = (
-                        1 if problem.penalty.positive else -np.sign(descent.point.gradient[is_tie])
-                    )
-                    continue
+                is_flat = abs(descent.slopes()) <= allowed
+                is_near = (abs(u[crosses]) <= task.tol * size).all()
+                if is_flat.all() and is_near and descent.is_optimal():
+                    return status
             if (n_failures := n_failures + 1) > _MAX_FAILURES:
                 return Status.STALLED if status is Status.CONVERGED else status
-        return Status.NOT_LEAST_NORM
+        return Status.STALLED

@@ -1,22 +1,18 @@
 """A problem in few enough columns to hold as one matrix, minimised by the compiled active set."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import ActiveSet
-from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, norms, products_of_rows
+from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, norms, products_of_rows
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
 from fastgd._solvers.rank import chance
-from fastgd._solvers.ties import Ties, move_to_least_norm
 from fastgd._types import EPS, Array
 
-# Heuristics.
-_PIVOT_MARGIN = 8  # times the Gram matrix's error, beneath which a squared pivot is zero
-_MAX_MIXTURE_ERROR = 1e-7  # by a pessimistic bound
+_PIVOT_MARGIN = 8  # a heuristic: a squared pivot under this times the Gram matrix's error is zero
 _FULL_STRENGTH = np.ones(1)
 
 # Whether a `Quadratic` of this problem is within the budget, given whether it is by its root.
@@ -40,7 +36,8 @@ class Optima(NamedTuple):
     value: Array  # without the penalty
     noise: Array  # a bound on the rounding in the gradient
     inverse_norm: Array  # of A, over the columns in use; NaN where it is unsolved
-    n_ties: Array  # columns that another optimum may use
+    n_ties: Array  # columns that are within that rounding of entering
+    slope: Array  # the largest violation of the KKT conditions, before u was rounded
 
 
 class Quadratic:
@@ -59,13 +56,16 @@ class Quadratic:
             self._lines = problem.gram(moments, whole=True)
             self.error = problem.summing_error(moments)
             errors = np.full(d, np.sqrt(_PIVOT_MARGIN * self.error))
+        # A direction within rounding is followed only if y depends on it by more than chance. Under
+        # a ridge every direction has a real pivot, and so all are followed.
+        by_chance = min(np.sqrt(chance(1) / problem.loss.moments.n_rows), 0.5)
         self._active_set = ActiveSet(
             self._lines,
             errors,
             is_root=self.is_root,
             entry_error=self.error,
-            chance=self.is_root * min(np.sqrt(chance(1) / problem.loss.moments.n_rows), 0.5),
-            max_rank=d if has_ridge else min(d, problem.loss.max_rank),
+            chance=by_chance if self.is_root and not has_ridge else 0,
+            max_rank=min(d, MAX_FACTORED_COLUMNS if has_ridge else problem.loss.max_rank),
         )
 
     @staticmethod
@@ -95,33 +95,13 @@ class Quadratic:
             return norms(product)
         return np.sqrt(abs(dots(step, product)) + self.error * dots(step, step))
 
-    def _untie(self, terms: Terms, target: int, u: Array, *dependence: Array | float) -> bool:
-        basic, free, mixtures, signs, inverse_norm = map(np.asarray, dependence)
-        error = float(self.error * inverse_norm ** (0.5 if self.is_root else 1))
-        if not self.is_root and error > _MAX_MIXTURE_ERROR:
-            return False
-        flops = mixtures.size * len(basic) + ANY_SOLVE_FLOPS * (len(basic) > 32)
-        with blas_threads(flops, self.problem.loss.data.n_threads):
-            # A ridge that is too faint to show in the matrix still weighs against the L1 term.
-            pull = np.nan_to_num(terms.l1[target] / terms.l2, posinf=0) if self.has_ridge else 0 * u
-            return move_to_least_norm(
-                u, Ties(basic, free, mixtures, error), signs, self._log_units, pull
-            )
-
-    @functools.cached_property
-    def _log_units(self) -> Array:
-        return self.problem.log_units
-
-    def minimise(
-        self, start: Expansion, terms: Terms, strengths: Array = _FULL_STRENGTH, *, least_norm: bool
-    ) -> Optima:
+    def minimise(self, start: Expansion, terms: Terms, strengths: Array = _FULL_STRENGTH) -> Optima:
         """With the terms multiplied by each strength in turn."""
         residual = start.residual
         if residual is None:
             residual = np.zeros((len(start.u), self._lines.shape[1] * self.is_root))
-        scalars = np.column_stack([start.value, start.gradient_error, self.problem.y_std])
-        untie = functools.partial(self._untie, terms) if least_norm else None
+        scalars = np.column_stack([start.value, start.gradient_error])
         u, reports = self._active_set.solve(
-            start.u, start.gradient, residual, scalars, terms, strengths, untie
+            start.u, start.gradient, residual, scalars, terms, strengths
         )
         return Optima(u, *reports.transpose(2, 0, 1))

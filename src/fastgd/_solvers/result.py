@@ -15,7 +15,6 @@ class Status(enum.Enum):
     TOO_SLOW = "it would need more passes than a stronger method costs"
     TOO_LARGE = "the columns that it must weigh together are too many for one matrix"
     UNPROVEN = "it only comes near the optimum"
-    LEAST_ON_FACE = "it found the least norm only among optima with the same zeros"
     NO_PRECONDITIONER = "its preconditioner could not be built"
     ILL_CONDITIONED = "some columns are too nearly dependent for it to resolve"
     STALLED = "rounding in the gradient outweighs the error that is left"
@@ -25,9 +24,16 @@ class Status(enum.Enum):
 
 
 class Result(NamedTuple):
+    """The point at which a solver stopped, and why it stopped there.
+
+    The fit's `Solution` is made from one result, so its status is never that of another θ.
+    """
+
     theta: Array
     status: Status
-    solver: str
+    solver: str | None
+    loss: float  # J at θ
+    n_iter: int  # the step at which θ was reached
     rank: int | None = None  # of X, centred if there is an intercept, where it has been found
 
     @property

@@ -87,7 +87,7 @@ class Trace:
         if self.settings.verbose:
             (print if self._bar is None else self._bar.write)(f"fastgd: {news}", file=sys.stderr)
 
-    def hand_to(self, solver: str) -> None:
+    def hand_to(self, solver: str | None) -> None:
         self._solver, self._n_earlier, self.rank = solver, max(self.n_iter, 0), None
 
     def aside(self, start: Array, max_iter: int) -> "Trace":
@@ -140,22 +140,29 @@ class Trace:
         if self.n_iter > self._n_earlier:
             self._losses[self.n_iter] = loss
 
+    def result(self, status: Status) -> Result:
+        """Return the latest step, with the status that its solver gives it."""
+        loss = float(self._losses[self.n_iter])
+        return Result(self.theta, status, self._solver, loss, self.n_iter, self.rank)
+
     def solution(self, result: Result | None = None) -> Solution:
-        has_intercept, n_points = bool(self.settings.fit_intercept), self.n_iter + 1
+        """Return the fit that ends at this result, or by default the fit so far."""
+        result = result or self.result(Status.STOPPED)
+        has_intercept, n_points = bool(self.settings.fit_intercept), result.n_iter + 1
         targets = slice(None) if self.target_shape else 0
-        theta, path = self._widened(self.theta), self._widened(self._path[:n_points])
+        theta, path = self._widened(result.theta), self._widened(self._path[:n_points])
         return Solution(
             coef=theta[targets, 1:].copy(),
             intercept=theta[targets, 0].copy() if has_intercept else np.float64(0),
-            loss=float(self._losses[self.n_iter]),
-            n_iter=self.n_iter,
-            converged=result is not None and result.status is Status.CONVERGED,
+            loss=result.loss,
+            n_iter=result.n_iter,
+            converged=result.status is Status.CONVERGED,
             loss_curve=self._losses[:n_points],
             path=path[:, targets, 1 - has_intercept :] if self.keeps_path else None,
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,
-            solver=result.solver if result else self._solver,
+            solver=result.solver,
             l1_ratio=float(self.settings.l1_ratio),
             positive=bool(self.settings.positive),
             standardize=bool(self.settings.standardize),

@@ -2,29 +2,17 @@
 
 import numpy as np
 
-from fastgd._model.penalty import Terms
 from fastgd._model.problem import Point, Problem
 from fastgd._solvers.base import Task
 from fastgd._types import Array
 
 # Heuristics. The first set's Gram matrix costs about as much as a few passes over all the columns.
 _FIRST_PER_ROOT, _LEAST_FIRST, _MOST_FIRST = 10, 128, 512
-ROUNDING_MARGIN = 100  # times a gradient's error, within which a violation may be a tie
+ROUNDING_MARGIN = 100  # times a gradient's error, within which a violation may be rounding
 
 
 def first_size(n_columns: int) -> int:
     return min(max(int(_FIRST_PER_ROOT * np.sqrt(n_columns)), _LEAST_FIRST), _MOST_FIRST, n_columns)
-
-
-def violations(gradient: Array, l1: Array, positive: bool) -> Array:
-    """How fast the objective would fall as each coefficient left zero. At an optimum none do."""
-    return np.asarray((-gradient if positive else abs(gradient)) - l1)
-
-
-def face_gradient(u: Array, gradient: Array, terms: Terms) -> Array:
-    """The shortest subgradient, which is zero only at an optimum."""
-    entering = np.copysign(np.maximum(violations(gradient, terms.l1, terms.positive), 0), gradient)
-    return np.where(u != 0, gradient + np.copysign(terms.l1, u), entering)
 
 
 def foremost(priority: Array, size: int) -> Array:
@@ -61,6 +49,6 @@ def feasible_start(task: Task) -> Point | None:
         return None
     if problem.penalty.positive and start.coef.min() < 0:
         start = problem.evaluate(np.maximum(start.coef, 0))
-    # The least norm is found from an optimum that uses few. Copies of columns are cheap to spare.
+    # Each column that is too many would have to be taken out by a step of its own.
     is_crowded = np.count_nonzero(start.coef, axis=1).max() > 1.5 * most_used(problem)
     return None if is_crowded and task.least_norm else start
