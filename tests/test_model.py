@@ -17,7 +17,7 @@ from fastgd._data.summaries import Magnitudes, RFactor
 from fastgd._model.loss import DataLoss, Loss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
-from fastgd._solvers import plan
+from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import Task
 from fastgd._solvers.direct import QR, Cholesky
 
@@ -58,7 +58,8 @@ def test_the_summaries_of_folds_serve_every_split_and_alpha(rng, fit_intercept):
         merged, rows = RFactor.merge(*np.delete(factors, held_out)), fold != held_out
         loss = Loss(merged, exponents, folds[0].rounding, fit_intercept)
         for alpha in ALPHAS:
-            theta = plan.fit_factored(loss, Penalty(alpha), trace_for(folds[0])).theta[0]
+            problem = Standardised(loss, Penalty(alpha))
+            theta = QR.solve_factored(problem, trace_for(folds[0])).theta[0]
             settings = {"alpha": alpha, "fit_intercept": fit_intercept}
             right = solve(X[rows], y[rows], sample_weight=weight[rows], **settings)
             assert fit_error(theta[1:], right.coef, X, y) <= 1e-12

@@ -11,6 +11,9 @@ PATH_TOL = 1e-7  # for the fits along a path, by bounds that are pessimistic
 SMALL_ELEMENTS = 2**18  # A problem of no more is refined to its last digit,
 LAST_DIGIT = 1e-24  # which for a small coefficient, or the intercept, is this beside the largest.
 STRAY = 1e-13  # Beside the largest, a coefficient that may be zero and is no larger is made so.
+# A column whose deviation is under this share of its root mean square may be a constant that was
+# computed, and so carries the rounding of its inputs as well as its own.
+CONSTANT_SPREAD = 1e-12
 SAFE_MAGNITUDE = 1e60  # A product of five such factors stays within float64.
 
 # Relative to the size of the terms: the rounding in a pass's sum over rows, which is about

@@ -10,7 +10,6 @@ from fastgd._inputs.coding import Coding
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
 from fastgd._limits import SAFE_MAGNITUDE
-from fastgd._model.loss import Loss
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
 from fastgd._solve import solve_data
@@ -147,10 +146,8 @@ def solve_stream(stream: Stream, settings: Settings) -> Solution:
     """The optimum for all the stream's rows, reached from zero."""
     r_factor, rounding = _r_factor(stream), stream["rounding"]
     start = np.zeros((r_factor.n_targets, 1 + len(rounding)))
+    rows = Factored(r_factor, rounding, tuple(stream["target_shape"]), settings.n_threads)
     if not Penalty.of(settings).is_smooth:
-        rows = Factored(r_factor, rounding, tuple(stream["target_shape"]), settings.n_threads)
         return solve_data(rows, settings, start)
-    exponents = r_factor.magnitudes().exponents()
-    loss = Loss(r_factor.rescaled(exponents), exponents, rounding, settings.fit_intercept)
-    trace = Trace(settings, start, tuple(stream["target_shape"]))
-    return trace.solution(fit_factored(loss, Penalty.of(settings), trace))
+    trace = Trace(settings, start, rows.target_shape)
+    return trace.solution(fit_factored(rows, settings, trace))

@@ -14,7 +14,7 @@ cdef enum:
 cdef struct Limits:
     # The general solver's own constants, which it hands over.
     double summing_error, residual_error, gram_error, factorisation_error, last_digit
-    double safe_magnitude, max_shift, max_cancellation, max_contraction
+    double safe_magnitude, max_shift, max_cancellation, max_contraction, constant_spread
 
 cdef struct Model:
     double alpha, tol, rounding

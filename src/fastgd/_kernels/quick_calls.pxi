@@ -12,6 +12,7 @@ cdef Limits limits = Limits(
     factorisation_error=_limits.FACTORISATION_ERROR, last_digit=_limits.LAST_DIGIT,
     safe_magnitude=_limits.SAFE_MAGNITUDE, max_shift=_limits.MAX_SHIFT,
     max_cancellation=_limits.MAX_CANCELLATION, max_contraction=_limits.MAX_CONTRACTION,
+    constant_spread=_limits.CONSTANT_SPREAD,
 )
 cdef double DOUBLE_TOL = _limits.DOUBLE_TOL, SINGLE_TOL = _limits.SINGLE_TOL
 

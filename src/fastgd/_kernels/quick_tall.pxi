@@ -2,13 +2,17 @@
 
 
 cdef bint standardise(Quick* quick) noexcept nogil:
-    """From the sums of products to the means, the scales and A. False for unsafe magnitudes."""
+    """From the sums of products to the means, the scales and A.
+
+    False for unsafe magnitudes, or for a column that may be constant but for rounding.
+    """
     cdef Py_ssize_t d = quick.d, i, j, t
     cdef const double* summed = quick.products.sums + quick.products.job.width
     cdef const double* sums = product_row(quick, d)
     cdef double weight = summed[d], per_weight = 1 / weight
     cdef double curvature = quick.model.alpha * per_weight
     cdef double gap, variance, scale, x_ratio = 1, y_ratio = 1, start = 0
+    cdef double least_spread = max(quick.limits.constant_spread, quick.model.rounding)
     cdef double* gaps = quick.spare
     quick.weight, quick.rank, quick.max_rms = weight, 0, 1
     if not (is_safe(quick, weight) and curvature < quick.limits.safe_magnitude):
@@ -34,6 +38,8 @@ cdef bint standardise(Quick* quick) noexcept nogil:
             quick.y_deviation[j - d - 1] = sqrt(variance)
             y_ratio = max(y_ratio, summed[j] * per_weight / variance if variance else 0)
             start += variance + quick.mean[j] * quick.mean[j]
+        elif 0 < variance < least_spread * least_spread * quick.mean[j] * quick.mean[j]:
+            return False
         else:
             scale = 1 / sqrt(variance + curvature) if variance else 0
             quick.inverse_scale[j], quick.ridge[j] = scale, curvature * scale * scale

@@ -4,8 +4,10 @@ The intercept is eliminated: it is always mean(y) − mean(X) · coef. Summaries
 in the units that `exponents` give. A *value* is a mean square, so 2 / Σ w times the loss.
 """
 
+import copy
 import functools
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fastgd._data import Data
 from fastgd._data.selection import Selection
 from fastgd._data.summaries import Exponents, Moments, RFactor, RowGram
 from fastgd._kernels.fastgd_driver import compensated_intercepts
-from fastgd._limits import SAFE_MAGNITUDE
+from fastgd._limits import CONSTANT_SPREAD, SAFE_MAGNITUDE
 from fastgd._types import Array, DoubleDouble
 
 
@@ -29,7 +31,7 @@ class Loss:
         self._r_factor = summary if isinstance(summary, RFactor) else None
         moments = summary if isinstance(summary, Moments) else summary.moments(len(rounding))
         self.moments, self.exponents, self.fit_intercept = moments, exponents, fit_intercept
-        self.rounding, d = rounding, len(rounding)
+        d = len(rounding)
         variance = moments.squares / moments.weight
         rms = np.sqrt(variance + moments.mean.high**2)
         about_mean = np.sqrt(variance)
@@ -38,6 +40,21 @@ class Loss:
         self.x_mean, self.y_mean = DoubleDouble(high[:d], low[:d]), DoubleDouble(high[d:], low[d:])
         self.n_columns, self.x_std, self.y_std, self.x_rms = d, std[:d], std[d:], rms[:d]
         self.max_rank = moments.n_rows - int(fit_intercept)
+        widest = np.maximum(rounding, CONSTANT_SPREAD)
+        self.is_nearly_constant = (about_mean[:d] > 0) & (about_mean[:d] < widest * rms[:d])
+        self.rounding = np.where(self.is_nearly_constant, widest, rounding)
+        self.held_constant: Array | None = None  # a mask, of columns whose deviation is ignored
+
+    def _hold_constant(self, is_constant: Array) -> None:
+        self.held_constant = is_constant
+        self.x_std_about_mean = np.where(is_constant, 0, self.x_std_about_mean)
+        self.x_std = self.x_std_about_mean if self.fit_intercept else self.x_std
+
+    def with_constants(self, is_constant: Array) -> Self:
+        """Return the same loss, in which these columns count as not varying at all."""
+        loss = copy.copy(self)
+        loss._hold_constant(is_constant)
+        return loss
 
     def r_factor(self) -> RFactor:
         assert self._r_factor is not None
@@ -152,11 +169,11 @@ class PartLoss(DataLoss):
         columns = slice(None) if selection.columns is None else selection.columns
         target = selection.target
         targets = slice(None) if target is None else np.full(selection.copies, target)
-        moments, data = (
-            moments or whole.moments.select(columns, targets),
-            whole.data.select(selection),
-        )
+        has_all_rows, data = moments is None, whole.data.select(selection)
+        moments = moments or whole.moments.select(columns, targets)
         self._know(data, moments, selection.of_exponents(whole.exponents), whole.fit_intercept)
+        if has_all_rows and whole.held_constant is not None:
+            self._hold_constant(whole.held_constant[columns])
         is_rescaled = whole.data is not whole.callers_data
         self.callers_data = whole.callers_data.select(selection) if is_rescaled else data
         self._factorise = factorise or data.r_factor

@@ -26,6 +26,8 @@ class CentredRows:
         if problem.penalty.is_smooth and not problem.penalty.is_plain_ridge:
             self.per_unit[problem.varying] /= problem.of_columns(problem.loss.x_std_about_mean)
             self.metric = self.per_unit**2
+        if problem.loss.held_constant is not None:  # Their rounding must stay out of Z·M·Zᵀ.
+            self.metric = self.per_unit**2 * (problem.loss.x_std > 0)
 
     def centred_y(self) -> Array:
         """√w · (y − mean), with a row for each target."""

@@ -56,7 +56,9 @@ class Standardised:
     def column_errors(self, merges: int = 0) -> ColumnErrors:
         """For a factor that has been updated `merges` times."""
         # A penalty leaves one optimum, that of the values as they are stored.
-        stored = self.loss.rounding[self._kept] * self.rms * (not self.penalty.alpha)
+        stored = self.loss.rounding[self._kept] * self.rms
+        if self.penalty.alpha:  # But with standardize, it spares the constants.
+            stored *= self.penalty.standardize and self.loss.x_std_about_mean[self._kept] == 0
         return ColumnErrors(stored, (self._least_error + EPS * merges) * self.std)
 
     @property

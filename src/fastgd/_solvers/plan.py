@@ -17,7 +17,7 @@ from fastgd._data.summaries import RFactor
 from fastgd._inputs.settings import Settings
 from fastgd._limits import DOUBLE_TOL, FACTORISATION_ERROR, LAST_DIGIT, MAX_CONTRACTION
 from fastgd._linalg import MAX_FACTORED_COLUMNS
-from fastgd._model.loss import DataLoss, Loss, is_safe
+from fastgd._model.loss import DataLoss, is_safe
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
@@ -28,6 +28,7 @@ from fastgd._solvers.cd import CoordinateDescent
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
 from fastgd._solvers.column_descent import ColumnDescent, is_worth_a_start
+from fastgd._solvers.constants import constants_among, suspect_columns
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
@@ -224,6 +225,24 @@ def minimise(problem: Problem, trace: Trace, tol: float, *, least_norm: bool = T
     return _solve(task, Prices(problem.loss.data, tol))
 
 
+def _cheaper_factor(problem: Problem) -> Factorisation:
+    factor = Cholesky().factorise(problem) if problem.is_tall else None
+    return factor or QR().factorise(problem)
+
+
+def with_constants_held(loss: DataLoss, penalty: Penalty) -> DataLoss:
+    """Return the loss, with any column that is constant but for rounding made a constant."""
+    if not (is_suspect := suspect_columns(loss, penalty)).any():
+        return loss
+    if not loss.fit_intercept:  # Such a column then serves as one, and only its penalty changes.
+        return loss.with_constants(is_suspect)
+    # The other columns sharpen the test, if they leave rows enough to estimate the noise.
+    is_cheap = loss.has_gram or Prices(loss.data, LEAST_TOL).cholesky < DESCENT_PASSES
+    beside = is_cheap and loss.max_rank >= 2 * np.count_nonzero(loss.x_std)
+    is_constant = constants_among(is_suspect, loss, _cheaper_factor, beside_the_rest=beside)
+    return loss.with_constants(is_constant)
+
+
 def _quick(data: Data, settings: Settings, trace: Trace, tol: float) -> Result | None:
     if settings.standardize and settings.alpha:
         return None
@@ -247,7 +266,8 @@ def _textbook(data: Data, settings: Settings, trace: Trace, tol: float) -> Resul
     loss = DataLoss(data, settings.fit_intercept, gram=is_free or (by_gram and rate is None))
     solver = GradientDescent(rate, functools.partial(minimise, least_norm=False), by_gram)
     trace.report(f"{solver.name}, because solver or learning_rate asks for it")
-    return solver.solve(Task(Problem(loss, Penalty.of(settings)), trace, tol))
+    penalty = Penalty.of(settings)
+    return solver.solve(Task(Problem(with_constants_held(loss, penalty), penalty), trace, tol))
 
 
 def fit(
@@ -267,7 +287,7 @@ def fit(
         return _textbook(data, settings, trace, tol)
     prices = Prices(data, tol)
     gram = prices.starts_with_gram() if penalty.is_smooth else prices.suits_whole_gram
-    loss = DataLoss(data, settings.fit_intercept, gram=gram)
+    loss = with_constants_held(DataLoss(data, settings.fit_intercept, gram=gram), penalty)
     task = Task.begin(Problem(loss, penalty), trace, tol)
     if loss.data.costs != prices.costs:  # It has been rescaled, or Dask has learnt its length.
         prices = Prices(loss.data, tol)
@@ -288,9 +308,11 @@ def r_factor_of(data: Data) -> RFactor:
     return data.r_factor()
 
 
-def fit_factored(loss: Loss, penalty: Penalty, trace: Trace) -> Result:
+def fit_factored(data: Data, settings: Settings, trace: Trace) -> Result:
+    """Fit a stream's rows, with no L1 term or `positive`, from their R factor alone."""
     trace.report(f"{QR.name}, because a stream keeps only its R factor")
-    return QR.solve_factored(Standardised(loss, penalty), trace)
+    loss, penalty = DataLoss(data, settings.fit_intercept, gram=False), Penalty.of(settings)
+    return QR.solve_factored(Standardised(with_constants_held(loss, penalty), penalty), trace)
 
 
 def factorise(
