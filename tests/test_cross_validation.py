@@ -26,7 +26,7 @@ from sklearn.utils.estimator_checks import (
 from fastgd import GDRegressor, GDRegressorCV
 from fastgd._solvers import plan
 
-pytestmark = pytest.mark.filterwarnings("ignore:the least of the automatic alphas")
+pytestmark = pytest.mark.filterwarnings("ignore:the least of the alphas")
 PENALTIES = {
     "ridge": {},
     "standardised ridge": {"standardize": True, "fit_intercept": False},
@@ -237,12 +237,13 @@ def test_the_grid_reaches_a_telling_column_in_small_units(rng, l1_ratio):
 
 
 @pytest.mark.filterwarnings("error")
-def test_warns_only_if_an_automatic_grid_ends_too_soon():
+def test_warns_only_if_the_callers_alphas_end_too_soon():
     X, y = make_data(200, 4)
-    GDRegressorCV(l1_ratio=1).fit(X, y)
-    GDRegressorCV(l1_ratio=1, alphas=[1, 10]).fit(X, X.sum(axis=1))
+    GDRegressorCV(l1_ratio=1).fit(X, X.sum(axis=1))
+    GDRegressorCV(l1_ratio=1, alphas=[0, 1, 10]).fit(X, X.sum(axis=1))
+    GDRegressorCV(l1_ratio=1, alphas=[1e-3, 1e-2]).fit(X, y)
     with pytest.warns(UserWarning, match="still falling steeply"):
-        GDRegressorCV(l1_ratio=1).fit(X, X.sum(axis=1))
+        GDRegressorCV(l1_ratio=1, alphas=[1, 10]).fit(X, X.sum(axis=1))
 
 
 @each_penalty

@@ -136,11 +136,11 @@ class GDRegressorCV(LinearModel):
         if not draft.converged_:
             message = f"fastgd fell short of tol at some alpha: {tuning.status.value}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        if isinstance(alphas, int) and ends_too_soon(tuning.alphas, tuning.errors.mean(axis=1)):
+        if not isinstance(alphas, int) and ends_too_soon(alphas, tuning.errors.mean(axis=1)):
             warnings.warn(
-                f"the least of the automatic alphas, {draft.alpha_:.3g}, won while the error was "
-                "still falling steeply. Pass smaller alphas, which may include 0, or try "
-                "standardize=True if the columns are in unlike units.",
+                f"the least of the alphas, {draft.alpha_:.3g}, won while the error was still "
+                "falling steeply. Add smaller ones, which may include 0, or leave alphas at its "
+                "default.",
                 stacklevel=2,
             )
         self.__dict__ = draft.__dict__

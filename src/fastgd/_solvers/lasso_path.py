@@ -68,13 +68,17 @@ def _gradients(problem: Problem, part: Problem, u: Array, columns: Array) -> Arr
     return np.asarray(problem.hessp(whole, penalised=slice(0))[0] - problem.cross)
 
 
-def by_working_sets(problem: Problem, terms: Terms, strengths: Array, affords: Affords) -> Array:
+def by_working_sets(
+    problem: Problem, u: Array, terms: Terms, strengths: Array, affords: Affords
+) -> Array:
     """The same for one target. A stretch of alphas shares a working set, and then one pass checks
     them all. Where it fails, it shows which columns the next set needs."""
     l1, d = terms.l1, len(problem.varying)
     path, done, stretch = np.zeros((len(strengths), d)), 0, _FIRST_STRETCH
-    u, size, needed = np.zeros((1, d)), working_set.first_size(d), np.zeros(d, bool)
-    priority = terms._replace(l1=l1 * strengths[:stretch][-1]).violations(-problem.cross)[0]
+    needed = u[0] != 0
+    size = max(working_set.first_size(d), 2 * int(needed.sum()))
+    gradient = _gradients(problem, problem, u, np.arange(d)) if needed.any() else -problem.cross
+    priority = terms._replace(l1=l1 * strengths[:stretch][-1]).violations(gradient)[0]
     while done < len(strengths):
         columns = working_set.foremost(np.where(needed, np.inf, priority), size)
         part, ahead = working_set.on_columns(problem, columns), strengths[done:][:stretch]

@@ -41,6 +41,11 @@ def suits_gram(data: Data, penalty: Penalty, n_alphas: float) -> bool:
     return fits and Prices(data, PATH_TOL).active_set <= passes * data.n_targets
 
 
+def is_cheap_to_extend(loss: DataLoss, penalty: Penalty) -> bool:
+    """Say whether one matrix serves every alpha, so that small ones cost no more than large."""
+    return loss.has_gram or (_is_ridge(penalty) and loss.kept_row_gram is not None)
+
+
 def ridge_bands(
     loss: DataLoss, penalty: Penalty, alphas: Array
 ) -> Iterator[tuple[slice, ridge_path.Band | ridge_path.DualBand]]:
@@ -58,48 +63,61 @@ def _by_lanczos(loss: DataLoss, penalty: Penalty, alphas: Array) -> list[Array]:
     return [plain.coef_of(shifted_path(part, penalty, alphas)) for part in parts]
 
 
-def _by_active_set(loss: DataLoss, penalty: Penalty, alphas: Array) -> list[Array]:
-    """Likewise."""
+def _by_active_set(loss: DataLoss, penalty: Penalty, alphas: Array, start: Array) -> list[Array]:
+    """Return each target's path from this coef, as far as the active set can follow it."""
     problem = Problem(loss, penalty._replace(alpha=alphas[-1]))
     if not len(problem.varying):
         return list(np.zeros((len(loss.y_std), len(alphas), loss.n_columns)))
     terms, strengths = problem.terms(penalty._replace(alpha=alphas[0])), alphas / alphas[0]
     affords = functools.partial(plan.affords_matrix, patience=_PATIENCE)
+    u = problem.u_of(start)
     if loss.has_gram:
-        start = np.zeros(problem.cross.shape)
-        paths = list(lasso_path.in_all_columns(problem, start, terms, strengths, affords))
+        paths = list(lasso_path.in_all_columns(problem, u, terms, strengths, affords))
     else:
         paths = [
             lasso_path.by_working_sets(
-                problem.part(target=t), Terms(l1[None], *terms[1:]), strengths, affords
+                problem.part(target=t), u[[t]], Terms(l1[None], *terms[1:]), strengths, affords
             )[0]
             for t, l1 in enumerate(terms.l1)
         ]
-    return [problem.coef_of(u) for u in paths]
+    return [problem.coef_of(path) for path in paths]
+
+
+def fit_alone(problem: Problem, start: Array, settings: Settings) -> tuple[Array, Status]:
+    """Fit one alpha by the default solver, from this coef, as closely as a path needs."""
+    loss, quiet = problem.loss, Settings(max_iter=settings.max_iter)
+    tol = PATH_TOL / 10 if settings.tol == "auto" else max(settings.tol, PATH_TOL / 10)
+    trace = Trace(quiet, loss.to_callers(loss.intercepts(start).high, start), ())
+    result = plan.minimise(problem, trace, tol)
+    return loss.from_callers(result.theta)[1], result.status
 
 
 def fit_path(
-    loss: DataLoss, penalty: Penalty, alphas: Array, settings: Settings
+    loss: DataLoss, penalty: Penalty, alphas: Array, settings: Settings, start: Array | None = None
 ) -> tuple[Array, Status]:
-    """At descending alphas. The status is the first fit's that fell short, if any did."""
+    """Fit at descending alphas. `start` is the fit at a larger alpha, if one is known.
+
+    The status is that of the first fit that fell short, if any did.
+    """
     coef, done = np.zeros((len(alphas), len(loss.y_std), loss.n_columns)), 0
+    start = np.zeros(coef.shape[1:]) if start is None else start
     if _is_ridge(penalty) and (loss.has_gram or _suits_spectrum(loss.data, len(alphas))):
         for places, band in ridge_bands(loss, penalty, alphas):
             coef[places] = band.coef()
         return coef, Status.CONVERGED
-    if alphas[0]:
-        follow = _by_lanczos if _is_ridge(penalty) else _by_active_set
-        paths = follow(loss, penalty, alphas[alphas > 0])
+    if len(above_zero := alphas[alphas > 0]):
+        paths = (
+            _by_lanczos(loss, penalty, above_zero)
+            if _is_ridge(penalty)
+            else _by_active_set(loss, penalty, above_zero, start)
+        )
         for target, path in enumerate(paths):
             coef[: len(path), target] = path
         done = min(map(len, paths))
 
-    status, quiet = Status.CONVERGED, Settings(max_iter=settings.max_iter)
-    tol = PATH_TOL / 10 if settings.tol == "auto" else max(settings.tol, PATH_TOL / 10)
+    status = Status.CONVERGED
     for i in range(done, len(alphas)):
-        start = coef[max(i - 1, 0)]
-        trace = Trace(quiet, loss.to_callers(loss.intercepts(start).high, start), ())
-        result = plan.minimise(Problem(loss, penalty._replace(alpha=alphas[i])), trace, tol)
-        coef[i] = loss.from_callers(result.theta)[1]
-        status = result.status if status is Status.CONVERGED else status
+        problem = Problem(loss, penalty._replace(alpha=alphas[i]))
+        coef[i], own_status = fit_alone(problem, coef[i - 1] if i else start, settings)
+        status = own_status if status is Status.CONVERGED else status
     return coef, status

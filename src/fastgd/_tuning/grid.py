@@ -1,23 +1,28 @@
-"""The automatic alphas. They depend on the data only through its weighted moments."""
+"""The automatic alphas: a first grid, from the weighted moments, and a wider one if that is needed.
+
+The first grid's lower end is only a guess, which `lower_end.py` checks against the held-out errors.
+"""
+
+import math
 
 import numpy as np
 
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.rank import chance
 from fastgd._types import Array
 
-# Heuristics.
-_RIDGE_SPAN = (1e2, 1e-6)  # times the trace of XᵀX, and times its least diagonal entry
-_WIDE_RIDGE = 1e-3
-_L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 0.1
-_TELLING_SHARE = 0.1  # of the best correlation
+# Heuristics. A guess that is too deep costs time, and one that is too shallow a second grid.
+_RIDGE_TOP = 100  # times the trace of XᵀX
+_RIDGE_DEPTH, _CHEAP_RIDGE_DEPTH = 1e-3, 1e-6  # times a guess at its least eigenvalue
+_L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 1e-2  # times the top
+_PAST_THE_BEST = 3  # how many times less a wider grid's last alpha is
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
+LEAST_ALPHA = 1e-300
 
 
-def _n_rows(loss: DataLoss) -> float:
-    """The same for whole weights as for rows repeated."""
+def effective_rows(loss: DataLoss) -> float:
+    """Count the rows in a way that is the same for whole weights as for rows repeated."""
     return float(max(loss.moments.n_rows, np.ldexp(loss.moments.weight, loss.exponents.weight)))
 
 
@@ -25,11 +30,12 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     curvature = penalty._replace(alpha=1.0, l1_ratio=0.0).curvature(loss)
     diagonal = loss.moments.weight * loss.x_std**2 / curvature
     diagonal = diagonal[(loss.x_std > 0) & ((curvature > 0) | (not penalty.standardize))]
-    diagonal = diagonal if len(diagonal) else np.ones(1)
-    bottom = _RIDGE_SPAN[1] * diagonal.min()
-    if _n_rows(loss) < len(diagonal):  # X·Xᵀ's eigenvalues are then far above most columns'.
-        bottom = _WIDE_RIDGE * np.median(diagonal) * len(diagonal) / _n_rows(loss)
-    return _RIDGE_SPAN[0] * diagonal.sum(), bottom
+    diagonal, n_rows = np.sort(diagonal if len(diagonal) else np.ones(1)), effective_rows(loss)
+    # The columns that a wide X has beyond its rank add to each of its eigenvalues.
+    surplus = diagonal[: max(len(diagonal) - int(min(n_rows, len(diagonal))), 0) + 1]
+    least_eigenvalue = max(surplus[-1], surplus.sum() / n_rows)
+    depth = _CHEAP_RIDGE_DEPTH if loss.has_gram else _RIDGE_DEPTH
+    return _RIDGE_TOP * diagonal.sum(), depth * least_eigenvalue
 
 
 def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
@@ -41,31 +47,29 @@ def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     pull = np.maximum(pull, 0) if penalty.positive else abs(pull)
     # The alpha at which each column would leave zero, were it the first.
     entries = np.where(is_spared | (pull == 0), 0, pull * plain.scale * loss.moments.weight / l1)
-    if not (top := entries.max(initial=0)):
-        return 1.0, _L1_DEPTH
-    if (n_rows := _n_rows(loss)) < len(plain.varying):
-        # Far below what chance would give the best column, a wide X fits the noise, and slowly.
-        by_chance = np.nanmin(loss.y_std / pull.max(axis=1)) / n_rows**0.5
-        return top, top * np.clip(_WIDE_L1_DEPTH * by_chance, _L1_DEPTH, 10 * _L1_DEPTH)
-    # A column in small units leaves zero late, however much it tells of y.
-    # Columns may tell only together, as the levels of a category do, so the least units go first.
-    order, scores = np.argsort(plain.scale / l1[0]), n_rows * (pull / loss.y_std[:, None]) ** 2
-    is_telling = scores > chance(1)
-    is_telling[:, order] |= scores[:, order].cumsum(axis=1) > chance(1 + np.arange(len(order)))
-    is_telling &= entries > 0
-    # One that tells little counts for its units alone.
-    shares = np.minimum(pull / pull.max(axis=1, keepdims=True), _TELLING_SHARE)
-    return top, _L1_DEPTH * (entries / shares)[is_telling].min(initial=top)
+    top, is_wide = entries.max(initial=0) or 1.0, effective_rows(loss) < len(plain.varying)
+    return top, top * (_WIDE_L1_DEPTH if is_wide else _L1_DEPTH)
 
 
-def automatic_alphas(loss: DataLoss, penalty: Penalty, count: int) -> Array:
+def first_grid(loss: DataLoss, penalty: Penalty, count: int) -> Array:
+    """Return so many alphas, even on a log scale, from one that leaves next to no fit."""
     ends = (_l1_ends if penalty.l1_ratio else _ridge_ends)(loss, penalty)
-    top, bottom = np.clip(ends, 1e-300, 1e300)
+    top, bottom = np.clip(ends, LEAST_ALPHA, 1 / LEAST_ALPHA)
     return np.asarray(np.geomspace(top, bottom, count))
 
 
+def grid_through(top: float, best: float, count: int) -> Array:
+    """Return so many alphas, even on a log scale, that include the best and go a little past it."""
+    if count == 1:
+        return np.array([best])
+    span = math.log(top) - math.log(best)
+    steps_to_best = math.ceil((count - 1) * span / (span + math.log(_PAST_THE_BEST)))
+    past_the_best = span * (count - 1 - steps_to_best) / steps_to_best
+    return np.asarray(np.geomspace(top, best * math.exp(-past_the_best), count))
+
+
 def ends_too_soon(alphas: Array, errors: Array) -> bool:
-    """Whether the least alpha wins while the error is still falling steeply."""
-    if len(alphas) < 2 or errors.argmin() < len(alphas) - 1:
+    """Say whether the least alpha wins while the error is still falling steeply."""
+    if len(alphas) < 2 or not alphas[-1] or errors.argmin() < len(alphas) - 1:
         return False
     return bool(errors[-2] > errors[-1] * (alphas[-2] / alphas[-1]) ** _STEEP)

@@ -1,7 +1,7 @@
 """The error of each alpha on held-out rows, and the fit at the best."""
 
-import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +20,8 @@ from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Trace, progress_bar
 from fastgd._tuning import cells
 from fastgd._tuning.folds import Folds
-from fastgd._tuning.grid import automatic_alphas
+from fastgd._tuning.grid import first_grid, grid_through
+from fastgd._tuning.lower_end import LowerEnd, mean_over_targets
 from fastgd._types import Array
 
 # Given the most cells to hold at a time, the splits in batches.
@@ -37,82 +38,134 @@ class Tuning(NamedTuple):
     status: Status  # of the first fit that fell short, if any did
 
 
-class _Search:
-    loss: DataLoss
+class _Trial(NamedTuple):
+    """What trying some alphas has shown, in the loss's units."""
+
     alphas: Array
+    errors: Array  # (alphas, splits), from `mean_over_targets`
+    coef: Array  # (alphas, k, d), of the fits to all the rows
+    status: Status
 
-    def __init__(self, data: Data, settings: Settings, alphas: Array | int, bar: Any) -> None:
-        self.data, self.settings, self.penalty = data, settings, Penalty.of(settings)
-        self.wanted, self.bar, self.status = alphas, bar, Status.CONVERGED
+
+class _Search(ABC):
+    """A way to find the held-out errors. It may be asked again, for other alphas."""
+
+    loss: DataLoss
+
+    def __init__(self, data: Data, settings: Settings, bar: Any) -> None:
+        self.settings, self.penalty, self.bar = settings, Penalty.of(settings), bar
         self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), *_CELL_LIMITS))
+        self.status = Status.CONVERGED
 
-    def _begin(self, loss: DataLoss) -> None:
-        self.loss, wanted = loss, self.wanted
-        self.alphas = (
-            automatic_alphas(loss, self.penalty, wanted) if isinstance(wanted, int) else wanted
+    @abstractmethod
+    def _errors_and_path(self, alphas: Array) -> tuple[Array, Array]:
+        """Return the mean squared errors, (splits, alphas, k), and the path on all the rows."""
+
+    def trial(self, alphas: Array) -> _Trial:
+        self.status = Status.CONVERGED
+        errors, coef = self._errors_and_path(alphas)
+        return _Trial(alphas, mean_over_targets(errors, self.loss).T, coef, self.status)
+
+    def _scout(self, alphas: Array) -> tuple[Array, Array]:
+        trial = self.trial(alphas)
+        return trial.errors.mean(axis=1), trial.coef[-1]
+
+    def automatic_trial(self, count: int) -> _Trial:
+        """Try so many alphas, on a grid that reaches the best one."""
+        first = self.trial(first_grid(self.loss, self.penalty, count))
+        best = LowerEnd(self.loss, self.penalty, self.settings).better_alpha(
+            first.alphas, first.errors.mean(axis=1), first.coef[-1], self._scout
         )
+        return first if best is None else self.trial(grid_through(first.alphas[0], best, count))
 
     def _count_path(self) -> None:
         if self.bar is not None:
+            self.bar.total = max(self.bar.total, self.bar.n + 1)
             self.bar.update()
 
-    def path(self, loss: DataLoss, alphas: Array) -> Array:
-        coef, status = fit_path(loss, self.penalty, alphas, self.settings)
+    def _path(self, loss: DataLoss, alphas: Array, start: Array | None = None) -> Array:
+        coef, status = fit_path(loss, self.penalty, alphas, self.settings, start)
         self.status = status if self.status is Status.CONVERGED else self.status
         self._count_path()
         return coef
 
-    def _squares(self, batches: Iterable[Folds], alphas: Array) -> Iterator[tuple[Array, float]]:
-        for folds in batches:
-            for split in range(len(folds.cells.train)):
-                train = folds.training_loss(self.loss, split)
-                yield folds.test_squares(train, split, self.path(train, alphas))
-
-    def _measured(self, batches: Iterator[cells.Cells]) -> Iterator[Folds]:
+    def _measured(self, batches: Iterable[cells.Cells]) -> Iterator[Folds]:
         for folds in map(Folds, batches):
             folds.measure(self.loss.data, self.loss.has_gram)
             yield folds
 
-    def by_splits(self, splitter: Splitter) -> tuple[Array, Array]:
-        """The mean squared errors, of shape (splits, alphas, k); and the path on all the rows."""
-        first = Folds(next(batches := splitter(self.max_cells)))
-        n_alphas = self.wanted if isinstance(self.wanted, int) else len(self.wanted)
-        gram, fit_intercept = (
-            suits_gram(self.data, self.penalty, n_alphas),
-            self.settings.fit_intercept,
-        )
-        self._begin(DataLoss(self.data, fit_intercept, gram=gram, measure=first.measure))
-        squares = self._squares(itertools.chain([first], self._measured(batches)), self.alphas)
-        errors = np.array([sums / weight for sums, weight in squares])
-        return errors, self.path(self.loss, self.alphas)
+    def _splits(self, batches: Iterable[Folds]) -> Iterator[tuple[Folds, int, DataLoss]]:
+        """Yield each split as its batch, its place there, and the loss on its training rows."""
+        for folds in batches:
+            for split in range(len(folds.cells.train)):
+                train = folds.training_loss(self.loss, split)
+                yield folds, split, plan.with_constants_held(train, self.penalty)
 
-    def leaving_one_out(self) -> tuple[Array, Array]:
-        data, n_rows = self.data, self.data.count_rows()
-        if n_rows > data.n_columns or data.costs.row_gram == math.inf:
+
+class _BySplits(_Search):
+    def __init__(
+        self, data: Data, settings: Settings, bar: Any, splitter: Splitter, n_alphas: int
+    ) -> None:
+        super().__init__(data, settings, bar)
+        # A splitter may give its splits only once, or other ones each time, so they are kept.
+        first, *self._later_batches = splitter(self.max_cells)
+        self._first_batch, gram = Folds(first), suits_gram(data, self.penalty, n_alphas)
+        loss = DataLoss(data, settings.fit_intercept, gram=gram, measure=self._first_batch.measure)
+        self.loss = plan.with_constants_held(loss, self.penalty)
+        # The last alpha that was tried, and its fit on each split and then on all the rows.
+        self._last_alpha, self._last_coefs = 0.0, list[Array]()
+
+    def _batches(self) -> Iterator[Folds]:
+        yield self._first_batch
+        yield from self._measured(self._later_batches)
+
+    def _errors_and_path(self, alphas: Array) -> tuple[Array, Array]:
+        starts = iter(self._last_coefs if alphas[0] < self._last_alpha else [])
+        errors, last_coefs = [], []
+        for folds, split, train in self._splits(self._batches()):
+            coef = self._path(train, alphas, next(starts, None))
+            squares, weight = folds.test_squares(train, split, coef)
+            errors.append(squares / weight)
+            last_coefs.append(coef[-1].copy())
+        coef = self._path(self.loss, alphas, next(starts, None))
+        self._last_alpha, self._last_coefs = alphas[-1], [*last_coefs, coef[-1].copy()]
+        return np.array(errors), coef
+
+
+class _LeavingOneOut(_Search):
+    def __init__(self, data: Data, settings: Settings, bar: Any) -> None:
+        super().__init__(data, settings, bar)
+        is_tall = data.count_rows() > data.n_columns
+        if is_tall or data.costs.row_gram == math.inf:
             plan.require_factorable(data.n_columns, 'cv="loo"', "Use an integer cv.")
-        self._begin(DataLoss(data, self.settings.fit_intercept, gram=n_rows > data.n_columns))
-        if self.loss.moments.n_rows < 2:
+        loss = DataLoss(data, settings.fit_intercept, gram=is_tall)
+        if loss.moments.n_rows < 2:
             raise ValueError('cv="loo" needs two rows of positive weight, but X has 1 sample')
-        coef = np.empty((len(self.alphas), data.n_targets, data.n_columns))
+        self.loss = plan.with_constants_held(loss, self.penalty)
+
+    def _errors_and_path(self, alphas: Array) -> tuple[Array, Array]:
+        coef = np.empty((len(alphas), len(self.loss.y_std), self.loss.n_columns))
         squares = np.empty(coef.shape[:2])
-        for places, band in ridge_bands(self.loss, self.penalty, self.alphas):
+        for places, band in ridge_bands(self.loss, self.penalty, alphas):
             left_out = band.leave_one_out()
             coef[places], squares[places] = band.coef(), left_out.squares
-            squares[places] += self._refitted(left_out.doubtful, self.alphas[places])
+            squares[places] += self._refitted(left_out.doubtful, alphas[places])
         self._count_path()
         return squares[None] / self.loss.moments.weight, coef
 
     def _refitted(self, doubtful: Array, alphas: Array) -> Array:
         """Σ w r² over these pairs of a row and an alpha, by really leaving each row out."""
-        total = np.zeros((len(alphas), self.data.n_targets))
-        if len(doubtful):
-            rows, first = np.unique(doubtful[:, 0]), doubtful[:, 1].min()
-            n_rows = self.data.count_rows()
-            splits = ((np.arange(n_rows) != row, [row]) for row in rows)
-            batches = self._measured(cells.of_splits(n_rows, splits, self.max_cells))
-            for row, (squares, _) in zip(rows, self._squares(batches, alphas[first:]), strict=True):
-                places = doubtful[doubtful[:, 0] == row, 1]
-                total[places] += squares[places - first]
+        total = np.zeros((len(alphas), len(self.loss.y_std)))
+        if not len(doubtful):
+            return total
+        rows, first = np.unique(doubtful[:, 0]), doubtful[:, 1].min()
+        n_rows = self.loss.data.count_rows()
+        splits = ((np.arange(n_rows) != row, [row]) for row in rows)
+        batches = self._measured(cells.of_splits(n_rows, splits, self.max_cells))
+        for row, (folds, split, train) in zip(rows, self._splits(batches), strict=True):
+            squares, _ = folds.test_squares(train, split, self._path(train, alphas[first:]))
+            places = doubtful[doubtful[:, 0] == row, 1]
+            total[places] += squares[places - first]
         return total
 
 
@@ -123,15 +176,20 @@ def tune(
     """`alphas` descends, or is how many to choose. With no splitter, it leaves one row out."""
     narrower = data.without_empty_columns(np.zeros((0, width := data.n_columns)))
     data, columns = narrower or (data, slice(None))
+    # Which columns count as constants depends on whether there is a penalty, but not on its size.
+    settings = replace(settings, alpha=1.0 if isinstance(alphas, int) else alphas[0])
+    n_alphas = alphas if isinstance(alphas, int) else len(alphas)
     with progress_bar(settings, n_splits + 1, "path") as bar:
-        search = _Search(data, settings, alphas, bar)
-        errors, coef = search.by_splits(splitter) if splitter else search.leaving_one_out()
+        search = (
+            _BySplits(data, settings, bar, splitter, n_alphas)
+            if splitter
+            else _LeavingOneOut(data, settings, bar)
+        )
+        trial = search.automatic_trial(alphas) if isinstance(alphas, int) else search.trial(alphas)
 
-    loss, (x, y, _) = search.loss, search.loss.exponents
-    # The choice is made in units that cannot overflow.
-    errors = np.ldexp(errors, 2 * (y - y.max())).mean(axis=2).T
-    best = int(errors.mean(axis=1).argmin())
-    settings, start = replace(settings, alpha=search.alphas[best]), np.zeros((len(y), 1 + width))
+    loss, (x, y, _), coef = search.loss, search.loss.exponents, trial.coef
+    best = int(trial.errors.mean(axis=1).argmin())
+    settings, start = replace(settings, alpha=trial.alphas[best]), np.zeros((len(y), 1 + width))
     coef_path = np.zeros((len(coef), len(y), width))
     coef_path[..., columns] = np.ldexp(coef, y[:, None] - x)
     if not (loss.has_gram or loss.kept_row_gram):  # With either, a warm start only costs passes.
@@ -144,5 +202,5 @@ def tune(
     result = plan.minimise(Problem(loss, Penalty.of(settings)), trace, tol)
     solution = trace.solution(result)
     coef_path[best] = solution.coef
-    status = search.status if result.status is Status.CONVERGED else result.status
-    return Tuning(search.alphas, np.ldexp(errors, 2 * y.max()), coef_path, solution, status)
+    status = trial.status if result.status is Status.CONVERGED else result.status
+    return Tuning(trial.alphas, np.ldexp(trial.errors, 2 * y.max()), coef_path, solution, status)

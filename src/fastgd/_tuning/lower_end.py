@@ -1,0 +1,112 @@
+"""The search for the lower end of the automatic alphas, which follows the held-out error.
+
+A flat error is no reason to stop, since a column in small units enters the fit long after those in
+large ones. So the search tries a few *scouts* at a time, each an alpha beneath the last, until the
+error has stopped falling and the fit is too near the unpenalised one to gain 1% on the best.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from fastgd._inputs.settings import Settings
+from fastgd._limits import PATH_TOL
+from fastgd._linalg import dots, products_of_rows
+from fastgd._model.loss import DataLoss
+from fastgd._model.penalty import Penalty
+from fastgd._model.problem import Problem
+from fastgd._solvers.path import fit_alone, is_cheap_to_extend
+from fastgd._solvers.rank import chance
+from fastgd._tuning.grid import LEAST_ALPHA, effective_rows
+from fastgd._types import Array
+
+# Together, these two shares of the least error make up the 1% that is promised.
+_UNSEEN_GAIN = 0.008  # that alphas beneath the last scout may still have
+_KNOWN_GAIN = 0.002  # that a scout may have over an alpha, and yet not replace it
+
+# Heuristics.
+_SCOUTS_IN_A_DECADE = 6
+_SHORT_STRIDE, _LONG_STRIDE = 0.5, 3  # in decades
+_OVERFITTED = 1.1  # times the least error
+_ROUNDING = 1e-28  # of y's variance: an error that no fit can lessen
+
+# Given descending alphas, it returns their mean errors and the fit to all the rows at the last.
+Scout = Callable[[Array], tuple[Array, Array]]
+
+
+def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
+    """Average the last axis, which is in each target's units, in units that cannot overflow."""
+    y = loss.exponents.y
+    return np.asarray(np.ldexp(squares, 2 * (y - y.max())).mean(axis=-1))
+
+
+class LowerEnd:
+    """Errors are mean squares from `mean_over_targets`. A coef is (k, d), in the loss's units."""
+
+    def __init__(self, loss: DataLoss, penalty: Penalty, settings: Settings) -> None:
+        self._loss, self._penalty, self._settings = loss, penalty, settings
+        self._plain = Problem(loss, Penalty(positive=penalty.positive))
+        self._variance = mean_over_targets(loss.y_std**2, loss)
+        self._is_cheap = is_cheap_to_extend(loss, penalty)
+
+    @functools.cached_property
+    def _unpenalised_coef(self) -> Array:
+        return fit_alone(self._plain, np.zeros_like(self._loss.moments.cross), self._settings)[0]
+
+    def _distance_to_unpenalised(self, coef: Array) -> float:
+        """Return the root mean square of what the penalty takes from the fitted values."""
+        plain, loss = self._plain, self._loss
+        change = plain.u_of(coef - self._unpenalised_coef)
+        if not change.any():
+            return 0.0
+        if loss.has_gram:
+            gram = plain.gram(loss.moments_with_gram(), whole=True)
+            squares = abs(dots(change, products_of_rows(change, gram, loss.data.n_threads)))
+        else:
+            squares = plain.hessp(change)[1]
+        # Neither fit is known more closely than the path's tolerance.
+        distance = np.sqrt(mean_over_targets(squares, loss)) - PATH_TOL * np.sqrt(self._variance)
+        return float(max(distance, 0))
+
+    def _holds_back_a_column(self, coef: Array) -> bool:
+        """Say whether a column's correlation with the residuals is more than chance would give."""
+        point = self._plain.evaluate(coef)
+        pull = self._plain.own_terms.violations(point.gradient).max(axis=1, initial=0)
+        return bool((effective_rows(self._loss) * pull**2 > chance(1) * point.value).any())
+
+    def _is_reached(self, errors: Array, decade_before: float, coef: Array) -> bool:
+        """Say whether no alpha beneath the last can gain enough on the least of these errors."""
+        last, least = errors[-1], errors.min()
+        if least <= _ROUNDING * self._variance:
+            return True
+        enough = (1 - _UNSEEN_GAIN) * least
+        if last - (decade_before - last) < enough:  # One more such decade would gain that much.
+            return False
+        # Where smaller alphas are dear, a fit that clearly follows the noise is taken to go on so.
+        if not self._is_cheap and last > _OVERFITTED * least:
+            return not self._holds_back_a_column(coef) or self._is_near_enough(last, enough, coef)
+        return self._is_near_enough(last, enough, coef)
+
+    def _is_near_enough(self, error: float, enough: float, coef: Array) -> bool:
+        """By the triangle inequality, the root of the error falls no further than the fit moves."""
+        return bool(np.sqrt(error) - self._distance_to_unpenalised(coef) >= np.sqrt(enough))
+
+    def better_alpha(self, alphas: Array, errors: Array, coef: Array, scout: Scout) -> float | None:
+        """Return the best alpha beneath a grid, or None if none gains enough on the grid's best.
+
+        `coef` is the fit at the grid's last alpha.
+        """
+        count = len(alphas)
+        while alphas[-1] > LEAST_ALPHA:
+            decades = -np.log10(alphas)
+            decade_before = float(np.interp(decades[-1] - 1, decades, errors))
+            if self._is_reached(errors, decade_before, coef):
+                break
+            is_long = self._is_cheap or decade_before > 10 * errors[-1]
+            n_scouts = (_LONG_STRIDE if is_long else _SHORT_STRIDE) * _SCOUTS_IN_A_DECADE
+            scouts = alphas[-1] * 0.1 ** (np.arange(1, n_scouts + 1) / _SCOUTS_IN_A_DECADE)
+            scouted, coef = scout(scouts)
+            alphas, errors = np.append(alphas, scouts), np.append(errors, scouted)
+        first_good = int((errors <= (1 + _KNOWN_GAIN) * errors.min()).argmax())
+        return float(alphas[first_good]) if first_good >= count else None
