@@ -94,14 +94,14 @@ def test_fit_after_fork():
 )
 def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
     code = f"""
-    import os, signal, threading
+    import signal, threading
     import numpy as np
     from fastgd import GDRegressor
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     X = np.broadcast_to(np.arange(100.0), ({rows}, 100))
     model = GDRegressor({settings})
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     try:
         model.fit(X, X[:, 1])
     except KeyboardInterrupt:
@@ -178,14 +178,14 @@ def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
 )
 def test_ctrl_c_stops_a_search_that_would_take_hours(shape, model):
     code = f"""
-    import os, signal, threading
+    import signal, threading
     import numpy as np
     from sklearn.model_selection import RepeatedKFold
     from fastgd import GDRegressorCV
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     X, model = np.random.default_rng(0).random({shape}), {model}
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     try:
         model.fit(X, X[::-1, 1])
     except KeyboardInterrupt:
@@ -196,13 +196,13 @@ def test_ctrl_c_stops_a_search_that_would_take_hours(shape, model):
 
 def test_ctrl_c_stops_a_stack_that_would_take_minutes():
     code = """
-    import os, signal, threading
+    import signal, threading
     import numpy as np
     from fastgd import lstsq
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
     a = np.broadcast_to(np.random.default_rng(0).random((20_000, 4)), (5_000_000, 20_000, 4))
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     try:
         lstsq(a, a[..., 0])
     except KeyboardInterrupt:
