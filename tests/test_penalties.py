@@ -12,9 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from penalised_problems import DESIGNS, draw, fitted_values, objective, spread, violation
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
 
-from fastgd import GDRegressor, solve
+from fastgd import GDRegressor, GDRegressorCV, solve
 
 PENALTIES = {
     "lasso": {"alpha": 20.0, "l1_ratio": 1},
@@ -308,6 +309,15 @@ def test_summary_refuses(settings):
     X, y = make_data(30, 3)
     with pytest.raises(ValueError, match=r"summary needs (alpha=0|positive=False)"):
         GDRegressor(**settings).fit(X, y).set_params(alpha=0, positive=False).summary(X, y)
+
+
+def test_select_from_model_keeps_what_the_lasso_keeps(rng):
+    X = rng.standard_normal((240, 4))
+    for lasso in (GDRegressor(alpha=12.0, l1_ratio=1), GDRegressorCV(alphas=[12], l1_ratio=1)):
+        kept = SelectFromModel(lasso).fit(X, X @ [1, 2, 9, 0]).get_support()
+        assert kept.tolist() == [True, True, True, False]
+    kinds = [GDRegressor(alpha=a, l1_ratio=r).penalty for a, r in [(0, 1), (1, 0), (1, 0.5)]]
+    assert kinds == [None, "l2", "elasticnet"]
 
 
 def test_without_alpha_the_penalty_settings_do_nothing():

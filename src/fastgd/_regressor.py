@@ -25,6 +25,7 @@ def _are_feature_names(header: Header) -> bool:
 
 
 class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    l1_ratio: float
     n_threads: int | None
     handle_unknown: str
     coef_: Array
@@ -47,6 +48,16 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({"handle_unknown": "error"} | state)  # Older pickles lack it.
+
+    @property
+    def penalty(self) -> str | None:
+        """The kind of penalty, in scikit-learn's words: "l1", "l2", "elasticnet" or None.
+
+        That is how `SelectFromModel` knows a lasso, and so keeps every column that it uses.
+        """
+        if not getattr(self, "alpha", True):  # A search has no such setting, and has a penalty.
+            return None
+        return "l1" if self.l1_ratio == 1 else "elasticnet" if self.l1_ratio else "l2"
 
     def _state(self) -> dict[str, Any]:
         return self.__dict__
