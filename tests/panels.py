@@ -59,11 +59,14 @@ def panel(shape="crossed", n=600, size=60, seed=0):
     return pd.DataFrame({"x0": x0, **categories, "x1": x1}), y
 
 
-def dummies(frame, drop=None):
+def dummies(frame, drop=None, weight=None):
+    """A level whose rows all have weight 0 gets no column."""
+
     def columns(name):
         if frame[name].dtype != "category":
             return frame[[name]].to_numpy(float)
-        return OneHotEncoder(drop=drop, sparse_output=False).fit_transform(frame[[name]])
+        found = OneHotEncoder(drop=drop, sparse_output=False).fit_transform(frame[[name]])
+        return found if weight is None else found[:, weight @ found > 0]
 
     return np.hstack([columns(name) for name in frame])
 

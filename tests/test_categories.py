@@ -81,12 +81,13 @@ def assert_same_optimum(model, right, X, other_X, weight):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_reaches_the_optimum_of_least_norm(level_route, shape, weighted):
     (X, y), weight = panel(shape, 400, 80), WEIGHT[:400] if weighted else None
-    dense = dummies(X)
+    dense = dummies(X, weight=weight)
     for settings in SETTINGS:
         model = GDRegressor(**settings).fit(X, y, weight)
         assert model.solver_ == (level_route or model.solver_)
         assert_same_model(model, GDRegressor(**settings).fit(dense, y, weight), 1e-9)
-    assert_allclose(model.predict(X), model.intercept_ + dense @ model.coef_, atol=1e-12)
+    predictions = model.set_params(handle_unknown="ignore").predict(X)
+    assert_allclose(predictions, model.intercept_ + dense @ model.coef_, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,7 @@ def test_cross_validation(shape, settings):
     (X, y), weight = panel(shape, 120, 20), WEIGHT[:120]
     model, right = (
         GDRegressorCV(alphas=[30, 1, 0.01], **settings).fit(table, y, weight)
-        for table in (X, dummies(X))
+        for table in (X, dummies(X, weight=weight))
     )
     assert_allclose(model.mse_path_, right.mse_path_, rtol=1e-6)
     assert_same_model(model, right, 1e-9)
@@ -177,7 +178,7 @@ LEVELS = {
     "floats": ([-0.5, 2.0, np.inf], ["-0.5", "2.0", "inf"]),
     "text": (["", "B", "a<b>"], ["", "B", "a<b>"]),
     "bytes": ([b"a", b"b", b"c"], ["b'a'", "b'b'", "b'c'"]),
-    "mixed": ([1, 2.5, "1"], ["1", "2.5", "1"]),
+    "mixed": ([1, 2.5, "3+"], ["1", "2.5", "3+"]),
     "decimals": (list(map(decimal.Decimal, ["0.1", "2", "10"])), ["0.1", "2", "10"]),
     "dates": (DAYS, list(map(str, DAYS))),
     "instants": (list(pd.to_datetime(DAYS, utc=True)), list(map(str, DAYS))),
@@ -220,7 +221,7 @@ def test_after_the_fit_a_column_is_what_it_was():
     for other, message in [
         (table[table.columns[::-1]], "same order"),
         (table.drop(columns="c1"), "now missing"),
-        (table.astype({"c2": str}), r"column 'c2' that were not in the fit: '0', '1'"),
+        (table.astype({"c2": str}), "text in column 'c2', whose other levels are numbers"),
         (table.astype({"x1": str}).astype({"x1": "category"}), "text in column 'x1'"),
         (sparse.csr_array(dummies(table)), "must be a table"),
     ]:
@@ -301,8 +302,9 @@ def test_dask_partitions_have_levels_of_their_own(level_route):
     )
     table = table.astype({"c1": str}).astype({"c1": "category"})
     names, lazy = list(X), frame[list(X)]
-    model = GDRegressor().fit(lazy, frame["y"], frame["w"])
-    assert_same_model(model, right := GDRegressor().fit(table[names], table["y"], table["w"]))
+    model, right = (GDRegressor(handle_unknown="ignore") for _ in range(2))
+    model.fit(lazy, frame["y"], frame["w"])
+    assert_same_model(model, right.fit(table[names], table["y"], table["w"]))
     assert model.coef_names_ == right.coef_names_
     assert_allclose(model.predict(lazy).compute(), right.predict(table[names]), atol=1e-10)
     assert_allclose(model.score(lazy, frame["y"]), right.score(table[names], table["y"]))
@@ -353,7 +355,7 @@ def drawn_table(seed):
 )
 def test_drawn_tables(level_route, seeds):
     for X, y, weight, settings in map(drawn_table, seeds):
-        model, dense = GDRegressor(**settings).fit(X, y, weight), dummies(X)
+        model, dense = GDRegressor(**settings).fit(X, y, weight), dummies(X, weight=weight)
         right, std = GDRegressor(**settings).fit(dense, y, weight), dense.std(axis=0)
         size = max(abs(right.coef_ * std).max(), y.std())
         assert abs((model.coef_ - right.coef_) * std).max() < 1e-9 * size

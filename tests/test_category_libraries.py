@@ -88,9 +88,11 @@ def test_nulls_are_refused_by_name(column):
         RIGHT.summary(DENSE, y, groups=column)
 
 
-def test_an_ordered_category_is_shown_against_its_declared_first():
+def test_a_category_is_shown_against_its_declared_first():
     for column, first, rest in [
-        (CATEGORIES["pandas"], "Bern", ["Oslo", "Rome"]),
+        (CATEGORIES["Arrow"], "Bern", ["Oslo", "Rome"]),
+        (CATEGORIES["polars Categorical"], "Bern", ["Oslo", "Rome"]),
+        (CATEGORIES["pandas"], "Rome", ["Oslo", "Bern"]),
         (CATEGORIES["pandas"].cat.as_ordered(), "Rome", ["Oslo", "Bern"]),
         (CATEGORIES["polars Enum"], "Rome", ["Oslo", "Bern"]),
     ]:

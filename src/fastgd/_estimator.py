@@ -266,6 +266,8 @@ class GDRegressor(LinearModel):
             backlog = Backlog.of(state["_stream"]) if "_stream" in state else backlog
             coding = Coding() if backlog is None else self._coding("add")
             data = wrap_labelled(X, y, sample_weight, self.n_threads, coding)
+            if backlog is None and data.has_levels_but_no_weight():
+                return self
             draft = self._draft(data, reset=backlog is None)
             draft._forget({"_stream", *_SOLVED})
             draft._backlog = add_chunk(backlog, coding, data), settings

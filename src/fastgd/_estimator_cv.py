@@ -100,7 +100,7 @@ class GDRegressorCV(LinearModel):
             warnings.warn("cv='loo' ignores groups; see LeaveOneGroupOut", stacklevel=4)
 
     def _splitter(
-        self, data: Data, X: ArrayLike, y: ArrayLike, groups: ArrayLike
+        self, data: Data, X: ArrayLike, y: ArrayLike, weight: ArrayLike, groups: ArrayLike
     ) -> tuple[Splitter | None, int]:
         """And the number of splits."""
         if isinstance(self.cv, str):
@@ -109,9 +109,10 @@ class GDRegressorCV(LinearModel):
         cv, n_rows = check_cv(self.cv), data.count_rows()
         if groups is None and (self.cv is None or isinstance(self.cv, numbers.Integral)):
             return functools.partial(cells.folds, n_rows, cv.n_splits), cv.n_splits
+        if groups is not None:
+            groups = read_groups(groups, n_rows, X=X, y=y, sample_weight=weight)
         if arrays.is_dask(X) or arrays.is_cuda(X):  # A splitter could not read it.
             X, y = np.empty((n_rows, 0)), y.compute() if arrays.is_dask(y) else host_array(y, "y")
-        groups = None if groups is None else read_groups(groups, X, n_rows)
         n_splits = cv.get_n_splits(X, y, groups) if self.verbose else 0
         return functools.partial(cells.of_splits, n_rows, cv.split(X, y, groups)), n_splits
 
@@ -128,7 +129,7 @@ class GDRegressorCV(LinearModel):
         settings = Settings(**shared)
         data = wrap_labelled(X, y, sample_weight, self.n_threads, Coding())
         draft = self._draft(data, reset=True)
-        tuning = tune(data, settings, alphas, *self._splitter(data, X, y, groups))
+        tuning = tune(data, settings, alphas, *self._splitter(data, X, y, sample_weight, groups))
         draft._record(tuning.solution)
         draft.alpha_, draft.alphas_ = tuning.solution.alpha, tuning.alphas
         draft.mse_path_, draft.converged_ = tuning.errors, tuning.status is Status.CONVERGED

@@ -133,6 +133,13 @@ class Data(ABC):
         """Whatever their weights. It may take a reading."""
         return int(self.X.shape[0])
 
+    def has_levels_but_no_weight(self) -> bool:
+        """Say whether X has categories and every weight is 0, so that none of its levels occurs.
+
+        It raises for NaN or infinity in such data, as any other reading would.
+        """
+        return bool(self.categories) and self.weight is not None and not self.magnitudes().weight
+
     def _take_rows(self, rows: RowSet) -> "Data":
         raise NotImplementedError
 

@@ -11,17 +11,16 @@ from fastgd._inputs.coded_table import CodedTable
 from fastgd._inputs.column_names import check_labels, check_width
 from fastgd._inputs.columns import Columns, Header
 from fastgd._inputs.dictionaries import labels_of
-from fastgd._kernels.fastgd_driver import FIELD_DTYPES
+from fastgd._inputs.level_kinds import check_new_levels
+from fastgd._kernels.fastgd_driver import FIELD_DTYPES, count_levels
 from fastgd._types import EPS, Array
 
-# By the column's position: its levels, in order of value; and as they were declared, if the
-# category is an ordered one. Users pickle this.
+# By the column's position: its levels, in order of value; and as they were declared, if that is
+# another order. Users pickle this.
 Categories = dict[int, tuple[Array, Array | None]]
 
-UNSEEN: tuple[Array, Array | None] = (
-    np.arange(0),
-    None,
-)  # a category whose levels are yet to be read
+# A category whose levels are yet to be read.
+UNSEEN: tuple[Array, Array | None] = (np.arange(0), None)
 _LISTED = 5  # at most, of the levels that are unknown
 
 
@@ -59,11 +58,13 @@ class Coding(NamedTuple):
         )
         return list(itertools.chain.from_iterable(each))
 
-    def merge(self, other: Self) -> Self:
-        both = {
-            j: (levels.union(known, other.categories[j][0]), order)
-            for j, (known, order) in self.categories.items()
-        }
+    def merge(self, other: Self, header: Header) -> Self:
+        """Return the coding with the levels of both. A declared order is taken from the first."""
+        both = {}
+        for j, (known, order) in self.categories.items():
+            found = other.categories[j][0]
+            check_new_levels(found[levels.places_among(found, known) < 0], known, header, j)
+            both[j] = levels.union(known, found), order
         return self._replace(categories=both)
 
     def places_in(self, other: Self) -> Array:
@@ -91,21 +92,38 @@ def _unknown_levels(unknown: Array, header: Header, j: int) -> ValueError:
     )
 
 
+def _counted_levels(found: Array, codes: Array, weight: Array) -> tuple[Array, Array]:
+    """Leave out the levels whose rows all have weight 0. Those rows get the code −1."""
+    arrays.check_length(len(codes), "sample_weight", len(weight))
+    occurs = count_levels(codes[weight != 0], len(found))[:-1] > 0
+    places = np.where(occurs, np.cumsum(occurs) - 1, -1)
+    return found[occurs], levels.recoded(codes, places, int(occurs.sum()))
+
+
 def _read_category(
-    column: Any, header: Header, j: int, coding: Coding
+    column: Any, header: Header, j: int, coding: Coding, weight: Array | None = None
 ) -> tuple[Array, tuple[Array, Array | None]]:
-    """The codes, and its entry in `Categories`."""
+    """Return each row's code, and the column's entry in `Categories`."""
     labels = _labels(column, header, j)
     if (factorised := labels.factorised()) is None:
         raise header.not_finite("NaN", j)
     found, codes = factorised
     known, order = coding.categories.get(j, UNSEEN)
+    order = order if len(known) else labels.declared_order(found)
+    # A table needs a level in each category, so a first one with no weight at all keeps them.
+    if weight is not None and (len(known) or weight.any()):
+        found, codes = _counted_levels(found, codes, weight)
     if not len(known):
-        return codes, (found, levels.plain(labels.dictionary) if labels.is_ordered else None)
-    known = levels.union(known, found) if coding.handle_unknown == "add" else known
+        check_new_levels(found, known, header, j)
+        return codes, (found, order)
+
     places = levels.places_among(found, known)
-    if coding.handle_unknown == "error" and (places < 0).any():
-        raise _unknown_levels(found[places < 0], header, j)
+    check_new_levels(new := found[places < 0], known, header, j)
+    if len(new) and coding.handle_unknown == "error":
+        raise _unknown_levels(new, header, j)
+    if len(new) and coding.handle_unknown == "add":
+        known = levels.union(known, new)
+        places = levels.places_among(found, known)
     return levels.recoded(codes, places, len(known)), (known, order)
 
 
@@ -137,13 +155,18 @@ def read_coded(
     read_numbers: Callable[[Any, Header, int], tuple[Array, float]],
     header: Header,
     coding: Coding,
+    weight: Array | None,
 ) -> Columns:
-    """Columns that the kernels can read as they are stay where they are."""
+    """Columns that the kernels can read as they are stay where they are.
+
+    A level occurs only if it has a row whose weight is not 0.
+    """
     coding.check(header, len(columns))
+    weight = None if weight is None or weight.ndim != 1 or weight.all() else weight
     fields, rounding, categories = [], [EPS] * len(columns), {}
     for j, column in enumerate(columns):
         if j in coding.categories or (is_category[j] and coding.width is None):
-            field, categories[j] = _read_category(column, header, j, coding)
+            field, categories[j] = _read_category(column, header, j, coding, weight)
         else:
             read = _numbers_of_category if is_category[j] else read_numbers
             field, rounding[j] = read(column, header, j)
@@ -157,7 +180,7 @@ def read_coded(
     return Columns(table, by_column, header, coding=coding)
 
 
-def read_coded_array(value: Any, coding: Coding) -> Columns:
+def read_coded_array(value: Any, coding: Coding, weight: Array | None) -> Columns:
     """An array or a list of rows, for a fit that had categories."""
     if arrays.is_sparse(value) or arrays.is_cuda(value):
         raise ValueError("the model was fitted on a table with categories, so X must be a table")
@@ -167,4 +190,5 @@ def read_coded_array(value: Any, coding: Coding) -> Columns:
         arrays.check_unmasked(value, "X")
     arrays.check_shapes(value.shape, None, None)
     columns = list(np.asarray(value).T)
-    return read_coded(columns, [False] * len(columns), _numbers_of_array, Header("X"), coding)
+    is_category = [False] * len(columns)
+    return read_coded(columns, is_category, _numbers_of_array, Header("X"), coding, weight)

@@ -84,10 +84,12 @@ def read_dataset(
     """For an X in this process. Its values are left for the first pass to check."""
     device = device_of(X)
     with device.active():
-        is_read_here = device is HOST or (coding is not None and coding.categories)
-        matrix = read(X, "X", coding=coding) if is_read_here else device.read(X, "X")
-        targets = None if y is None else _read_beside(y, "y", device)
         weights = None if weight is None else _read_beside(weight, "sample_weight", device)
+        if device is HOST or (coding is not None and coding.categories):
+            matrix = read(X, "X", coding=coding, weight=weights.values if weights else None)
+        else:
+            matrix = device.read(X, "X")
+        targets = None if y is None else _read_beside(y, "y", device)
         dataset = pair(matrix, targets, weights, n_threads, device)
     row_labels.check(row_labels.compare([matrix, targets, weights]), dataset.headers)
     return dataset

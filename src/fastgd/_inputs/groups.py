@@ -1,5 +1,6 @@
 """Labels that put the rows in groups: for a splitter, or as clusters."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,17 +51,35 @@ def _check_rows(groups: Any, length: int, n_rows: int, **others: ArrayLike) -> N
             row_labels.check(mismatches, UNNAMED)
 
 
-def read_groups(groups: ArrayLike, X: ArrayLike, n_rows: int) -> Array:
-    """One label of any type for each row of X, on the host."""
-    labels = np.asarray(groups := _on_host(groups, X))
-    _check_rows(groups, len(labels) if labels.ndim else 1, n_rows, X=X)
+def read_groups(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> Array:
+    """Return each row's label for a splitter. `others` are X, y and the weights, as given.
+
+    A splitter sorts the labels, so records give way to codes that are in the same order.
+    """
+    groups = _on_host(groups, others["X"])
+    labels = np.asarray(groups)
+    _check_rows(groups, len(labels) if labels.ndim else 1, n_rows, **others)
+    if table_library(groups) and len(columns := _columns(groups)) == 1:
+        levels, codes = _factorised(columns[0])
+        return codes if isinstance(levels[0], tuple) else labels
     return labels
 
 
+def _factorised(column: Any) -> tuple[Array, Array]:
+    if (factorised := labels_of(column).factorised()) is None:
+        raise ValueError("groups has missing labels; drop those rows, or give them a label")
+    return factorised
+
+
 def _columns(groups: Any) -> list[Any]:
+    """Return each column in its own dtype, since a common one could round large ids together."""
     if is_bare_column(groups):
         is_multiple = getattr(groups, "nlevels", 1) > 1
-        return _columns(groups.to_frame().to_numpy()) if is_multiple else [np.asarray(groups)]
+        groups = (
+            groups.to_frame(allow_duplicates=True)
+            if is_multiple
+            else sys.modules["pandas"].Series(groups)
+        )
     if table_library(groups):
         from fastgd._inputs.tables import columns_of
 
@@ -85,9 +104,4 @@ def read_clusters(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> list[C
         found += columns
     if len(found) not in (1, 2):
         raise ValueError(f"groups must have one column or two, but has {len(found)}")
-    clusters = []
-    for column in found:
-        if (factorised := labels_of(column).factorised()) is None:
-            raise ValueError("groups has missing labels; drop those rows, or give them a label")
-        clusters.append(Clusters(factorised[1], len(factorised[0])))
-    return clusters
+    return [Clusters(codes, len(levels)) for levels, codes in map(_factorised, found)]

@@ -115,7 +115,16 @@ class Labels(NamedTuple):
 
     codes: Array  # −1 for a null
     dictionary: Array
-    is_ordered: bool = False
+    is_declared: bool = False  # whether the dictionary's order is the user's own
+
+    def declared_order(self, found: Array) -> Array | None:
+        """Return the dictionary as plain levels, if the user declared it in another order than by
+        value. `found` holds the levels that occur."""
+        is_found = self.dictionary.dtype == found.dtype and np.array_equal(self.dictionary, found)
+        if not self.is_declared or is_found:
+            return None
+        declared = plain(self.dictionary)
+        return None if (np.diff(_order(declared)) > 0).all() else declared
 
     def factorised(self) -> tuple[Array, Array] | None:
         """The levels that occur, and each row's code among them. None if there is a null."""
@@ -141,7 +150,20 @@ def has_nulls(values: Array) -> bool:
     items = values.tolist()
     if set(map(type, items)) == {str}:
         return False
-    return any(v is None or type(v).__name__ == "NAType" or v != v for v in items)
+    return any(map(_is_null, items))
+
+
+def _is_null(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_null, value))
+    return bool(value is None or type(value).__name__ == "NAType" or value != value)
+
+
+def _hashable(value: Any) -> Any:
+    """Return a record or a list as the tuple of its values."""
+    if isinstance(value, dict | list | np.ndarray):
+        return tuple(map(_hashable, value.values() if isinstance(value, dict) else value))
+    return value
 
 
 def labels_of_array(values: Array) -> Labels:
@@ -152,8 +174,11 @@ def labels_of_array(values: Array) -> Labels:
             return Labels(codes, np.arange(most - least + 1) + least)
     if values.dtype.kind in "biufmM":
         return Labels(*np.unique(values, return_inverse=True)[::-1])
+    items = values.tolist()
+    if not {dict, list, np.ndarray}.isdisjoint(map(type, items)):
+        items = list(map(_hashable, items))
     lookup: dict[Any, int] = {}
-    codes = np.array([lookup.setdefault(value, len(lookup)) for value in values.tolist()], np.int32)
+    codes = np.array([lookup.setdefault(value, len(lookup)) for value in items], np.int32)
     return Labels(codes, np.fromiter(lookup, object, len(lookup)))
 
 

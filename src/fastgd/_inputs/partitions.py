@@ -54,12 +54,14 @@ def _in_declared_order(partition: Any, header: Header) -> Any:
     return partition.iloc[:, [places[name] for name in header.names]]
 
 
-def read_block(block: Any, header: Header, coding: Coding | None = None) -> Columns:
+def read_block(
+    block: Any, header: Header, coding: Coding | None = None, weight: Array | None = None
+) -> Columns:
     if isinstance(block, Columns):
         return block
     if header.library and block.ndim == 2:
         block = _in_declared_order(block, header)
-    return read(block, header.argument, header.library, coding)
+    return read(block, header.argument, header.library, coding, weight)
 
 
 def join(header: Header, pieces: list[tuple[Any, int, int]]) -> Columns | None:

@@ -22,7 +22,8 @@ _TABLE_LIBRARIES = frozenset(
 def table_library(value: object) -> str | None:
     if arrays.is_instance(value, "pyarrow", "Tensor"):
         return None
-    packages = (kind.__module__.partition(".")[0] for kind in type(value).__mro__)
+    # A proxy, such as formulaic's model matrix, gives the class of what it wraps as its own.
+    packages = (kind.__module__.partition(".")[0] for kind in value.__class__.__mro__)
     return next((package for package in packages if package in _TABLE_LIBRARIES), None)
 
 
@@ -34,11 +35,15 @@ def is_bare_column(value: object) -> bool:
 
 
 def read(
-    value: ArrayLike, argument: str, library: str | None = None, coding: Coding | None = None
+    value: ArrayLike,
+    argument: str,
+    library: str | None = None,
+    coding: Coding | None = None,
+    weight: Array | None = None,
 ) -> Columns:
     """`library` is the one that advice is written for, if the value is a part of the caller's.
 
-    X may have categories if it is given a coding.
+    X may have categories if it is given a coding. The weights then say which levels occur.
     """
     if type(value) is not np.ndarray and (own_library := table_library(value)):
         from fastgd._inputs.tables import read_table
@@ -46,9 +51,9 @@ def read(
         if is_bare_column(value):
             column = read_table(sys.modules["pandas"].Series(value), argument, "pandas array")
             return dataclasses.replace(column, row_labels=None)
-        return read_table(value, argument, library or own_library, coding)
+        return read_table(value, argument, library or own_library, coding, weight)
     if coding is not None and coding.categories:
-        return read_coded_array(value, coding)
+        return read_coded_array(value, coding, weight)
     if argument == "X" and arrays.is_sparse(value):
         arrays.check_real(value.dtype, argument)
     else:

@@ -28,14 +28,20 @@ _PLAIN: dict[type, float] = {
 }
 
 
-def read_table(table: Any, argument: str, library: str, coding: Coding | None = None) -> Columns:
-    """Without a coding, categories are refused."""
+def read_table(
+    table: Any,
+    argument: str,
+    library: str,
+    coding: Coding | None = None,
+    weight: Array | None = None,
+) -> Columns:
+    """Without a coding, categories are refused. The weights say which levels occur."""
     is_pandas = arrays.is_instance(table, "pandas", "DataFrame", "Series")
     table, names = (table, pandas_names(table)) if is_pandas else _open(table, argument)
     header = Header(argument, names, library)
     header.check_dimensions(is_frame=len(table.shape) == 2)
     row_labels = table.index if is_pandas else nw.maybe_get_index(table)
-    if coding is not None and (coded := _read_coded(table, header, coding)):
+    if coding is not None and (coded := _read_coded(table, header, coding, weight)):
         return dataclasses.replace(coded, row_labels=row_labels)
     read = _read_pandas if is_pandas else _read_narwhals
     values, rounding = read(table, header)
@@ -51,7 +57,7 @@ def columns_of(table: Any, argument: str) -> list[Any]:
     return [column.to_native() for column in columns]
 
 
-def _read_coded(table: Any, header: Header, coding: Coding) -> Columns | None:
+def _read_coded(table: Any, header: Header, coding: Coding, weight: Array | None) -> Columns | None:
     """None, if neither the table nor the fit has a category."""
     if isinstance(table, nw.DataFrame):
         is_category = [dtype in (nw.Categorical, nw.Enum) for dtype in table.schema.values()]
@@ -60,11 +66,13 @@ def _read_coded(table: Any, header: Header, coding: Coding) -> Columns | None:
     if not (coding.categories or any(is_category)):
         return None
     arrays.check_shapes(table.shape, None, None)
-    return read_coded(columns_of(table, "X"), is_category, _read_numbers, header, coding)
+    return read_coded(columns_of(table, "X"), is_category, _read_numbers, header, coding, weight)
 
 
 def _read_numbers(column: Any, header: Header, j: int) -> tuple[Array, float]:
     """One column of a frame, in place if it can be."""
+    if arrays.is_instance(getattr(column, "dtype", None), "pandas", "SparseDtype"):
+        column = column.sparse.to_dense()  # A dummy then takes one byte a row, and not eight.
     if arrays.is_instance(column, "pandas", "Series") and arrays.rounding_of_pandas(column.dtype):
         values, rounding = _read_pandas(column, header)
         return values, float(np.max(rounding))
@@ -153,7 +161,8 @@ def _read_pandas(table: Any, header: Header) -> tuple[Any, Array | float]:
     if rounding and all(rounding):
         if isinstance(dtypes[0], np.dtype) and dtypes.count(dtypes[0]) == len(dtypes):
             return table.to_numpy(), np.array(rounding)  # a view, if it is one block
-        is_sparse = header.argument == "X" and all(map(_is_sparse_about_zero, dtypes))
+        is_matrix = header.argument == "X" and table.ndim == 2
+        is_sparse = is_matrix and all(map(_is_sparse_about_zero, dtypes))
         return (_sparse_matrix if is_sparse else values_of)(table), np.array(rounding)
     if table.ndim == 1:
         return _read_odd_column(nw.from_native(table, series_only=True), header, 0, in_frame=False)

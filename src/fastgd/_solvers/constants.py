@@ -19,7 +19,7 @@ from fastgd._types import Array
 
 def suspect_columns(loss: DataLoss, penalty: Penalty) -> Array:
     """Return a mask of the columns that must be judged before a fit with this penalty."""
-    is_suspect = loss.is_nearly_constant
+    is_suspect: Array = loss.is_nearly_constant
     if penalty.standardize and penalty.alpha:
         return is_suspect
     if not loss.fit_intercept or not (penalty.alpha or penalty.positive):

@@ -238,7 +238,7 @@ def with_constants_held(loss: DataLoss, penalty: Penalty) -> DataLoss:
         return loss.with_constants(is_suspect)
     # The other columns sharpen the test, if they leave rows enough to estimate the noise.
     is_cheap = loss.has_gram or Prices(loss.data, LEAST_TOL).cholesky < DESCENT_PASSES
-    beside = is_cheap and loss.max_rank >= 2 * np.count_nonzero(loss.x_std)
+    beside = is_cheap and loss.max_rank >= 2 * int(np.count_nonzero(loss.x_std))
     is_constant = constants_among(is_suspect, loss, _cheaper_factor, beside_the_rest=beside)
     return loss.with_constants(is_constant)
 

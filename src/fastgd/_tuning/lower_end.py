@@ -67,7 +67,7 @@ class LowerEnd:
             squares = plain.hessp(change)[1]
         # Neither fit is known more closely than the path's tolerance.
         distance = np.sqrt(mean_over_targets(squares, loss)) - PATH_TOL * np.sqrt(self._variance)
-        return float(max(distance, 0))
+        return max(float(distance), 0.0)
 
     def _holds_back_a_column(self, coef: Array) -> bool:
         """Say whether a column's correlation with the residuals is more than chance would give."""
