@@ -9,8 +9,9 @@ import pytest
 from distributed import Client
 from helpers import follow, make_data
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GroupKFold
 
-from fastgd import GDRegressor, solve
+from fastgd import GDRegressor, GDRegressorCV, solve
 from fastgd._data import wrap
 
 FEATURES, COEF = ["a", "b", "c"], [1, 2, 3]
@@ -186,6 +187,48 @@ def test_columns_that_were_never_shuffled_are_paired(labels):
     assert_right(X, spread(table, 3)["y"].reset_index(drop=True))
     assert_right(X, table["y"])
     assert_right(table[FEATURES], y)
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", SHUFFLES)
+def test_predictions_wait_for_a_shuffle_to_be_persisted(name):
+    model, frame = GDRegressor().fit(TABLE[FEATURES], TABLE["y"]), SHUFFLES[name](spread())
+    for predict in (model.predict, model.summary(TABLE[FEATURES], TABLE["y"]).predict_interval):
+        with pytest.raises(ValueError, match=r"frame.persist\(\)"):
+            predict(frame[FEATURES])
+    frame = frame.persist()
+    assert_allclose(*dask.compute(model.predict(frame[FEATURES]), frame["y"].values), atol=1e-12)
+
+
+CUTS = {
+    "loc": lambda frame: frame.loc[5:350],
+    "loc to the end": lambda frame: frame.loc[150:],
+    "loc, persisted": lambda frame: frame.persist().loc[5:350],
+    "partitions": lambda frame: frame.partitions[1:3],
+    "concat": lambda frame: dd.concat([frame.loc[5:350], frame]),
+    "repartition": lambda frame: frame.repartition(divisions=[0, 100, 200, 250, 399]),
+}
+
+
+@pytest.mark.usefixtures("scheduler")
+@pytest.mark.parametrize("name", CUTS)
+def test_predictions_for_a_frame_that_was_cut(name):
+    model, frame = GDRegressor().fit(TABLE[FEATURES], TABLE["y"]), CUTS[name](spread())
+    predictions, right = model.predict(frame[FEATURES]), frame.compute()["y"]
+    assert predictions.npartitions == frame.npartitions
+    assert_allclose(predictions.compute(), right, atol=1e-12)
+    assert_allclose(predictions.mean().compute(), right.mean())
+
+
+def test_a_search_checks_its_groups():
+    frame, model = spread(), GDRegressorCV(alphas=[1.0], cv=GroupKFold(4))
+    with pytest.raises(ValueError, match="same row labels in different orders"):
+        model.fit(frame[FEATURES], frame["y"], groups=TABLE["k"].sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match="y and groups have the same row labels"):
+        model.fit(frame[FEATURES].values, frame["y"], groups=TABLE["k"][::-1])
+    shuffled = frame.sort_values("k")
+    with pytest.raises(ValueError, match="Persist the frame"):
+        model.fit(shuffled[FEATURES], shuffled["y"], groups=TABLE["k"].to_numpy())
 
 
 def test_checks_cost_no_read():

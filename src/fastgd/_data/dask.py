@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import operator
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -92,11 +91,11 @@ class _Reader:
     ) -> tuple[Data, row_labels.Mismatches]:
         if arrays.is_cuda(X):
             return wrap_local(read_dataset(X, y, weight, self.n_threads, self.coding)), {}
-        X = partitions.read_block(X, self.headers.X, self.coding)
         y, weight = (
             None if block is None else partitions.read_block(block, header)
             for block, header in zip((y, weight), self.headers[1:], strict=True)
         )
+        X = partitions.read_block(X, self.headers.X, self.coding, weight and weight.values)
         for other, lineage in zip((y, weight), self.lineages[1:], strict=True):
             if other is not None:
                 shuffles.check_persisted(X, self.lineages[0], other, lineage, is_first)
@@ -151,11 +150,40 @@ def _merge_all(merge: Callable[[T, T], T], *answers: _Answer[T] | None) -> _Answ
     return _Answer(functools.reduce(merge, results), rounding, mismatched)
 
 
+def _same(block: Any) -> Any:
+    return block
+
+
+def _without_aliases(array: Any) -> Any:
+    """Give a task to each partition that is another name for one before it, as `.loc` leaves them.
+
+    When Dask fuses an array's tasks it loses such names, and then fails or never returns.
+    """
+    graph = dict(array.__dask_graph__())
+    tasks = {
+        key: (_same, *task.dependencies)
+        for key, task in graph.items()
+        if type(task).__name__ == "Alias" and key not in task.dependencies
+    }
+    return da.Array(graph | tasks, array.name, array.chunks, array.dtype) if tasks else array
+
+
 def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLike:
     reader, model = question
     if not _length(X):
         return np.empty((0, *model[2]))
     return reader.wrap(X)[0].predict(*model)
+
+
+def _levels_in(block: Data) -> tuple[bool, Coding | None]:
+    """Return whether the block has any weight; and its levels, which count only if it has."""
+    return block.weight is None or bool(block.weight.any()), block.coding
+
+
+def _merge_levels(header: Header, first: tuple[bool, Any], second: tuple[bool, Any]) -> Any:
+    if first[0] and second[0]:
+        return True, first[1].merge(second[1], header)
+    return first if first[0] else second
 
 
 class Distributed(Partitioned):
@@ -278,10 +306,12 @@ class Distributed(Partitioned):
         return part
 
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        shuffles.check_order_is_fixed(self.X, "the predictions")
         model, blocks = self._shared((coef.copy(), intercept, target_shape)), self.blocks["X"]
         predict = dask.delayed(_predict_block)
         parts = ((predict(model, X), (n, *target_shape)) for X, n in zip(*blocks, strict=True))
-        return da.concatenate([da.from_delayed(part, shape, np.float64) for part, shape in parts])
+        pieces = [da.from_delayed(part, shape, np.float64) for part, shape in parts]
+        return _without_aliases(da.concatenate(pieces))
 
 
 def wrap_dask(
@@ -299,8 +329,9 @@ def wrap_dask(
     if coding is None or not coding.categories:
         return Distributed(dataset, coding)
     if coding.handle_unknown == "add":  # Each partition may have levels of its own.
-        alone = Distributed(dataset._replace(y=None, weight=None), coding)
-        coding = alone._reduce(operator.attrgetter("coding"), Coding.merge)
+        alone = Distributed(dataset._replace(y=None), coding)
+        _, coding = alone._reduce(_levels_in, functools.partial(_merge_levels, headers.X))
+        assert coding is not None
         coding = coding._replace(handle_unknown="error")
     dataset = dataset._replace(rounding=dataset.rounding.repeat(coding.widths))
     return Distributed(dataset.coded_as(coding), coding)

@@ -11,6 +11,7 @@ from fastgd._data.selection import Selection
 from fastgd._inference.coordinates import Coordinates
 from fastgd._inference.estimates import loadings, variances
 from fastgd._inputs.coding import Coding
+from fastgd._inputs.shuffles import check_order_is_fixed
 from fastgd._linalg import products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
@@ -82,6 +83,7 @@ class Spread(NamedTuple):
 
     def at(self, X: ArrayLike) -> Array:
         """The prediction and its standard error, which is NaN where it is not identified."""
+        check_order_is_fixed(X, "the intervals")
         coding = Coding(*self.coding)
         data = wrap(X, None, None, self.n_threads, coding)
         coding.check(data.headers.X, data.n_features)

@@ -59,6 +59,16 @@ def check_lineages(X: Lineage, other: Lineage, argument: str) -> None:
         raise _shuffled_apart(argument)
 
 
+def check_order_is_fixed(X: Any, result: str) -> None:
+    """Refuse to give a result for each row, if no other collection could list them in its order."""
+    if lineage_of(X).shuffles:
+        raise ValueError(
+            f"a Dask shuffle orders the rows anew each time that it runs, so {result} could not be "
+            "paired with the rows of X. Run it once with `frame = frame.persist()`, and take X "
+            "from that frame."
+        )
+
+
 def _identify_rows(labels: Any, is_first_block: bool) -> bool:
     """Labels that start afresh in each block, as after `merge`, are only positions."""
     return labels.is_unique and (
