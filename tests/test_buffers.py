@@ -165,10 +165,8 @@ CALLS = {
     "active set": (
         lambda errors, slopes, scalars, l1, l2: ActiveSet(
             np.eye(3), errors, is_root=False, entry_error=0, chance=0, max_rank=3
-        ).solve(
-            np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, (l1, l2, True), np.ones(1), None
-        ),
-        {"errors": (3,), "theta": (2, 3), "scalars": (2, 3), "l1": (2, 3), "l2": (3,)},
+        ).solve(np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, (l1, l2, True), np.ones(1)),
+        {"errors": (3,), "theta": (2, 3), "scalars": (2, 2), "l1": (2, 3), "l2": (3,)},
     ),
     "intercepts": (compensated_intercepts, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
 }

@@ -64,11 +64,17 @@ cdef void enter(Quadratic* q) noexcept nogil:
     """Steps on the idle coordinates that gain the most. Each leaves less for those like it."""
     cdef Py_ssize_t n_used = 0, count = 0, kept, best, i, j
     cdef double gain, most, excess
+    cdef bint has_l1 = False
     for j in range(q.d):
         n_used += q.status[j] != IDLE
+        has_l1 |= q.l1[j] > 0
         q.listed[count] = j
         count += (q.status[j] == IDLE) & (violation(q, j) > q.noise)
-    cdef Py_ssize_t limit = min(max(n_used, 16), max(q.max_rank - n_used, 0) + 2)
+    # A lasso uses no more columns than X has rows. An exact non-negative fit has many optima, and
+    # which one it reaches must not depend on whether a row is weighted or repeated.
+    cdef Py_ssize_t limit = max(n_used, 16)
+    if has_l1:
+        limit = min(limit, max(q.max_rank - n_used, 0) + 2)
     q.n_entrants, q.best_violation = 0, 0
     while q.n_entrants < (1 if q.is_root else limit):
         kept, most, best = 0, 0, -1
