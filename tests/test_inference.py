@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 from helpers import make_data
 from kinds import KINDS
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from panels import dummies, panel, partitioned
 from scipy import sparse
 
@@ -76,9 +76,9 @@ def test_every_kind_of_data_agrees_with_statsmodels(held, cov_type):
 @pytest.mark.parametrize("case", ["no constant", "own constant", "whitened rows", "small blocks"])
 def test_other_designs_agree_with_statsmodels(monkeypatch, cov_type, case):
     if case == "whitened rows":
-        monkeypatch.setattr("fastgd._inference.sandwich._MAX_ERROR", 0)
+        monkeypatch.setattr("fastgd._inference.scores.MAX_ERROR", 0)
     if case == "small blocks":
-        monkeypatch.setattr("fastgd._inference.sandwich._BLOCK_ELEMENTS", 8)
+        monkeypatch.setattr("fastgd._inference.scores._BLOCK_ELEMENTS", 8)
         monkeypatch.setattr("fastgd._inference.sandwich._MOST_SCORES", 50)
     groups, design = FIRM if cov_type == "cluster" else None, sm.add_constant(X)
     given = design if case == "own constant" else X
@@ -132,17 +132,19 @@ def test_two_way_clusters_in_any_container():
     assert_allclose(alone.covariance, clustered(sm.add_constant(X), y, [FIRM], 5), rtol=1e-7)
 
 
-def test_negative_two_way_variance_is_mended_and_said():
-    ways = [TABLE["c1"].cat.codes, TABLE["c2"].cat.codes]
-    table = TABLE[["x0", "c1", "c2"]]
-    values, vectors = np.linalg.eigh(
-        raw := clustered(sm.add_constant(dummies(table, "first")), TARGET, ways, 20)
-    )
-    assert raw.diagonal().min() < 0
-    summary = summary_of(table, TARGET, groups=np.transpose(ways))
-    assert_allclose(summary.covariance, vectors * values.clip(0) @ vectors.T, atol=1e-10)
-    for note in ("negative eigenvalues", "too few clusters", "no F test"):
-        assert note in str(summary)
+def test_a_negative_two_way_variance_is_nan_and_leaves_the_rest():
+    ways, signs = np.divmod(np.arange(30), 5), []
+    for seed in range(20):
+        X, y = make_data(30, 3, seed)
+        right, summary = clustered(sm.add_constant(X), y, ways, 4), summary_of(X, y, groups=ways)
+        signs.append(is_negative := right.diagonal() < 0)
+        right[is_negative] = right[:, is_negative] = np.nan
+        assert_allclose(summary.covariance, right, rtol=1e-7)
+        assert_array_equal(np.isnan(summary.to_frame()).sum(axis=1), 5 * is_negative)
+        assert ("variance is negative" in str(summary)) == is_negative.any()
+        units = summary_of(X * [1e-6, 1, 1e6], y, groups=ways)
+        assert_allclose(units.t_values, summary.t_values, rtol=1e-7)
+    assert np.any(signs)
 
 
 @pytest.mark.parametrize("cov_type", COV_TYPES)
@@ -183,14 +185,36 @@ def test_without_an_intercept_the_first_category_keeps_its_levels():
     assert_allclose(summary.adj_r_squared, right.rsquared_adj)
 
 
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1", "cluster"])
+def test_f_leaves_out_a_constant_however_it_was_brought(cov_type):
+    options = {
+        "cov_type": cov_type,
+        "groups": np.arange(900) % 50 if cov_type == "cluster" else None,
+    }
+    table, y = TABLE[["c2", "x0"]], TARGET + 50
+    right, every_level = summary_of(table, y, **options), dummies(table)
+    shares = np.c_[every_level[:, 1:], 3 - every_level[:, 1:].sum(axis=1)]
+    for X, fit_intercept in [
+        (table, False),
+        (every_level, False),
+        (every_level, True),
+        (shares, False),
+        (np.c_[every_level, np.ones(900)], False),
+    ]:
+        summary = summary_of(X, y, fit_intercept=fit_intercept, **options)
+        assert_allclose(
+            [summary.f_value, summary.r_squared], [right.f_value, right.r_squared], 1e-8
+        )
+        assert "F(5, " in str(summary)
+
+
 def test_a_level_of_no_weight_is_no_reference():
     table, weight = TABLE[["x0", "c2"]], (TABLE["c2"] != 0).to_numpy(float)
     summary, right = (
         summary_of(table, TARGET, weight),
         summary_of(table[weight > 0], TARGET[weight > 0]),
     )
-    assert_allclose(summary.to_frame().drop("c2[0]"), right.to_frame(), rtol=1e-9)
-    assert np.isnan(summary.stderr[2])
+    assert_allclose(summary.to_frame(), right.to_frame(), rtol=1e-9)
 
 
 @pytest.mark.parametrize("absorb", [(), "one"])
@@ -225,26 +249,26 @@ def test_absorbing_leaves_the_other_rows_as_they_were(monkeypatch, absorb, cov_t
     wald = summary.params @ np.linalg.solve(summary.covariance, summary.params)
     assert_allclose(summary.f_value, wald / len(summary.names), rtol=1e-8)
     assert "absorbed: c0 (45 levels)" in str(summary)
-    assert ("upper bound" in str(summary)) == (len(absorb) > 2)
+    assert "upper bound" not in str(summary)
 
 
 @pytest.mark.parametrize(
     "shape", ["nested", "islands", "chain", "singletons", "cohorts", "scattered"]
 )
-def test_rank_is_exact_for_two_categories_and_never_low(shape):
+def test_rank_is_exact_or_else_never_low(shape, monkeypatch):
     table, y = panel(shape, 700, 80)
     for columns in (table.columns, ["x0", "c0", "c1"]):
         part = table[columns]
         absorb, design = [name for name in part if name[0] == "c"], dummies(part)
-        summary, rank = (
-            summary_of(part, y, absorb=absorb, cov_type="HC0"),
-            np.linalg.matrix_rank(design),
-        )
-        assert (
-            summary.rank == rank if len(absorb) < 3 or shape == "nested" else summary.rank >= rank
-        )
+        summary = summary_of(part, y, absorb=absorb, cov_type="HC0")
+        assert summary.df_resid == 700 - np.linalg.matrix_rank(design)
         scores = np.linalg.pinv(design, 1e-10)[0] * (y - design @ np.linalg.lstsq(design, y)[0])
         assert_allclose(summary.stderr[0], np.linalg.norm(scores), rtol=1e-8)
+        with monkeypatch.context() as patch:
+            patch.setattr("fastgd._inference.absorbed_rank.MAX_FACTORED_LEVELS", 0)
+            bound = summary_of(part, y, absorb=absorb)
+        assert bound.rank >= summary.rank
+        assert bound.rank == summary.rank or "upper bound" in str(bound)
 
 
 def test_levels_nested_in_the_clusters_are_not_counted():

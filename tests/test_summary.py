@@ -67,6 +67,8 @@ def test_unidentified_coefficients_are_marked(extra, unidentified):
     summary = summary_of(design, y)
     right = summary_of(design[:, :-1], y)
     assert list(np.flatnonzero(np.isnan(summary.stderr))) == unidentified
+    assert summary.to_frame().iloc[unidentified].isna().all(axis=None)
+    assert list(np.flatnonzero(np.isnan(summary.params))) == unidentified
     assert summary.rank == right.rank
     known = ~np.isnan(summary.stderr)
     assert_allclose(summary.stderr[known], right.stderr[known[:-1]], rtol=1e-10)

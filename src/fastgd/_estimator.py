@@ -287,7 +287,8 @@ class GDRegressor(LinearModel):
     ) -> Summary:
         """Standard errors, tests and the likelihood, given the data that the model was fitted on.
 
-        A category shows each level against its first. Rows of weight 0 are dropped.
+        A category shows each level against its first, in its declared order if it has one.
+        Rows of weight 0 are dropped.
 
         Parameters
         ----------
@@ -298,7 +299,8 @@ class GDRegressor(LinearModel):
             G − 1 degrees of freedom. G is the smaller count of clusters, and K is the rank, less
             the absorbed levels that are nested in the clusters.
         absorb : names of category columns
-            They stay in the model but get no rows, nor does the intercept.
+            They stay in the model but get no rows, nor does the intercept. Rows that are alone in
+            one of their levels are dropped, until none is left.
         weight_type : {"precision", "frequency"}, default="precision"
             Precisions are as in statsmodels' WLS. Frequencies count copies of a row.
         """

@@ -27,14 +27,15 @@ class Summary:
     ----------
     names : list of str
     params, stderr, t_values, p_values : ndarray
-        Intercept first. All but `params` are NaN for a coefficient that cannot be identified.
-        In an exact fit, a coefficient that is zero but for rounding has NaN for t and p.
+        Intercept first. What the data cannot estimate is NaN, and the table says why: all four for
+        a parameter that is not identified, and all but `params` for one whose robust or clustered
+        error cannot be had. In an exact fit, t and p are NaN for a coefficient of zero.
     covariance : ndarray
-        Of `params`, with NaN in the rows and columns of those that are not identified.
+        Of `params`, with NaN in the rows and columns of those that have no error.
     cov_type : str
     f_value, f_p_value : float
-        Wald's test that the identified rows other than the intercept are all zero. They are NaN
-        if there are none, or if their covariance is singular, as it is with too few clusters.
+        Wald's test of what R² measures: that the table's columns explain no more than a constant.
+        They are NaN if there is nothing to test, or if its covariance is singular.
     sigma : float
         The residual standard deviation, √(RSS / df_resid).
     sigma_mle : float
@@ -49,6 +50,8 @@ class Summary:
         Of the centred, scaled columns, less any absorbed effects; infinite when they are dependent.
     n_rows, df_resid : int
         The rows of positive weight, or the sum of the frequencies; and that count less `rank`.
+    n_singletons : int
+        The rows that were dropped for being alone in an absorbed level. `n_rows` leaves them out.
     """
 
     names: list[str]
@@ -77,8 +80,13 @@ class Summary:
     _absorbed: tuple[tuple[str, int], ...] = ()  # names, and counts of levels
     _references: tuple[str, ...] = ()
     _counts_copies: bool = False
-    _is_mended: bool = False
     _spread: dict[str, Any] | None = None
+    # One pickled by version 0.2 has none of the rest, except perhaps the last.
+    n_singletons: int = 0
+    _rank_is_exact: bool = False  # even with more than two absorbed categories
+    _confined: tuple[int, ...] = ()  # the rows that have no error for that reason
+    _without_variance: tuple[int, ...] = ()  # and those whose variance is negative or rounding
+    _is_mended: bool = False
 
     @property
     def adj_r_squared(self) -> float:
@@ -118,8 +126,8 @@ class Summary:
     ) -> Array:
         """Limits of shape (n, 2): for a new y of weight 1 at each row of X, or for its mean.
 
-        They are NaN where the prediction is not identified: at a level that the fit never saw, or
-        at a row that breaks a dependence among the fit's columns.
+        They are NaN at a level that the fit never saw, at a row that breaks a dependence among the
+        fit's columns, and where a robust or clustered error cannot be had.
         """
         check_choice("kind", kind, ("observation", "mean"))
         if self._absorbed:
@@ -140,14 +148,21 @@ class Summary:
 
         return pd.DataFrame(dict(zip(_HEADINGS[1:], self._columns(), strict=True)), self.names)
 
+    def _is_unidentified(self) -> Array:
+        is_unidentified = np.isnan(self.stderr)
+        is_unidentified[[*self._confined, *self._without_variance]] = False
+        return np.asarray(is_unidentified)
+
     def _rows(self) -> list[tuple[str, ...]]:
         table, count = np.column_stack(self._columns()), len(self.names)
+        is_unidentified = self._is_unidentified()
 
         def row(i: int) -> tuple[str, ...]:
+            if is_unidentified[i]:
+                return self.names[i], "not identified", "", "", "", "", ""
             forms = zip(table[i], (".6g", ".4g", ".3g", ".3g", ".6g", ".6g"), strict=True)
-            cells = ("" if math.isnan(value) else format(value, form) for value, form in forms)
-            unknown = ("not identified", "", "", "", "", "")
-            return self.names[i], *(unknown if math.isnan(self.stderr[i]) else cells)
+            coef, error, *rest = ("" if math.isnan(v) else format(v, form) for v, form in forms)
+            return self.names[i], coef, error or "unknown", *rest
 
         if count <= _MOST_ROWS:
             return list(map(row, range(count)))
@@ -186,14 +201,18 @@ class Summary:
         if self._absorbed:
             absorbed = (f"{name} ({count} levels)" for name, count in self._absorbed)
             notes.append(f"absorbed: {', '.join(absorbed)}")
-        return [*notes, *self._cautions()]
+        if self.n_singletons:
+            notes.append(
+                f"singletons dropped: {self.n_singletons}, each alone in an absorbed level"
+            )
+        return [*notes, *self._cautions(), *self._reasons_for_nan()]
 
     def _cautions(self) -> Iterator[str]:
         if len(self.names) > _MOST_ROWS:
             n_hidden = len(self.names) - _FIRST_ROWS - _LAST_ROWS
             yield f"{n_hidden} rows are left out here; to_frame() has them all"
-        if len(self._absorbed) > 2:
-            yield "with over two absorbed the rank is an upper bound: it may be high, never low"
+        if len(self._absorbed) > 2 and not self._rank_is_exact:
+            yield "the rank of so many absorbed levels is an upper bound: it may be high, never low"
         if self._cluster_counts and (fewest := min(self._cluster_counts)) < _ENOUGH_CLUSTERS:
             yield (
                 f"too few clusters to trust: with only {fewest}, errors and p-values tend to be "
@@ -201,9 +220,18 @@ class Summary:
             )
         if self._is_mended:
             yield "a two-way variance was negative, so negative eigenvalues were raised to zero"
+
+    def _reasons_for_nan(self) -> Iterator[str]:
+        if self._confined:
+            unit = "cluster" if self._cluster_counts else "row"
+            yield f"unknown error: the estimate rests on one {unit}, whose noise the fit absorbs"
+            yield f"  its column, or the level that it is set against, is zero outside that {unit}"
+        if self._without_variance:
+            negative = "negative or " * (len(self._cluster_counts) == 2)
+            yield f"unknown error: the estimate of its variance is {negative}only rounding"
         if self._n_tested and math.isnan(self.f_value) and not self._exact:
-            yield "no F test: the covariance is singular, as few clusters or lone rows can make it"
-        if np.isnan(self.stderr).any():
+            yield "no F test: too few clusters, or rows, bear on some of what it would test"
+        if self._is_unidentified().any():
             yield "not identified: other values fit equally well, as columns are dependent"
             culprit = "constant column, since the intercept is one"
             if self._absorbed:

@@ -74,4 +74,5 @@ class Selection(NamedTuple):
             weight = xp.asarray(counts) if weight is None else xp.asarray(counts) * weight
         rounding = rounding if self.columns is None else rounding[self.columns]
         categories, device = self.of_categories(dataset.categories), dataset.device
-        return Dataset(X, y, weight, rounding, dataset.n_threads, UNNAMED, device, None, categories)
+        headers = dataset.headers if self.columns is None and self.target is None else UNNAMED
+        return Dataset(X, y, weight, rounding, dataset.n_threads, headers, device, None, categories)

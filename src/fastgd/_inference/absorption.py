@@ -11,6 +11,7 @@ import numpy as np
 
 from fastgd._data import Data, Projection, partial_out
 from fastgd._data.selection import Selection
+from fastgd._inference.absorbed_rank import AbsorbedLevels, Rank
 from fastgd._inference.design import Design
 from fastgd._linalg import dots
 from fastgd._model.loss import DataLoss, PartLoss
@@ -34,27 +35,13 @@ class Absorbed(NamedTuple):
     """Sizes are in the caller's units."""
 
     data: Data  # what is left of the other columns and of y
-    x_noise: Array | float
+    x_noise: Array | float  # from taking the levels out
+    x_rounding: Array | float  # from storing the columns
     y_noise: float
     y_std: float
     size: float  # that the fit's tol was relative to
-    level_counts: Array
-    n_groups: Array  # for each pair, of the sets of their levels that share no row
-
-    def rank(self, among: Array | slice = slice(None)) -> int:
-        """Of these categories."""
-        return _rank(self.level_counts[among], self.n_groups[among][:, among])
-
-
-def _rank(counts: Array, n_groups: Array) -> int:
-    """It is exact for two categories. For more it is an upper bound: each adds its levels, less the
-    most that it shares with one before it."""
-    rank, shared, is_left = 1, np.ones(len(counts), int), np.ones(len(counts), bool)
-    while is_left.any():  # Prim's order, in which most is shared.
-        j = np.where(is_left, shared, 0).argmax()
-        rank, is_left[j] = rank + counts[j] - shared[j], False
-        shared = np.maximum(shared, n_groups[j])
-    return int(rank)
+    levels: AbsorbedLevels
+    rank: Rank  # of the levels, with a constant
 
 
 def _gradients(problem: Problem, u: Array, of_y: bool) -> tuple[Array, Array]:
@@ -133,7 +120,7 @@ def absorb(
     theta: Array,
     spans: list[slice],
     design: Design,
-    check_rank: Callable[[int], None],
+    check_rank: Callable[[Rank], None],
 ) -> Absorbed:
     """`loss` has an intercept, which the levels add up to anyway."""
     problem, absorbed, shown = Problem(loss, Penalty()), np.r_[tuple(spans)], design.columns
@@ -154,7 +141,8 @@ def absorb(
             solver = eliminate_levels(Problem(PartLoss(loss, Selection(absorbed)), Penalty()))
             assert solver.null_space is not None
             n_groups[np.ix_(counts > 1, counts > 1)] = solver.null_space.n_groups
-        check_rank(_rank(counts, n_groups))
+        levels = AbsorbedLevels(loss.callers_data, spans, counts, n_groups)
+        check_rank(rank := levels.rank())
         effects = _effects(problem, solver, absorbed, shown, coef[0])
     except Halt:
         raise ValueError(
@@ -165,7 +153,8 @@ def absorb(
     effects, both = np.ldexp(effects, exponents[:, None]), np.append(shown, loss.n_columns)
     offsets = -np.einsum("jl,l->j", effects, mean[absorbed])
     projection = Projection(absorbed, shown, np.ldexp(mean[both], exponents), effects, offsets)
-    noise = np.ldexp(_NOISE * loss.x_std + loss.rounding * loss.x_rms, loss.exponents.x)
+    errors = np.ldexp([_NOISE * loss.x_std, loss.rounding * loss.x_rms], loss.exponents.x)
+    x_noise, x_rounding = errors[:, shown] if len(shown) else (0.0, 0.0)
     y_std, size = np.ldexp([loss.y_std[0], problem.size(problem.u_of(coef))[0]], exponents[-1])
-    data, x_noise = partial_out(loss.callers_data, projection), noise[shown] if len(shown) else 0.0
-    return Absorbed(data, x_noise, _NOISE * y_std, y_std, size, counts, n_groups)
+    data = partial_out(loss.callers_data, projection)
+    return Absorbed(data, x_noise, x_rounding, _NOISE * y_std, y_std, size, levels, rank)

@@ -1,27 +1,31 @@
 """The regression on the columns that the table shows. Sizes are in its loss's units."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd._data import Data
 from fastgd._inference import estimates
+from fastgd._inference.absorbed_rank import Rank
 from fastgd._inference.absorption import Absorbed
+from fastgd._inference.confined_directions import covariance_from_exact_rows
 from fastgd._inference.coordinates import Coordinates
+from fastgd._inference.estimates import Covariance
 from fastgd._inference.intervals import Spread, null_vectors
 from fastgd._inference.optimum import refined
-from fastgd._inference.sandwich import Sandwich
+from fastgd._inference.sandwich import clustered_covariance, robust_covariance
+from fastgd._inference.scores import Scores
 from fastgd._inputs.coding import Coding
 from fastgd._inputs.groups import Clusters
-from fastgd._linalg import norms
+from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.loss import DataLoss
 from fastgd._solvers.plan import factorise
 from fastgd._types import Array
 
 _COVARIANCE_ERROR = 1e-8  # by a pessimistic bound; past it, QR takes over from Cholesky
 _EXACT = 1e-8  # of y's deviation: larger residuals are noise, even if rounding made them
-_NEGATIVE = -1e-9  # of the classical variance: beneath this, a robust one is not just rounding
+_NO_RESIDUAL = 1e-7  # of their root mean square: a little over the error in absorbing effects
 LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 
 
@@ -31,19 +35,36 @@ def count_rows(loss: DataLoss, counts_copies: bool) -> int:
     return loss.moments.n_rows
 
 
-def check_rank(n_rows: int, rank: int) -> None:
-    if n_rows <= rank:
+def check_rank(n_rows: int, rank: Rank) -> None:
+    if n_rows > rank.value:
+        return
+    if not rank.is_exact:
         raise ValueError(
-            f"summary needs more rows than parameters: {n_rows} rows are fitted exactly by rank "
-            f"{rank}, which leaves nothing to estimate the noise from"
+            f"summary needs more rows than parameters, and cannot show that it has them: there are "
+            f"{n_rows} rows, and the absorbed levels are too many for their rank to be counted "
+            f"more closely than as at most {rank.value}. Absorb fewer categories."
         )
+    raise ValueError(
+        f"summary needs more rows than parameters: {n_rows} rows are fitted exactly by rank "
+        f"{rank.value}, which leaves nothing to estimate the noise from"
+    )
+
+
+class Tests(NamedTuple):
+    """Each field has an entry for each row of the table. The first three are NaN where the data
+    cannot give them, and the last two mark the reasons why an identified row has no error."""
+
+    params: Array
+    stderr: Array
+    t_values: Array
+    is_confined: Array
+    lacks_variance: Array  # It is negative, or only rounding.
 
 
 class Analysis:
     """`rows` are entries of [intercept, coef]. Their covariance is unit² · T·C·Tᵀ."""
 
-    C: Array | None = None  # the identity, until it is made robust
-    is_mended = False
+    covariance = Covariance()  # the classical one, until it is made robust
 
     def __init__(
         self,
@@ -55,13 +76,15 @@ class Analysis:
         counts_copies: bool,
         absorbed: Absorbed | None,
     ) -> None:
-        noise = absorbed.x_noise if absorbed else 0.0
-        self.problem, factor = factorise(data, has_intercept, _COVARIANCE_ERROR, noise)
+        errors = (absorbed.x_noise, absorbed.x_rounding) if absorbed else (0.0, 0.0)
+        self.problem, factor = factorise(data, has_intercept, _COVARIANCE_ERROR, *errors)
         self.factor = factor._replace(inverse=(inverse := factor.inverse.explicit()))
         self.L, self.loss, self.n_threads = inverse.L, self.problem.loss, data.n_threads
         self.n, self.counts_copies = count_rows(self.loss, counts_copies), counts_copies
-        self.rank = inverse.rank + (absorbed.rank() if absorbed else int(has_intercept))
-        check_rank(self.n, self.rank)
+        constants = absorbed.rank if absorbed else Rank(int(has_intercept), is_exact=True)
+        self.is_absorbed = absorbed is not None
+        self.rank = inverse.rank + constants.value
+        check_rank(self.n, constants._replace(value=self.rank))
 
         x, y, _ = self.loss.exponents
         whole = (absorbed.y_std, absorbed.size, absorbed.y_noise) if absorbed else (0, 0, 0)
@@ -75,51 +98,64 @@ class Analysis:
         self.T = estimates.loadings(self.coordinates, has_intercept)[rows]
         self.exponents = (y - np.pad(x, (1, 0)))[rows]
         self.is_identified = estimates.identified(self.problem, self.factor)
+        self.has_implicit_constant = estimates.has_implicit_constant(self.problem, self.factor)
 
-    def _sandwich(self) -> Sandwich:
-        return Sandwich(self.problem, self.factor, self.optimum.coef, self.unit or 1)
+    def _scores(self) -> Scores:
+        return Scores(self.problem, self.factor, self.optimum.coef, self.unit or 1)
+
+    def _adopt(self, covariance: Covariance, correction: float) -> None:
+        assert covariance.C is not None
+        # The residuals' own rounding makes a variance too. In an exact fit there is no other.
+        of_residuals = math.inf if self.is_exact else self.rounding**2 / self.optimum.value
+        least_variance = correction * (covariance.least_variance + of_residuals)
+        self.covariance = Covariance(correction * covariance.C, least_variance, covariance.confined)
 
     def make_robust(self, cov_type: str) -> None:
         power, n_copies = LEVERAGE_POWERS.get(cov_type, 0), self.n if self.counts_copies else None
-        self.C = self._sandwich().of_rows(power, n_copies)
-        if cov_type == "HC1":
-            self.C *= self.n / (self.n - self.rank)
+        correction = self.n / (self.n - self.rank) if cov_type == "HC1" else 1
+        self._adopt(robust_covariance(self._scores(), power, n_copies), correction)
 
     def make_clustered(self, clusters: list[Clusters], G: int, K: int) -> None:
-        self.C = self._sandwich().of_all_clusters(clusters)
-        self.C *= G / (G - 1) * (self.n - 1) / (self.n - K)
-        if len(clusters) == 2:
-            T, exponents = (v[self.is_identified[self.rows]] for v in (self.T, self.exponents))
-            if (estimates.variances(T, self.C, self.n_threads) < _NEGATIVE * norms(T) ** 2).any():
-                in_units = np.ldexp(T, (exponents - exponents.max())[:, None])
-                self.C = estimates.without_negative_variance(in_units, self.C, self.n_threads)
-                self.is_mended = True
+        correction = G / (G - 1) * (self.n - 1) / (self.n - K)
+        self._adopt(clustered_covariance(self._scores(), clusters), correction)
 
-    def tests(self) -> tuple[Array, Array, Array]:
-        """The parameters, their standard errors and t, in the caller's units."""
-        variances = np.maximum(estimates.variances(self.T, self.C, self.n_threads), 0)
-        errors = np.where(self.is_identified[self.rows], np.sqrt(variances), np.nan)
+    def _rests_on_exact_rows(self) -> Array:
+        """Mark the table's rows that owe most of their variance to rows with no residual."""
+        if not self.is_absorbed or self.covariance.C is None or self.is_exact:
+            return np.zeros(len(self.T), bool)
+        least_residual = _NO_RESIDUAL * math.sqrt(self.n - self.rank)  # over `unit`
+        part = covariance_from_exact_rows(self._scores(), least_residual)
+        variances = dots(self.T, products_of_rows(self.T, part, self.n_threads))
+        return np.asarray(variances > dots(self.T, self.T) / 2)
+
+    def tests(self, is_confined: Array) -> Tests:
+        """Return the table in the caller's units, given the rows whose own columns are confined."""
+        is_identified, covariance = self.is_identified[self.rows], self.covariance
+        is_confined = is_confined | covariance.is_unseen(self.T, self.n_threads)
+        is_confined = is_identified & (is_confined | self._rests_on_exact_rows())
+        variances = covariance.variances(self.T, self.n_threads)
+        lacks_variance = is_identified & ~is_confined & np.isnan(variances)
+        errors = np.where(is_identified & ~is_confined, np.sqrt(variances), np.nan)
         stderr = np.ldexp(errors * self.unit, self.exponents)
-        params = self.optimum.theta[0, self.rows]
+        params = np.where(is_identified, self.optimum.theta[0, self.rows], np.nan)
         # Rounding need not average out over the rows, as noise does.
         is_rounding = abs(params) <= np.ldexp(norms(self.T) * self.rounding, self.exponents)
-        return params, stderr, np.where(self.is_exact & is_rounding, np.nan, params / stderr)
+        t_values = np.where(self.is_exact & is_rounding, np.nan, params / stderr)
+        return Tests(params, stderr, t_values, is_confined, lacks_variance)
 
-    def wald(self, most_tested: float) -> tuple[float, int]:
-        """F, and how many it tests. A column of ones that the caller brought is an intercept."""
-        varies = self.loss.x_std_about_mean > 0
-        is_tested = self.problem.of_columns(self.is_identified[1:] & varies)
-        if not 0 < (count := int(is_tested.sum())) <= most_tested:
+    def wald(self, tests: Tests, most_tested: float) -> tuple[float, int]:
+        """Return F for the columns explaining no more than a constant, and how many it tests."""
+        count, confined = self.L.shape[1] - self.has_implicit_constant, self.covariance.confined
+        has_unseen_noise = tests.is_confined.any() or (confined is not None and len(confined))
+        if has_unseen_noise or not 0 < count <= most_tested:
             return math.nan, count
-        return estimates.wald(self.problem, self.factor, is_tested, self.C, self.unit), count
+        return estimates.wald(self.problem, self.factor, self.covariance, self.unit), count
 
     def goodness(self, log_weights: float) -> dict[str, Any]:
         """Fields of `Summary`."""
         loss, value, n, rank = self.loss, self.optimum.value, self.n, self.rank
         (_, y, weight_exponent), weight = loss.exponents, loss.moments.weight
-        about_mean = estimates.fits_constant(self.problem, self.factor)
-        is_uncentred = about_mean and not loss.fit_intercept
-        total = loss.moments.squares[-1] / weight if is_uncentred else self.y_std**2
+        total = loss.moments.squares[-1] / weight if self.has_implicit_constant else self.y_std**2
         log_rss = np.log(value * weight) + (2 * y[0] + weight_exponent) * math.log(2)
         root_rss = np.ldexp(math.sqrt(value * weight), y[0] + weight_exponent // 2)
         log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
@@ -133,7 +169,7 @@ class Analysis:
             "rank": rank,
             "n_rows": n,
             "df_resid": n - rank,
-            "_about_zero": not about_mean,
+            "_about_zero": not (loss.fit_intercept or self.has_implicit_constant),
             "_exact": bool(self.is_exact),
         }
 
@@ -143,7 +179,6 @@ class Analysis:
             shift=np.ldexp(shift, x),
             gap=np.ldexp(gap, x),
             basis=np.ldexp(basis, -x[:, None]),
-            C=self.C,
             unit=float(np.ldexp(self.unit, y[0])),
             has_intercept=self.loss.fit_intercept,
             rows=self.rows,
@@ -153,4 +188,5 @@ class Analysis:
             y_mean=float(np.ldexp(self.loss.y_mean.high[0], y[0])),
             null_vectors=np.ldexp(null_vectors(self.problem, self.factor), -x[:, None]),
             n_threads=self.n_threads,
+            **self.covariance._asdict(),
         )

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from fastgd._data import Data
-from fastgd._inference.sandwich import add_each
+from fastgd._inference.scores import add_each
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
 from fastgd._types import Array

@@ -33,6 +33,7 @@ class Design(NamedTuple):
     names: list[str]  # theirs
     order: Array  # in which to show them
     references: list[str]  # the levels that the others are set against
+    reference_columns: Array  # for each column, that of its reference; or else its own
 
 
 def _in_order(known: Array, declared: Array | None) -> Array:
@@ -55,6 +56,7 @@ def contrasts(
     the first category keeps all of its levels, and so stands in for one."""
     intercept, coef, spans = theta[0, 0], theta[0, 1:].copy(), coding.columns_of()
     shown, shown_names, references, stand_in = [], [], [], None
+    against = np.arange(len(coef))
     for j, (name, start) in enumerate(zip(names, np.cumsum([0, *coding.widths]), strict=False)):
         if j in absorbed:
             continue
@@ -74,6 +76,7 @@ def contrasts(
             else:
                 coef[stand_in] += base
             references.append(labels.pop(first))
+            against[spans[j]] = start + order[first]
             order = np.delete(order, first)
         else:
             stand_in = spans[j]
@@ -83,4 +86,4 @@ def contrasts(
     ascending = np.argsort(listed)
     columns, names = listed[ascending], [shown_names[i] for i in ascending]
     theta = np.append(intercept, coef[columns])[None]
-    return Design(columns, theta, names, np.argsort(ascending), references)
+    return Design(columns, theta, names, np.argsort(ascending), references, against[columns])

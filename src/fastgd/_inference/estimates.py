@@ -1,18 +1,19 @@
 """What the data says of each parameter, given the covariance C of the coefficients γ of [1, z]."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from fastgd._inference.coordinates import Coordinates
-from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, length, norms, products_of_rows
+from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, length, products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
 from fastgd._types import EPS, Array
 
 _SINGULAR = 1e-11  # a heuristic, for the reciprocal condition of a whitened covariance
+_UNSEEN_SHARE = 1e-8  # a heuristic: a smaller share of a variance is the rounding of a true zero
 
 
 def identified(problem: Problem, factor: Factorisation) -> Array:
@@ -27,13 +28,20 @@ def identified(problem: Problem, factor: Factorisation) -> Array:
     return known
 
 
-def fits_constant(problem: Problem, factor: Factorisation) -> bool:
-    """Whether there is an intercept, or the columns add up to one."""
+def _fit_of_a_constant(problem: Problem, factor: Factorisation) -> Array:
+    """Return γ for a y of ones, in a model with no intercept."""
     mean = problem.loss.moments.mean.high[None, problem.varying] / problem.scale
+    return np.asarray(factor.inverse.whiten(mean)[0])
+
+
+def has_implicit_constant(problem: Problem, factor: Factorisation) -> bool:
+    """Say whether there is no intercept, but some combination of the columns is a constant."""
+    if problem.loss.fit_intercept:
+        return False
     # What the columns leave unexplained of a constant, against a heuristic bound on its rounding.
-    unexplained = abs(1 - norms(factor.inverse.whiten(mean))[0])
+    unexplained = abs(1 - length(_fit_of_a_constant(problem, factor)))
     allowed = max(64 * EPS * factor.inverse.norm, factor.contraction * (factor.contraction < 1e-7))
-    return problem.loss.fit_intercept or bool(unexplained < allowed)
+    return bool(unexplained < allowed)
 
 
 def loadings(coordinates: Coordinates, has_intercept: bool) -> Array:
@@ -44,33 +52,57 @@ def loadings(coordinates: Coordinates, has_intercept: bool) -> Array:
     return T
 
 
-def variances(rows: Array, C: Array | None, n_threads: int | None) -> Array:
-    """Of each row times γ. None stands for the identity."""
-    return dots(rows, rows if C is None else products_of_rows(rows, C, n_threads))
+class Covariance(NamedTuple):
+    """The covariance of γ, over the classical variance of each of its entries."""
+
+    C: Array | None = None  # None stands for the identity
+    least_variance: float = 0.0  # In any direction of unit length, a smaller one is only rounding.
+    confined: Array | None = None  # as rows, the directions whose noise C cannot see
+
+    def is_unseen(self, rows: Array, n_threads: int | None) -> Array:
+        """Say which of the rows times γ have a part along a confined direction."""
+        if self.confined is None or not len(self.confined):
+            return np.zeros(len(rows), bool)
+        parts = products_of_rows(rows, self.confined, n_threads)
+        return np.asarray(dots(parts, parts) > _UNSEEN_SHARE * dots(rows, rows))
+
+    def variances(self, rows: Array, n_threads: int | None) -> Array:
+        """Return that of each row times γ, or NaN where it is negative or only rounding."""
+        classical = dots(rows, rows)
+        if self.C is None:
+            return classical
+        robust = dots(rows, products_of_rows(rows, self.C, n_threads))
+        return np.where(robust >= self.least_variance * classical, robust, np.nan)
 
 
-def wald(
-    problem: Problem, factor: Factorisation, is_tested: Array, C: Array | None, unit: float
-) -> float:
-    """F, for these entries of u all being zero. It is NaN if their covariance is singular."""
-    L, q = factor.inverse.explicit().L, int(is_tested.sum())
-    gamma, C = factor.inverse.whiten(problem.cross)[0] / unit, C if C is None else C[1:, 1:]
-    with blas_threads(L.size * q + ANY_SOLVE_FLOPS, problem.loss.data.n_threads):
-        if q < L.shape[1]:  # An orthonormal basis for the tested rows keeps C well scaled.
-            Q = linalg.qr(L[is_tested].T, mode="economic")[0]
-            gamma, C = gamma @ Q, C if C is None else Q.T @ C @ Q
-        if C is not None:
+def _beside(direction: Array, rows: Array) -> Array:
+    """Return the rows in an orthonormal basis for what is orthogonal to the direction.
+
+    A Householder reflection turns the direction onto the first axis, which is then dropped.
+    """
+    normal = direction / length(direction)
+    normal[0] += math.copysign(1, normal[0])
+    along = np.einsum("ij,j->i", rows, normal) / abs(normal[0])
+    return np.asarray(rows - np.outer(along, normal))[:, 1:]
+
+
+def wald(problem: Problem, factor: Factorisation, covariance: Covariance, unit: float) -> float:
+    """Return F for the fitted values being constant, or zero if the columns can fit no constant.
+
+    It is NaN if the covariance of the directions that it tests is singular.
+    """
+    gamma = factor.inverse.whiten(problem.cross) / unit
+    C = None if covariance.C is None else covariance.C[1:, 1:]
+    if has_implicit_constant(problem, factor):
+        constant = _fit_of_a_constant(problem, factor)
+        gamma = _beside(constant, gamma)
+        C = None if C is None else _beside(constant, _beside(constant, C).T)
+    if C is not None:
+        with blas_threads(len(C) ** 3 / 3 + ANY_SOLVE_FLOPS, problem.loss.data.n_threads):
             lower, failed = lapack.dpotrf(C, lower=True)
-            if failed or lapack.dpocon(lower, abs(C).sum(axis=0).max(), "L")[0] < _SINGULAR:
+            if failed or lower.diagonal().min() ** 2 < covariance.least_variance:
                 return math.nan
-            gamma = lapack.dtrtrs(lower, gamma, lower=True)[0]
-    return length(gamma) ** 2 / q
-
-
-def without_negative_variance(T: Array, C: Array, n_threads: int | None) -> Array:
-    """The C for which T·C·Tᵀ has its negative eigenvalues raised to zero."""
-    with blas_threads(10 * T.size * len(C) + ANY_SOLVE_FLOPS, n_threads):
-        R = linalg.qr(T, mode="r")[0][: len(C)]
-        values, vectors = linalg.eigh(R @ C @ R.T)
-        root = np.linalg.pinv(R, 1e-300) @ vectors * np.sqrt(np.maximum(-values, 0))
-        return np.asarray(C + root @ root.T)
+            if lapack.dpocon(lower, abs(C).sum(axis=0).max(), "L")[0] < _SINGULAR:
+                return math.nan
+            gamma = lapack.dtrtrs(lower, gamma.T, lower=True)[0].T
+    return length(gamma[0]) ** 2 / gamma.size

@@ -9,7 +9,7 @@ import numpy as np
 from fastgd._data import Data, wrap
 from fastgd._data.selection import Selection
 from fastgd._inference.coordinates import Coordinates
-from fastgd._inference.estimates import loadings, variances
+from fastgd._inference.estimates import Covariance, loadings
 from fastgd._inputs.coding import Coding
 from fastgd._inputs.shuffles import check_order_is_fixed
 from fastgd._linalg import products_of_rows
@@ -54,6 +54,8 @@ class Spread(NamedTuple):
     y_mean: float
     null_vectors: Array
     n_threads: int | None
+    least_variance: float = 0.0  # These two are as in `Covariance`.
+    confined: Array | None = None
 
     @property
     def coordinates(self) -> Coordinates:
@@ -70,11 +72,13 @@ class Spread(NamedTuple):
         part = block.select(Selection(self.columns)) if block.categories else block
         X, width = self.coordinates.shifted(part), 1 + self.basis.shape[1]
         found = np.empty((X.shape[0], 2))
+        covariance = Covariance(self.C, self.least_variance, self.confined)
         for rows in self.coordinates.slices(len(found)):
             product = self.coordinates.times(X[rows], matrix, self.n_threads)
             z, fitted, strays = product[:, :width], product[:, width], product[:, width + 1 :]
             z[:, 0] = self.has_intercept
-            errors = np.sqrt(np.maximum(variances(z, self.C, self.n_threads), 0)) * self.unit
+            errors = np.sqrt(covariance.variances(z, self.n_threads)) * self.unit
+            errors[covariance.is_unseen(z, self.n_threads)] = np.nan
             errors[abs(strays).max(axis=1, initial=0) > 1 + abs(z).max(axis=1)] = np.nan
             found[rows, 0], found[rows, 1] = fitted + self.y_mean, errors
         for category in block.categories:
@@ -82,7 +86,7 @@ class Spread(NamedTuple):
         return [found]
 
     def at(self, X: ArrayLike) -> Array:
-        """The prediction and its standard error, which is NaN where it is not identified."""
+        """The prediction and its standard error, which is NaN where the data cannot give one."""
         check_order_is_fixed(X, "the intervals")
         coding = Coding(*self.coding)
         data = wrap(X, None, None, self.n_threads, coding)

@@ -13,7 +13,9 @@ from fastgd._inference import absorption
 from fastgd._inference.absorption import Absorbed
 from fastgd._inference.analysis import LEVERAGE_POWERS, Analysis, check_rank, count_rows
 from fastgd._inference.clusters import count_clusters, nested
+from fastgd._inference.confined_columns import confined_columns
 from fastgd._inference.design import Design, absorbed_features, contrasts
+from fastgd._inference.singletons import without_singletons
 from fastgd._inputs.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
@@ -77,7 +79,8 @@ def _design(
     theta, hidden = np.append(solution.intercept, solution.coef)[None], [spans[j] for j in features]
     if not spans:
         require_factorable(d, "summary", "Select fewer columns, or bootstrap with fit.")
-        return Design(np.arange(d), theta, fit.names, np.arange(d), []), None
+        columns = np.arange(d)
+        return Design(columns, theta, fit.names, columns, [], columns), None
     n_shown = d - len(spans) - sum(span.stop - span.start - 1 for span in hidden)
     require_factorable(n_shown, "summary", "Name the large categories in absorb.")
     loss, has_constant = DataLoss(data, True, gram=False), solution.fit_intercept or bool(hidden)
@@ -110,15 +113,32 @@ def _analysis(
     return analysis, columns
 
 
+def _confined_rows(
+    data: Data, design: Design, rows: Array, request: Request, clusters: list[Clusters]
+) -> Array:
+    """Mark the table's rows whose column, or whose reference level, is confined."""
+    if request.cov_type == "nonrobust":
+        return np.zeros(len(rows), bool)
+    both = np.array([design.columns, design.reference_columns])
+    found = confined_columns(data, np.unique(both), clusters, counts_copies=request.counts_copies)
+    return np.asarray(np.append(False, np.isin(both, found).any(axis=0))[rows])
+
+
 @np.errstate(all="ignore")
 def summarise(
     data: Data, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
 ) -> Summary:
     features = absorbed_features(absorb, fit.names, fit.coding)
     _check(data, fit.solution, request, bool(features))
+    spans, n_singletons = [fit.coding.columns_of()[j] for j in features], 0
+    if spans:
+        data, n_singletons = without_singletons(data, spans, counts_copies=request.counts_copies)
     cluster_counts = count_clusters(data, clusters) if clusters else []
     if 1 in cluster_counts:
-        raise ValueError("groups makes only one cluster, and clustered errors need two or more")
+        after = f" once {n_singletons} singletons are dropped" if n_singletons else ""
+        raise ValueError(
+            f"groups makes only one cluster{after}, and clustered errors need two or more"
+        )
     design, absorbed = _design(data, fit, request, features)
     analysis, columns = _analysis(data, design, absorbed, fit, request)
 
@@ -126,32 +146,36 @@ def summarise(
     if clusters:
         df_t, K = min(cluster_counts) - 1, analysis.rank
         if absorbed:
-            is_nested = nested(data, [fit.coding.columns_of()[j] for j in features], clusters)
-            K = max(K - (absorbed.rank(is_nested) - 1), n_slopes + 1)
+            is_nested = nested(data, spans, clusters)
+            of_nested = absorbed.rank if is_nested.all() else absorbed.levels.rank(is_nested)
+            K = max(K - (of_nested.value - 1), n_slopes + 1)
         analysis.make_clustered(clusters, df_t + 1, K)
     elif request.cov_type != "nonrobust":
         analysis.make_robust(request.cov_type)
-    params, stderr, t_values = analysis.tests()
+    tests = analysis.tests(_confined_rows(data, design, analysis.rows, request, clusters))
     # The scores of G clusters add up to zero, and so span only G − 1 directions.
-    f_value, n_tested = analysis.wald(most_tested=df_t if clusters else math.inf)
+    f_value, n_tested = analysis.wald(tests, most_tested=df_t if clusters else math.inf)
 
-    is_full, counts = n_slopes == len(columns), absorbed.level_counts.tolist() if absorbed else []
+    is_full, counts = n_slopes == len(columns), absorbed.levels.counts.tolist() if absorbed else []
     return Summary(
         names=np.array(["intercept", *design.names], object)[analysis.rows].tolist(),
-        params=params,
-        stderr=stderr,
-        t_values=t_values,
-        p_values=2 * special.stdtr(df_t, -abs(t_values)),
+        params=tests.params,
+        stderr=tests.stderr,
+        t_values=tests.t_values,
+        p_values=2 * special.stdtr(df_t, -abs(tests.t_values)),
         condition_number=condition_number(analysis.L, data.n_threads) if is_full else math.inf,
         cov_type=request.cov_type,
         f_value=f_value,
         f_p_value=float(special.fdtrc(n_tested, df_t, f_value)),
         **analysis.goodness(0.0 if request.counts_copies else data.sum_of_log_weights()),
+        n_singletons=n_singletons,
         _n_tested=n_tested,
         _cluster_counts=tuple(cluster_counts),
         _absorbed=tuple((fit.names[j], count) for j, count in zip(features, counts, strict=True)),
         _references=tuple(design.references),
         _counts_copies=request.counts_copies,
-        _is_mended=analysis.is_mended,
+        _rank_is_exact=absorbed is None or absorbed.rank.is_exact,
+        _confined=tuple(np.flatnonzero(tests.is_confined).tolist()),
+        _without_variance=tuple(np.flatnonzero(tests.lacks_variance).tolist()),
         _spread=analysis.spread(columns, fit.coding)._asdict(),
     )

@@ -6,7 +6,8 @@ loses its last cell to another is free: any change to it can be made up for by t
 """
 
 import functools
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -28,13 +29,22 @@ def _cells_in(categories: list[slice], block: Data, start: int) -> Array:
     return _distinct(np.column_stack(columns))
 
 
-def _peeled(cells: Array, size: int) -> tuple[Array, Array, Array]:
-    """The peeled cells, the level that fits each, and the free levels."""
+class Peeled(NamedTuple):
+    rows: Array  # the cells that were peeled away, in order
+    pivots: Array  # the level that fits each of them
+    free: Array  # the other levels that have lost all their cells
+
+
+def peel(cells: Array, size: int, max_rounds: float = math.inf) -> Peeled:
+    """Peel away each cell that is alone in one of its levels, until none is left.
+
+    `cells` has a row for each, which lists its levels. They are numbered from 0 to `size`.
+    """
     counts = np.bincount(cells.ravel(), minlength=size)
     # Once a level has one cell left, this sum is that cell.
     sums = np.bincount(cells.ravel(), np.arange(len(cells)).repeat(cells.shape[1]), size)
     is_free, leaves, found = counts > 0, np.flatnonzero(counts == 1), [np.zeros((2, 0), int)]
-    while len(leaves) and len(found) < _MAX_ROUNDS:
+    while len(leaves) and len(found) < max_rounds:
         rows, first = np.unique(sums[leaves].astype(int), return_index=True)
         found.append(np.array([rows, leaves[first]]))
         touched = cells[rows].ravel()
@@ -43,14 +53,15 @@ def _peeled(cells: Array, size: int) -> tuple[Array, Array, Array]:
         leaves = touched[counts[touched] == 1]
     rows, pivots = np.hstack(found)
     is_free[pivots] = False
-    return cells[rows], pivots, np.flatnonzero(is_free & (counts == 0))
+    return Peeled(rows, pivots, np.flatnonzero(is_free & (counts == 0)))
 
 
 def peeled_null_vectors(data: Data, categories: list[slice]) -> Any:
     """As the rows of a sparse matrix, in the units of coef. None if they would be too full."""
     ask, d = functools.partial(_cells_in, categories), data.n_columns
     cells = data.in_blocks(ask, lambda a, b: _distinct(np.vstack([a, b])), data.count_rows())
-    peeled, pivots, free = _peeled(cells, d)
+    rows, pivots, free = peel(cells, d, _MAX_ROUNDS)
+    peeled = cells[rows]
     is_other = peeled != pivots[:, None]
     places = peeled[is_other], pivots.repeat(len(categories) - 1)
     # A change to a level calls for the opposite in each level that fits a cell of its.

@@ -316,15 +316,22 @@ def fit_factored(data: Data, settings: Settings, trace: Trace) -> Result:
 
 
 def factorise(
-    data: Data, fit_intercept: bool, error: float, noise: Array | float = 0.0
+    data: Data,
+    fit_intercept: bool,
+    error: float,
+    noise: Array | float = 0.0,
+    rounding: Array | float = 0.0,
 ) -> tuple[Problem, Factorisation]:
     """Without a penalty, by the cheaper of Cholesky and QR that gives A⁻¹ to within `error`.
 
-    `noise` is the error that each column already has, in the caller's units.
+    A column that was computed from another has the `noise` of that computation, and the other's
+    `rounding`. Both are in the caller's units.
     """
     prices = Prices(data, error)
     error = min(error, DOUBLE_TOL) if prices.is_small else error  # QR then costs next to nothing.
     loss = DataLoss(data, fit_intercept, gram=prices.cholesky < math.inf)
+    inherited = np.ldexp(rounding, -loss.exponents.x) / np.where(loss.x_rms, loss.x_rms, np.inf)
+    loss.rounding = np.maximum(loss.rounding, inherited)
     relative = np.ldexp(noise, -loss.exponents.x) / loss.x_std
     problem = Problem(loss, Penalty(), np.fmax(relative, FACTORISATION_ERROR))
     cholesky = Cholesky(max_contraction=MAX_CONTRACTION if prices.suits_sharpening else error)
