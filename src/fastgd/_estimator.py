@@ -111,7 +111,7 @@ class GDRegressor(LinearModel):
     Attributes
     ----------
     coef_ : ndarray of shape (d,), or (k, d) when y is (n, k)
-        A category column has an entry for each level that occurs, in order of value.
+        A category column has an entry for each level that has weight, in order of value.
     coef_names_ : list of str
     intercept_ : numpy.float64 or ndarray of shape (k,)
     solver_ : {"cholesky", "qr", "cg", "cd", "gd"}

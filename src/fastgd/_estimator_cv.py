@@ -31,9 +31,10 @@ class GDRegressorCV(LinearModel):
     Parameters
     ----------
     alphas : int or array, default=100
-        The values to try; or how many, on a log scale that suits the data. With an L1 term, those
-        start at the least alpha that makes every coefficient 0. As in `GDRegressor`, alpha weighs
-        against a sum over rows, so `LassoCV`'s values must be multiplied by their number.
+        The values to try; or how many, on a log scale that reaches the best alpha. With an L1
+        term, those start at the least alpha that makes every coefficient 0. As in `GDRegressor`,
+        alpha weighs against a sum over rows, so `LassoCV`'s values must be multiplied by their
+        number.
     cv : int, "loo", splitter or iterable of splits, default=5
         As scikit-learn's `check_cv` takes it: an integer is so many folds, not shuffled. "loo" is
         exact leave-one-out, for a ridge penalty with neither `positive` nor `standardize`.
