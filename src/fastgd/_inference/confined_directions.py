@@ -34,21 +34,23 @@ def _marked_moments(
     """
     X, _, shares, rows = reader.read(block)
     places = np.arange(start, start + block.count_rows())[rows]
-    marks = (1 + (places if codes is None else codes[places]) * _GOLDEN % 1) ** power
+    multiples = (places if codes is None else codes[places]) * _GOLDEN
+    marks = (1 + (multiples - np.floor(multiples))) ** power
     if power == 2 and counts_copies and block.weight is not None:
         marks += _VARIANCE_OF_MARKS * (host_array(block.weight, "sample_weight")[rows] > 1)
     return reader.moments(X, shares * marks, block)
 
 
 def _null_space(scores: Scores, C: Array) -> Array:
-    """Return orthonormal columns that span every direction of the model in which C is zero."""
+    """Return orthonormal columns that span C's null space, unless none of it can be confined."""
     first = int(not scores.loss.fit_intercept)
     if not (size := len(C) - first):
         return np.empty((len(C), 0))
     with blas_threads(size**3 / 3 + ANY_SOLVE_FLOPS, scores.data.n_threads):
         tol = 100 * MAX_ERROR * max(C.diagonal().max(), 1)  # Too wide a span does no harm.
         R, basic, free = pivoted_cholesky(C[first:, first:].copy("F"), tol)
-        if not len(free):
+        # The constant is null where each cluster has its own mean absorbed, but is never confined.
+        if len(free) <= int(scores.loss.fit_intercept and C[0, 0] <= tol):
             return np.empty((len(C), 0))
         null = null_vectors(R, basic, free) if len(basic) else np.eye(size)
         return np.pad(linalg.qr(null.T, mode="economic")[0], ((first, 0), (0, 0)))
