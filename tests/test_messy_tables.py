@@ -113,6 +113,8 @@ def test_dates_are_not_matched_against_text():
 def test_one_table_that_has_a_level_both_ways_is_refused():
     with pytest.raises(ValueError, match="'01001' in column 'zip' as text and as a number"):
         solve(levels(zip=[1001, 1002, "01001", "K1A"]), [1, 2, 3, 4])
+    with pytest.raises(ValueError, match="as text and as a number"):
+        solve(levels(id=[2**53 + 1, str(2**53 + 1)]), [1, 2])
     model = GDRegressor(handle_unknown="ignore").fit(levels(children=[1, 2, "3+"]), [1, 2, 3])
     with pytest.raises(ValueError, match="'2' in column 'children' as text and as a number"):
         model.predict(levels(children=["2"]))

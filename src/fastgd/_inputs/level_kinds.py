@@ -1,10 +1,11 @@
-"""A column's levels are of one kind, such as numbers or text.
+"""Checks that new levels are of a kind, such as numbers or text, that their column already has.
 
 A reader that types each chunk alone may give the postcode 1001 as a number in one chunk, and as
 text in the next. Matched by value, those would be two levels, or one that the fit never saw.
 """
 
 import contextlib
+from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
@@ -30,8 +31,8 @@ def _kinds_of(levels: Array) -> set[str]:
 def _text_that_repeats_a_number(levels: list[object]) -> str | None:
     numbers = {level for level in levels if isinstance(level, int | float)}
     for text in (level for level in levels if isinstance(level, str)):
-        with contextlib.suppress(ValueError):
-            if float(text) in numbers:
+        with contextlib.suppress(ValueError, InvalidOperation):
+            if float(text) in numbers or Decimal(text) in numbers:  # A float rounds a long id.
                 return text
     return None
 
@@ -39,7 +40,7 @@ def _text_that_repeats_a_number(levels: list[object]) -> str | None:
 def check_new_levels(new: Array, known: Array, header: Header, j: int) -> None:
     """Refuse levels of another kind than those that column j is known to have, if it has any.
 
-    A first table may mix kinds, as in 1, 2 and "3+", unless it has a level both ways.
+    A first table may mix kinds, as in 1, 2 and "3+", unless a level is both a number and text.
     """
     if not len(new):
         return
