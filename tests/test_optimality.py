@@ -68,7 +68,7 @@ def test_the_test_refuses_another_exact_fit():
     problem = Problem(DataLoss(wrap(X, y, None, None), True, gram=False), Penalty(0.1, 0.5))
     point = problem.evaluate(solve(X, y).coef[None], compensated=True)
     test = OptimalityTest(problem, problem.u_of(point.coef), point.gradient, point.value)
-    assert not test.passes_alone(point.gradient_error)
+    assert not test.passes_by_kkt(point.gradient_error)
     best = problem.u_of(solve(X, y, alpha=0.1, l1_ratio=0.5).coef[None])
     assert not test.passes(best, np.zeros(1))
 

@@ -1,4 +1,8 @@
-"""Coordinate descent on a working set of columns, finished by Newton's method and checked on X."""
+"""Coordinate descent on a working set of columns, finished by Newton's method and checked on X.
+
+The iterate u holds the standardised coefficients. The working set's objective is a `Quadratic`,
+held either as the Gram matrix XᵀX or as a *root* R with RᵀR = XᵀX, which keeps twice the digits.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import largest
-from fastgd._limits import MAX_CANCELLATION, STRAY
+from fastgd._limits import MAX_CANCELLATION
 from fastgd._linalg import norms
 from fastgd._solvers import working_set
 from fastgd._solvers.base import Solver, Task
@@ -25,10 +29,10 @@ class _Step(NamedTuple):
 
     optima: Optima
     end: Array  # u in all the columns, with any coefficient that is only rounding made zero
-    size: Array  # that errors are relative to
-    length: Array  # in the same measure
-    stretch: Array  # of the fitted values
-    error: Array  # that is left
+    size: Array  # the scale of the coefficients, which `tol` is relative to
+    length: Array  # the largest change in a coefficient
+    stretch: Array  # the root mean square change in the fitted values
+    error: Array  # a bound on the coefficients' error at the end
 
 
 class _Descent:
@@ -116,8 +120,8 @@ class _Descent:
             error = contraction * (stretch if model.is_root else norms(move))
             error += (not point.compensated) * found.inverse_norm * point.gradient_error
         size, length = model.problem.size(found.u), largest(move, model.problem.std)
-        end, stray = np.zeros_like(self.u), min(STRAY, self.task.tol / 8) * size
-        end[:, self.columns] = np.where(abs(found.u) > stray[:, None], found.u, 0)
+        end = np.zeros_like(self.u)
+        end[:, self.columns] = working_set.without_strays(found.u, size, self.task.tol)
         return _Step(found, end, size, length, stretch, error)
 
     def record(self, value: Array) -> None:
@@ -132,13 +136,20 @@ class _Descent:
         self.point = self.task.measure(self.problem.coef_of(self.u), compensated=compensated)
         self.is_measured = True
 
-    def needs_compensation(self, step: _Step) -> bool:
-        """Say whether a plain pass at the end of the step would be too rough to show tol."""
+    def needs_compensation(self, step: _Step, *, is_checked: bool) -> bool:
+        """Say whether a plain pass at the end of the step would be too rough to show tol.
+
+        Compensated arithmetic is dear, and is kept for a working set that has proved to be enough.
+        """
+        if not (is_checked or self.is_whole):
+            return False
         found, problem = step.optima, self.problem
+        if is_checked and (step.length <= self.task.tol * step.size).all():
+            return True  # The step was short, so only rounding can have failed it.
         error = np.add(*problem.plain_errors(self.u, found.value, problem.y_std))
         return bool((found.inverse_norm * error > self.task.tol / 4 * step.size).any())
 
-    def passes_without_a_pass(self, step: _Step) -> bool:
+    def is_optimal_by_gram(self, step: _Step) -> bool:
         """Test the end of a first step by the Gram matrix of all the columns, if that can tell."""
         found, problem = step.optima, self.problem
         if self.is_measured or self.model.is_root or not self.is_whole or found.n_ties.any():
@@ -148,7 +159,7 @@ class _Descent:
             return False
         u, gradient, value, error, _ = self.model.expansion(self.u)
         gradient, value = gradient + self.terms.l2 * u, value + 2 * self.terms.value(u)
-        return OptimalityTest(problem, u, gradient, value).passes_alone(error)
+        return OptimalityTest(problem, u, gradient, value).passes_by_kkt(error)
 
     def is_near(self, step: _Step, *, has_stalled: bool) -> bool:
         """Say whether the step shows the iterate to be within tol of the working set's optimum.
@@ -161,9 +172,10 @@ class _Descent:
         if has_stalled and self.model.is_root:
             is_settled |= step.length <= found.inverse_norm * found.noise
         is_settled &= step.stretch <= np.maximum(allowed, EPS * abs(self.u).sum(axis=1))
-        return bool(is_settled.all() and step.end[self.u != 0].all())
+        drops_no_column = step.end[self.u != 0].all()
+        return bool(is_settled.all() and drops_no_column)
 
-    def passes(self, step: _Step, test: OptimalityTest) -> bool:
+    def is_optimal(self, step: _Step, test: OptimalityTest) -> bool:
         """Test the iterate by the end of its step, where no outsider has a slope that counts."""
         found, end = step.optima, np.zeros_like(self.u)
         end[:, self.columns] = found.u
@@ -194,34 +206,32 @@ class CoordinateDescent(Solver):
             descent.work_on(np.arange(len(problem.varying)))
         last_length, n_stalls = np.inf, 0
         while True:
+            # The iterate is checked if a pass over X has found no column to admit.
             is_checked = not descent.admit_violators() and descent.is_measured
             step, point = descent.step(), descent.point
             length = (step.length / (step.size + 1e-300)).max()
-            is_exact = is_checked and point.compensated
-            has_stalled = is_exact and length >= last_length / 2
+            is_compensated = is_checked and point.compensated
+            has_stalled = is_compensated and length >= last_length / 2
             is_near = is_checked and descent.is_near(step, has_stalled=has_stalled)
             if is_near:
                 test = OptimalityTest(problem, descent.u, point.gradient, point.value)
                 doubtful = descent.doubtful_outsiders(step, test)
-                if len(doubtful) and is_exact:
+                if len(doubtful) and is_compensated:
                     descent.work_on(np.union1d(descent.columns, doubtful))
                     continue
-                if not len(doubtful) and descent.passes(step, test):
+                if not len(doubtful) and descent.is_optimal(step, test):
                     if not descent.is_recorded:  # The start was right, but for its intercept.
                         descent.record(point.value)
                     return Status.CONVERGED
 
             descent.take(step)
-            if descent.passes_without_a_pass(step):
+            if descent.is_optimal_by_gram(step):
                 return Status.CONVERGED
-            last_length = length if is_exact else np.inf
+            last_length = length if is_compensated else np.inf
             if has_stalled and not descent.model.is_root:
                 descent.work_on(descent.columns, by_root=True)
                 last_length = np.inf
             elif (n_stalls := n_stalls + has_stalled) > _MAX_STALLS:
                 return Status.STALLED
-            # Compensated arithmetic is kept for a working set that has proved to be enough.
-            is_final = is_checked or descent.is_whole
-            was_rough = is_checked and (is_near or (step.length <= task.tol * step.size).all())
-            is_rough = is_exact or was_rough or (is_final and descent.needs_compensation(step))
-            descent.measure(compensated=bool(is_rough))
+            needs_digits = is_near or descent.needs_compensation(step, is_checked=is_checked)
+            descent.measure(compensated=is_compensated or needs_digits)

@@ -1,16 +1,18 @@
 """The test that a fit with an L1 term or `positive` must pass before it counts as converged.
 
+Here J is the objective, u the standardised coefficients, and J* the least J, which u* reaches.
+
 Small violations of the KKT conditions are not enough. In large units the whole penalty can be a
-slope of 10⁻¹⁴, and still be nearly all of J. So the slopes are turned into a bound on J − J*, the
-gap to the least J. For any point v, and subgradients s of the convex J,
+slope of 10⁻¹⁴, and still be nearly all of J. So the slopes are turned into a bound on J − J*. For
+any point v, and subgradients s of the convex J,
 
     J(u) − J* ≤ s(u)·(u − v) + max |s(v)| · ‖v − u*‖₁.
 
 With v = u, that is the KKT test alone. But rounding u to float64 gives it slopes of its own, which
 hide such a penalty. A solver then supplies v, the end of its next step before that is rounded. The
-distance to the optimum u* is not known, and is taken to be at most ‖u‖₁ plus y's deviation.
+distance to u* is not known, and is taken to be at most ‖u‖₁ plus the standard deviation of y.
 
-Everything is in standardised coordinates, with a row or an entry for each target.
+Every array has a row or an entry for each target.
 """
 
 import numpy as np
@@ -26,10 +28,10 @@ def allowed_slope(
 ) -> Array:
     """Return the steepest slope that keeps J − J* within `tol` times J, or within J's rounding.
 
-    J is rounded as the columns are, and as the fitted values are when strays are made zero. Any
-    leading axes of u come before that of the targets.
+    J is rounded as the columns are, and as the fitted values are when coefficients that are only
+    rounding are made zero. Any leading axes of u come before that of the targets.
     """
-    distance = _distance(problem, u)
+    distance = _distance_to_optimum(problem, u)
     column_error = problem.column_errors().total.max() + problem.loss.data.column_error
     gap = tol * objective + _rounding_of_exact_fit(problem, u)
     return np.asarray(gap / distance + column_error * residual_rms)
@@ -39,8 +41,8 @@ def _rounding_of_exact_fit(problem: Problem, u: Array) -> Array:
     return np.asarray(STRAY**2 * ((u * u).sum(axis=-1) + problem.y_std**2))
 
 
-def _distance(problem: Problem, u: Array) -> Array:
-    return np.asarray(abs(u).sum(axis=-1) + problem.y_std + 1e-300)
+def _distance_to_optimum(problem: Problem, u: Array) -> Array:
+    return np.asarray(abs(u).sum(axis=-1) + problem.y_std + 1e-300)  # never 0, as it divides
 
 
 class OptimalityTest:
@@ -48,17 +50,17 @@ class OptimalityTest:
 
     def __init__(self, problem: Problem, u: Array, gradient: Array, value: Array) -> None:
         """The gradient leaves out the L1 term. The value is 2 J, with the whole penalty."""
-        terms = problem.own_terms
+        terms, objective = problem.own_terms, value / 2
         self.u, self.slopes = u, terms.least_subgradient(u, gradient)
-        self._distance = _distance(problem, u)
+        self._distance = _distance_to_optimum(problem, u)
         residual_rms = np.sqrt(np.maximum(value - 2 * terms.value(u), 0))
-        self.allowed_slope = allowed_slope(problem, u, value / 2, residual_rms, OBJECTIVE_TOL)
+        self.allowed_slope = allowed_slope(problem, u, objective, residual_rms, OBJECTIVE_TOL)
         # A change to a column that is within a factorisation's rounding would give such a slope.
         self.negligible_slope = FACTORISATION_ERROR * residual_rms
         # J* is never negative, so no point is better than one whose J is only rounding.
-        self.is_exact_fit = value / 2 <= _rounding_of_exact_fit(problem, u)
+        self.is_exact_fit = objective <= _rounding_of_exact_fit(problem, u)
 
-    def passes_alone(self, gradient_error: Array) -> bool:
+    def passes_by_kkt(self, gradient_error: Array) -> bool:
         """Say whether the slopes at u, with this much rounding in them, show u to be optimal."""
         return self.passes(self.u, abs(self.slopes).max(axis=1) + gradient_error)
 

@@ -28,7 +28,7 @@ from fastgd._solvers.cd import CoordinateDescent
 from fastgd._solvers.cg import ConjugateGradients
 from fastgd._solvers.cholesky_qr import cholesky_r_factor, sharpened
 from fastgd._solvers.column_descent import ColumnDescent, is_worth_a_start
-from fastgd._solvers.constants import constants_among, suspect_columns
+from fastgd._solvers.constant_columns import constants_among, suspect_columns
 from fastgd._solvers.direct import QR, Cholesky, Float32Cholesky
 from fastgd._solvers.dual import DualCholesky
 from fastgd._solvers.factor import Factorisation
@@ -238,8 +238,8 @@ def with_constants_held(loss: DataLoss, penalty: Penalty) -> DataLoss:
         return loss.with_constants(is_suspect)
     # The other columns sharpen the test, if they leave rows enough to estimate the noise.
     is_cheap = loss.has_gram or Prices(loss.data, LEAST_TOL).cholesky < DESCENT_PASSES
-    beside = is_cheap and loss.max_rank >= 2 * int(np.count_nonzero(loss.x_std))
-    is_constant = constants_among(is_suspect, loss, _cheaper_factor, beside_the_rest=beside)
+    together = is_cheap and loss.max_rank >= 2 * int(np.count_nonzero(loss.x_std))
+    is_constant = constants_among(is_suspect, loss, _cheaper_factor, with_other_columns=together)
     return loss.with_constants(is_constant)
 
 

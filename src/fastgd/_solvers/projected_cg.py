@@ -1,11 +1,14 @@
-"""For an optimum with too many columns in use to factor them."""
+"""Solves an L1 or non-negative fit whose optimum has too many columns in use to factor them.
+
+A *face* is a set of coefficients that are not zero, with their signs. On one, the objective is a
+plain quadratic. The iterate u holds the standardised coefficients.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._limits import STRAY
 from fastgd._linalg import dots
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Face, Point, Problem
@@ -17,9 +20,9 @@ from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
 # Heuristics.
-_GAIN_A_ROUND = 0.03  # of the slope, while columns outside the working set still gain
-_NEAR = 1e-8  # a slope, beside the fit's size, at which the signs have usually settled
-_SLIGHT = 1e-5  # a wrong sign, likewise, that shows only that they had not
+_SLOPE_LEFT_BY_A_ROUND = 0.03  # a share, while columns outside the working set still gain
+_SETTLED_SLOPE = 1e-8  # beside the fit's size; at this slope the signs have usually settled
+_SLIGHT_WRONG_SIGN = 1e-5  # likewise; a coefficient this far past zero shows only that they had not
 _MAX_FACES, _MAX_FAILURES = 24, 3
 
 
@@ -32,7 +35,8 @@ def _conjugate(u: Array, slope: Array, direction: Array, product: Array) -> Arra
 
 
 def _first_zero(u: Array, goal: Array, crosses: Array) -> tuple[Array, float]:
-    """On the way from u to the goal, and the share of the way that it is."""
+    """Return the first point from u to the goal at which a coefficient is zero, and its share of
+    the way."""
     shares = np.where(crosses, u / (u - goal), np.inf)
     return np.where(shares == shares.min(), 0, u + shares.min() * (goal - u)), shares.min()
 
@@ -62,21 +66,28 @@ class _Descent:
         return self.part.hessp(vector)[0]
 
     def _clipped(self, u: Array, move: Array, change: Array, slope: Array) -> tuple[Array, Array]:
-        """The new u, and the change in its gradient. Where a move would cross zero it stops there,
-        and is shortened until that still lowers the objective."""
-        while (crosses := (trial := u + move) * u < 0).any():
-            clipped, step = change - self._product(trial * crosses), np.where(crosses, -u, move)
-            if dots(step, slope + clipped / 2)[0] < 0:
-                return u + step, clipped
+        """Return the new u and the change in its gradient, given a move and the change it makes.
+
+        A coefficient that would cross zero stops there. The move is shortened until that still
+        lowers the objective.
+        """
+        trial = u + move
+        while (crosses := trial * u < 0).any():
+            clipped_move = np.where(crosses, -u, move)
+            clipped_change = change - self._product(trial * crosses)
+            if dots(clipped_move, slope + clipped_change / 2)[0] < 0:
+                return u + clipped_move, clipped_change
             first, share = _first_zero(u, trial, crosses)
+            # Each try costs a pass, so it halves the crossings and at least quarters the move.
             shrink = min(np.median(u[crosses] / -move[crosses]), 0.25)
             if shrink <= share:
                 return first, share * change
             move, change = shrink * move, shrink * change
+            trial = u + move
         return trial, change
 
     def _within_set(
-        self, u: Array, gradient: Array, terms: Terms, goal: float
+        self, u: Array, gradient: Array, terms: Terms, slope_tol: float
     ) -> tuple[Array, Array]:
         """Run conjugate gradients on the face, which gains and loses columns as it goes.
 
@@ -84,22 +95,24 @@ class _Descent:
         """
         direction, product = np.zeros((2, *u.shape))
         while not self.is_spent:
-            if abs(slope := terms.least_subgradient(u, gradient)).max() <= goal:
+            slope = terms.least_subgradient(u, gradient)
+            if abs(slope).max() <= slope_tol:
                 break
-            product = self._product(direction := _conjugate(u, slope, direction, product))
+            direction = _conjugate(u, slope, direction, product)
+            product = self._product(direction)
             curvature = max(dots(direction, product)[0], EPS * dots(direction, direction)[0])
             length = -dots(direction, slope)[0] / curvature
             u, change = self._clipped(u, length * direction, length * product, slope)
             gradient = gradient + change
         return u, gradient
 
-    def descend(self, goal: float) -> None:
-        """Until no column's slope is above the goal."""
-        while (slope := abs(self.slopes()).max()) > max(goal, self.point.gradient_error[0]):
-            if self.is_spent:
+    def descend(self, slope_tol: float) -> None:
+        """Descend until no column's slope is steeper than this."""
+        while (slope := abs(self.slopes()).max()) > max(slope_tol, self.point.gradient_error[0]):
+            if self.is_spent:  # A finite budget means that another method can take over.
                 raise Halt(Status.TOO_SLOW if self.most_passes < np.inf else Status.OUT_OF_STEPS)
             excess = self.terms.violations(self.point.gradient)[0]
-            is_wanted = (excess > goal) | (self.u[0] != 0)
+            is_wanted = (excess > slope_tol) | (self.u[0] != 0)
             is_wanted[self.columns] = False
             if is_wanted.any():
                 self.columns = working_set.renewed(
@@ -107,21 +120,21 @@ class _Descent:
                 )
                 self.part = working_set.on_columns(self.problem, self.columns)
                 self.most_passes = self.pass_budget(self.part)
-            near = max(_GAIN_A_ROUND * slope * is_wanted.any(), goal / 2)
+            near = max(_SLOPE_LEFT_BY_A_ROUND * slope * is_wanted.any(), slope_tol / 2)
             columns, u = self.columns, np.zeros_like(self.u)
             terms, gradient = self.terms.on(columns), self.point.gradient
             found, _ = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
             u[:, columns] = found
             self.go_to(u)
 
-    def is_optimal(self) -> bool:
+    def verify_or_improve(self) -> bool:
         """Put the iterate to the `OptimalityTest`. If it fails, move to a point nearer to passing.
 
         Where its own slopes are too rough, a short descent on all the columns looks further.
         """
         problem, point = self.problem, self.point
         test = OptimalityTest(problem, self.u, point.gradient, point.value)
-        if test.passes_alone(point.gradient_error):
+        if test.passes_by_kkt(point.gradient_error):
             return True
         point = problem.evaluate(point.coef, compensated=True)
         test = OptimalityTest(problem, self.u, point.gradient, point.value)
@@ -166,14 +179,14 @@ class ProjectedConjugateGradients(Solver):
     def _run(self, task: Task) -> Status:
         descent, problem, n_failures = _Descent(task, self.pass_budget), task.problem, 0
         for _ in range(_MAX_FACES):
-            descent.descend(_NEAR / 100**n_failures * problem.size(descent.u)[0])
-            size, signs = problem.size(descent.u)[0], np.sign(descent.u)
+            descent.descend(_SETTLED_SLOPE / 100**n_failures * problem.size(descent.u)[0])
+            size, signs = problem.size(descent.u), np.sign(descent.u)
             u, status = self._face_optimum(descent)
             if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
                 return status
-            u[abs(u) <= min(STRAY, task.tol / 8) * size] = 0
+            u = working_set.without_strays(u, size, task.tol)
             crosses = u * signs < 0
-            if status is Status.CONVERGED and (u * signs < -_SLIGHT * size).any():
+            if status is Status.CONVERGED and (u * signs < -_SLIGHT_WRONG_SIGN * size).any():
                 descent.go_to(_first_zero(descent.u, u, crosses)[0])
                 continue
             if status is Status.CONVERGED:
@@ -181,7 +194,7 @@ class ProjectedConjugateGradients(Solver):
                 allowed = task.tol * size + descent.point.gradient_error[0]
                 is_flat = abs(descent.slopes()) <= allowed
                 is_near = (abs(u[crosses]) <= task.tol * size).all()
-                if is_flat.all() and is_near and descent.is_optimal():
+                if is_flat.all() and is_near and descent.verify_or_improve():
                     return status
             if (n_failures := n_failures + 1) > _MAX_FAILURES:
                 return Status.STALLED if status is Status.CONVERGED else status

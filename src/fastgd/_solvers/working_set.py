@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastgd._limits import STRAY
 from fastgd._model.problem import Point, Problem
 from fastgd._solvers.base import Task
 from fastgd._types import Array
@@ -31,6 +32,11 @@ def renewed(problem: Problem, u: Array, excess: Array, is_wanted: Array, last_si
     least = min(first_size(len(u)), max(2 * n_wanted, _LEAST_FIRST))
     size = max(n_used + min(room, n_used // 8 + 2 * n_wanted), least, last_size)
     return foremost(np.where(u, np.inf, excess), size)
+
+
+def without_strays(u: Array, size: Array, tol: float) -> Array:
+    """Make zero each coefficient that is only rounding, beside its target's size."""
+    return np.where(abs(u) > min(STRAY, tol / 8) * size[:, None], u, 0)
 
 
 def most_used(problem: Problem) -> float:

@@ -1,8 +1,8 @@
 """Columns that are constant but for rounding, such as a total of shares.
 
-Plain least squares leaves them to the rank rule, as nearly null directions. Solvers with a penalty
-or a constraint need not apply that rule, and `standardize` would scale the rounding up to unit
-variance. So for those the rule is applied here, once, before any solver starts.
+Plain least squares leaves them to the rule for dependent columns, in `rank.py`. Solvers with a
+penalty or a constraint need not apply that rule, and `standardize` would scale the rounding up to
+unit variance. So for those the rule is applied here, once, before any solver starts.
 """
 
 from collections.abc import Callable
@@ -21,12 +21,12 @@ def suspect_columns(loss: DataLoss, penalty: Penalty) -> Array:
     """Return a mask of the columns that must be judged before a fit with this penalty."""
     is_suspect: Array = loss.is_nearly_constant
     if penalty.standardize and penalty.alpha:
-        return is_suspect
+        return is_suspect  # Their rounding would be penalised no more than a real column.
     if not loss.fit_intercept or not (penalty.alpha or penalty.positive):
-        return np.zeros_like(is_suspect)
+        return np.zeros_like(is_suspect)  # They are not centred, or the solver applies the rule.
     if not penalty.alpha:
-        return is_suspect
-    # This penalty damps the rounding of a narrow dtype, and has one optimum for the stored values.
+        return is_suspect  # Nothing would bound their coefficients.
+    # A plain penalty already damps a float32's rounding, so only float64's is in question.
     return np.asarray(is_suspect & (loss.x_std_about_mean < CONSTANT_SPREAD * loss.x_rms))
 
 
@@ -35,15 +35,15 @@ def constants_among(
     loss: DataLoss,
     factorise: Callable[[Problem], Factorisation],
     *,
-    beside_the_rest: bool,
+    with_other_columns: bool,
 ) -> Array:
-    """Return a mask of the suspects that no target depends on, by the rank rule.
+    """Return a mask of the suspects that no target depends on, by that rule.
 
     They are judged beside the other columns if so asked, and else by themselves.
     """
     problem = Problem(loss, Penalty())
     columns = problem.varying
-    if not beside_the_rest:
+    if not with_other_columns:
         columns = np.flatnonzero(is_suspect)
         problem = problem.part(np.searchsorted(problem.varying, columns))
     is_left_out = np.zeros_like(is_suspect)
