@@ -16,7 +16,7 @@ from fastgd._types import Array
 _RIDGE_TOP = 100  # times the trace of XᵀX
 _RIDGE_DEPTH, _CHEAP_RIDGE_DEPTH = 1e-3, 1e-6  # times a guess at its least eigenvalue
 _L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 1e-2  # times the top
-_PAST_THE_BEST = 3  # how many times less a wider grid's last alpha is
+_PAST_THE_BEST = 3  # A wider grid ends at about the best alpha divided by this.
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
 LEAST_ALPHA = 1e-300
 
@@ -30,9 +30,12 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     curvature = penalty._replace(alpha=1.0, l1_ratio=0.0).curvature(loss)
     diagonal = loss.moments.weight * loss.x_std**2 / curvature
     diagonal = diagonal[(loss.x_std > 0) & ((curvature > 0) | (not penalty.standardize))]
-    diagonal, n_rows = np.sort(diagonal if len(diagonal) else np.ones(1)), effective_rows(loss)
-    # The columns that a wide X has beyond its rank add to each of its eigenvalues.
-    surplus = diagonal[: max(len(diagonal) - int(min(n_rows, len(diagonal))), 0) + 1]
+    diagonal = np.sort(diagonal) if len(diagonal) else np.ones(1)
+    # Of a wide X, the n largest columns make the eigenvalues, and each of the d − n others adds
+    # about 1/n of its own squares to every one. For a tall X this is the least of the diagonal.
+    n_rows = effective_rows(loss)
+    n_surplus = len(diagonal) - int(min(n_rows, len(diagonal)))
+    surplus = diagonal[: n_surplus + 1]
     least_eigenvalue = max(surplus[-1], surplus.sum() / n_rows)
     depth = _CHEAP_RIDGE_DEPTH if loss.has_gram else _RIDGE_DEPTH
     return _RIDGE_TOP * diagonal.sum(), depth * least_eigenvalue
@@ -40,26 +43,28 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
 
 def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
     plain = Standardised(loss, Penalty())
-    pull, l1 = plain.cross, plain.of_columns(penalty._replace(alpha=1.0).threshold(loss))
-    if (is_spared := penalty.standardize & (plain.of_columns(loss.x_std_about_mean) == 0)).any():
-        # A constant column then acts as the intercept.
-        pull = plain.of_columns(loss.moments.cross) / (loss.moments.weight * plain.scale)
-    pull = np.maximum(pull, 0) if penalty.positive else abs(pull)
+    covariance = plain.cross  # of each standardised column with y
+    l1 = plain.of_columns(penalty._replace(alpha=1.0).threshold(loss))
+    is_unpenalised = penalty.standardize & (plain.of_columns(loss.x_std_about_mean) == 0)
+    if is_unpenalised.any():  # Such a constant column acts as the intercept.
+        covariance = plain.of_columns(loss.moments.cross) / (loss.moments.weight * plain.scale)
+    covariance = np.maximum(covariance, 0) if penalty.positive else abs(covariance)
     # The alpha at which each column would leave zero, were it the first.
-    entries = np.where(is_spared | (pull == 0), 0, pull * plain.scale * loss.moments.weight / l1)
+    entries = covariance * plain.scale * loss.moments.weight / l1
+    entries = np.where(is_unpenalised | (covariance == 0), 0, entries)
     top, is_wide = entries.max(initial=0) or 1.0, effective_rows(loss) < len(plain.varying)
     return top, top * (_WIDE_L1_DEPTH if is_wide else _L1_DEPTH)
 
 
 def first_grid(loss: DataLoss, penalty: Penalty, count: int) -> Array:
-    """Return so many alphas, even on a log scale, from one that leaves next to no fit."""
+    """Return `count` alphas in geometric progression, from one that leaves next to no fit."""
     ends = (_l1_ends if penalty.l1_ratio else _ridge_ends)(loss, penalty)
     top, bottom = np.clip(ends, LEAST_ALPHA, 1 / LEAST_ALPHA)
     return np.asarray(np.geomspace(top, bottom, count))
 
 
 def grid_through(top: float, best: float, count: int) -> Array:
-    """Return so many alphas, even on a log scale, that include the best and go a little past it."""
+    """Return `count` alphas in geometric progression, through the best and a little past it."""
     if count == 1:
         return np.array([best])
     span = math.log(top) - math.log(best)
@@ -69,7 +74,7 @@ def grid_through(top: float, best: float, count: int) -> Array:
 
 
 def ends_too_soon(alphas: Array, errors: Array) -> bool:
-    """Say whether the least alpha wins while the error is still falling steeply."""
+    """Say whether the least of the caller's alphas wins while the error still falls steeply."""
     if len(alphas) < 2 or not alphas[-1] or errors.argmin() < len(alphas) - 1:
         return False
     return bool(errors[-2] > errors[-1] * (alphas[-2] / alphas[-1]) ** _STEEP)

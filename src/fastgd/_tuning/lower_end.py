@@ -1,8 +1,9 @@
 """The search for the lower end of the automatic alphas, which follows the held-out error.
 
 A flat error is no reason to stop, since a column in small units enters the fit long after those in
-large ones. So the search tries a few *scouts* at a time, each an alpha beneath the last, until the
-error has stopped falling and the fit is too near the unpenalised one to gain 1% on the best.
+large ones. So the search tries a few more alphas at a time, the *scouts*, each beneath the last. It
+stops once the error has stopped falling and the fit is too near the unpenalised one to gain 1% on
+the best. Where small alphas are dear, it also stops once the fit clearly follows nothing but noise.
 """
 
 import functools
@@ -21,9 +22,9 @@ from fastgd._solvers.rank import chance
 from fastgd._tuning.grid import LEAST_ALPHA, effective_rows
 from fastgd._types import Array
 
-# Together, these two shares of the least error make up the 1% that is promised.
-_UNSEEN_GAIN = 0.008  # that alphas beneath the last scout may still have
-_KNOWN_GAIN = 0.002  # that a scout may have over an alpha, and yet not replace it
+# Together, these two shares of the least error make up the 1%.
+_UNSEEN_GAIN = 0.008  # Alphas beneath the last scout may still gain this much.
+_TIE = 0.002  # A scout that gains no more than this over a larger alpha does not replace it.
 
 # Heuristics.
 _SCOUTS_IN_A_DECADE = 6
@@ -32,7 +33,7 @@ _OVERFITTED = 1.1  # times the least error
 _ROUNDING = 1e-28  # of y's variance: an error that no fit can lessen
 
 # Given descending alphas, it returns their mean errors and the fit to all the rows at the last.
-Scout = Callable[[Array], tuple[Array, Array]]
+Evaluate = Callable[[Array], tuple[Array, Array]]
 
 
 def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
@@ -42,7 +43,10 @@ def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
 
 
 class LowerEnd:
-    """Errors are mean squares from `mean_over_targets`. A coef is (k, d), in the loss's units."""
+    """Looks beneath a grid for an alpha with a lower held-out error.
+
+    Errors are mean squares from `mean_over_targets`. A coef is (k, d), in the loss's units.
+    """
 
     def __init__(self, loss: DataLoss, penalty: Penalty, settings: Settings) -> None:
         self._loss, self._penalty, self._settings = loss, penalty, settings
@@ -70,18 +74,21 @@ class LowerEnd:
         return max(float(distance), 0.0)
 
     def _holds_back_a_column(self, coef: Array) -> bool:
-        """Say whether a column's correlation with the residuals is more than chance would give."""
-        point = self._plain.evaluate(coef)
-        pull = self._plain.own_terms.violations(point.gradient).max(axis=1, initial=0)
-        return bool((effective_rows(self._loss) * pull**2 > chance(1) * point.value).any())
+        """Say whether a column's correlation with the residuals is more than chance would give.
 
-    def _is_reached(self, errors: Array, decade_before: float, coef: Array) -> bool:
+        By chance, n times its square is χ² on one degree of freedom.
+        """
+        point = self._plain.evaluate(coef)
+        covariance = self._plain.own_terms.violations(point.gradient).max(axis=1, initial=0)
+        return bool((effective_rows(self._loss) * covariance**2 > chance(1) * point.value).any())
+
+    def _is_reached(self, errors: Array, error_a_decade_up: float, coef: Array) -> bool:
         """Say whether no alpha beneath the last can gain enough on the least of these errors."""
         last, least = errors[-1], errors.min()
         if least <= _ROUNDING * self._variance:
             return True
         enough = (1 - _UNSEEN_GAIN) * least
-        if last - (decade_before - last) < enough:  # One more such decade would gain that much.
+        if last - (error_a_decade_up - last) < enough:  # One more such decade would gain that much.
             return False
         # Where smaller alphas are dear, a fit that clearly follows the noise is taken to go on so.
         if not self._is_cheap and last > _OVERFITTED * least:
@@ -92,7 +99,9 @@ class LowerEnd:
         """By the triangle inequality, the root of the error falls no further than the fit moves."""
         return bool(np.sqrt(error) - self._distance_to_unpenalised(coef) >= np.sqrt(enough))
 
-    def better_alpha(self, alphas: Array, errors: Array, coef: Array, scout: Scout) -> float | None:
+    def better_alpha(
+        self, alphas: Array, errors: Array, coef: Array, evaluate: Evaluate
+    ) -> float | None:
         """Return the best alpha beneath a grid, or None if none gains enough on the grid's best.
 
         `coef` is the fit at the grid's last alpha.
@@ -100,13 +109,13 @@ class LowerEnd:
         count = len(alphas)
         while alphas[-1] > LEAST_ALPHA:
             decades = -np.log10(alphas)
-            decade_before = float(np.interp(decades[-1] - 1, decades, errors))
-            if self._is_reached(errors, decade_before, coef):
+            error_a_decade_up = float(np.interp(decades[-1] - 1, decades, errors))
+            if self._is_reached(errors, error_a_decade_up, coef):
                 break
-            is_long = self._is_cheap or decade_before > 10 * errors[-1]
+            is_long = self._is_cheap or error_a_decade_up > 10 * errors[-1]
             n_scouts = (_LONG_STRIDE if is_long else _SHORT_STRIDE) * _SCOUTS_IN_A_DECADE
             scouts = alphas[-1] * 0.1 ** (np.arange(1, n_scouts + 1) / _SCOUTS_IN_A_DECADE)
-            scouted, coef = scout(scouts)
-            alphas, errors = np.append(alphas, scouts), np.append(errors, scouted)
-        first_good = int((errors <= (1 + _KNOWN_GAIN) * errors.min()).argmax())
+            scouts_errors, coef = evaluate(scouts)
+            alphas, errors = np.append(alphas, scouts), np.append(errors, scouts_errors)
+        first_good = int((errors <= (1 + _TIE) * errors.min()).argmax())
         return float(alphas[first_good]) if first_good >= count else None

@@ -24,10 +24,12 @@ from fastgd._tuning.grid import first_grid, grid_through
 from fastgd._tuning.lower_end import LowerEnd, mean_over_targets
 from fastgd._types import Array
 
-# Given the most cells to hold at a time, the splits in batches.
+# A cell is a set of rows that every split treats alike. Given the most cells to hold at a time, a
+# splitter yields the splits in batches.
 Splitter = Callable[[int], Iterator[cells.Cells]]
 
-_CELL_LIMITS, _CELL_BYTES = (10, 200), 2**28
+_MIN_CELLS, _MAX_CELLS = 10, 200
+_CELL_BYTES = 2**28  # for all the cells' Gram matrices
 
 
 class Tuning(NamedTuple):
@@ -54,7 +56,7 @@ class _Search(ABC):
 
     def __init__(self, data: Data, settings: Settings, bar: Any) -> None:
         self.settings, self.penalty, self.bar = settings, Penalty.of(settings), bar
-        self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), *_CELL_LIMITS))
+        self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), _MIN_CELLS, _MAX_CELLS))
         self.status = Status.CONVERGED
 
     @abstractmethod
@@ -67,18 +69,19 @@ class _Search(ABC):
         return _Trial(alphas, mean_over_targets(errors, self.loss).T, coef, self.status)
 
     def _scout(self, alphas: Array) -> tuple[Array, Array]:
+        """Try alphas that only show where the grid must reach, so their status is not kept."""
         trial = self.trial(alphas)
         return trial.errors.mean(axis=1), trial.coef[-1]
 
     def automatic_trial(self, count: int) -> _Trial:
-        """Try so many alphas, on a grid that reaches the best one."""
+        """Try `count` alphas, on a grid that reaches the best one."""
         first = self.trial(first_grid(self.loss, self.penalty, count))
         best = LowerEnd(self.loss, self.penalty, self.settings).better_alpha(
             first.alphas, first.errors.mean(axis=1), first.coef[-1], self._scout
         )
         return first if best is None else self.trial(grid_through(first.alphas[0], best, count))
 
-    def _count_path(self) -> None:
+    def _advance_bar(self) -> None:
         if self.bar is not None:
             self.bar.total = max(self.bar.total, self.bar.n + 1)
             self.bar.update()
@@ -86,7 +89,7 @@ class _Search(ABC):
     def _path(self, loss: DataLoss, alphas: Array, start: Array | None = None) -> Array:
         coef, status = fit_path(loss, self.penalty, alphas, self.settings, start)
         self.status = status if self.status is Status.CONVERGED else self.status
-        self._count_path()
+        self._advance_bar()
         return coef
 
     def _measured(self, batches: Iterable[cells.Cells]) -> Iterator[Folds]:
@@ -150,23 +153,59 @@ class _LeavingOneOut(_Search):
             left_out = band.leave_one_out()
             coef[places], squares[places] = band.coef(), left_out.squares
             squares[places] += self._refitted(left_out.doubtful, alphas[places])
-        self._count_path()
+        self._advance_bar()
         return squares[None] / self.loss.moments.weight, coef
 
     def _refitted(self, doubtful: Array, alphas: Array) -> Array:
-        """Σ w r² over these pairs of a row and an alpha, by really leaving each row out."""
+        """Return each alpha's Σ w r² over the doubtful pairs of a row and an alpha's place.
+
+        Their leverage is too near 1 for the closed form, so each row is really left out.
+        """
         total = np.zeros((len(alphas), len(self.loss.y_std)))
         if not len(doubtful):
             return total
-        rows, first = np.unique(doubtful[:, 0]), doubtful[:, 1].min()
+        row_of_pair, place_of_pair = doubtful.T
+        rows, first = np.unique(row_of_pair), place_of_pair.min()
         n_rows = self.loss.data.count_rows()
         splits = ((np.arange(n_rows) != row, [row]) for row in rows)
         batches = self._measured(cells.of_splits(n_rows, splits, self.max_cells))
         for row, (folds, split, train) in zip(rows, self._splits(batches), strict=True):
             squares, _ = folds.test_squares(train, split, self._path(train, alphas[first:]))
-            places = doubtful[doubtful[:, 0] == row, 1]
+            places = place_of_pair[row_of_pair == row]
             total[places] += squares[places - first]
         return total
+
+
+def _fit_at_best(
+    loss: DataLoss, trial: _Trial, settings: Settings, width: int, columns: Array | None
+) -> Tuning:
+    """Fit the best alpha to `tol`, and put everything in the caller's units and columns.
+
+    X has `width` columns, of which the loss has only `columns`, if that is not None.
+    """
+    x_exponents, y_exponents, _ = loss.exponents
+    n_targets, best = len(y_exponents), int(trial.errors.mean(axis=1).argmin())
+    settings = replace(settings, alpha=trial.alphas[best])
+    coef_path = np.zeros((len(trial.alphas), n_targets, width))
+    places = slice(None) if columns is None else columns
+    coef_path[..., places] = np.ldexp(trial.coef, y_exponents[:, None] - x_exponents)
+
+    start = np.zeros((n_targets, 1 + width))
+    if not (loss.has_gram or loss.kept_row_gram):  # With either, a warm start only costs passes.
+        start[:, 0] = np.ldexp(loss.intercepts(trial.coef[best]).high, y_exponents)
+        start[:, 1:] = coef_path[best]
+    trace = Trace(settings, start, loss.callers_data.target_shape)
+    if columns is not None:
+        trace.narrow(columns)
+    trace.report(f"alpha = {settings.alpha:g} has the least error")
+    tol = settings.tolerance(loss.callers_data.rounding)
+    result = plan.minimise(Problem(loss, Penalty.of(settings)), trace, tol)
+    solution = trace.solution(result)
+
+    coef_path[best] = solution.coef
+    errors = np.ldexp(trial.errors, 2 * y_exponents.max())
+    status = trial.status if result.status is Status.CONVERGED else result.status
+    return Tuning(trial.alphas, errors, coef_path, solution, status)
 
 
 @np.errstate(all="ignore")
@@ -174,8 +213,8 @@ def tune(
     data: Data, settings: Settings, alphas: Array | int, splitter: Splitter | None, n_splits: int
 ) -> Tuning:
     """`alphas` descends, or is how many to choose. With no splitter, it leaves one row out."""
-    narrower = data.without_empty_columns(np.zeros((0, width := data.n_columns)))
-    data, columns = narrower or (data, slice(None))
+    width = data.n_columns
+    data, columns = data.without_empty_columns(np.zeros((0, width))) or (data, None)
     # Which columns count as constants depends on whether there is a penalty, but not on its size.
     settings = replace(settings, alpha=1.0 if isinstance(alphas, int) else alphas[0])
     n_alphas = alphas if isinstance(alphas, int) else len(alphas)
@@ -186,21 +225,4 @@ def tune(
             else _LeavingOneOut(data, settings, bar)
         )
         trial = search.automatic_trial(alphas) if isinstance(alphas, int) else search.trial(alphas)
-
-    loss, (x, y, _), coef = search.loss, search.loss.exponents, trial.coef
-    best = int(trial.errors.mean(axis=1).argmin())
-    settings, start = replace(settings, alpha=trial.alphas[best]), np.zeros((len(y), 1 + width))
-    coef_path = np.zeros((len(coef), len(y), width))
-    coef_path[..., columns] = np.ldexp(coef, y[:, None] - x)
-    if not (loss.has_gram or loss.kept_row_gram):  # With either, a warm start only costs passes.
-        start[:, 0], start[:, 1:] = np.ldexp(loss.intercepts(coef[best]).high, y), coef_path[best]
-    trace = Trace(settings, start, data.target_shape)
-    if narrower:
-        trace.narrow(narrower[1])
-    trace.report(f"alpha = {settings.alpha:g} has the least error")
-    tol = settings.tolerance(data.rounding)
-    result = plan.minimise(Problem(loss, Penalty.of(settings)), trace, tol)
-    solution = trace.solution(result)
-    coef_path[best] = solution.coef
-    status = trial.status if result.status is Status.CONVERGED else result.status
-    return Tuning(trial.alphas, np.ldexp(trial.errors, 2 * y.max()), coef_path, solution, status)
+    return _fit_at_best(search.loss, trial, settings, width, columns)
