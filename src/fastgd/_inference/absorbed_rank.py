@@ -1,7 +1,8 @@
 """The rank of the absorbed categories' dummies, which the degrees of freedom need.
 
-Two categories have their levels' count, less one for each group of levels that shares no row with
-the rest. With more there is no such formula, so the rank is found by elimination:
+Take levels as the nodes of a graph, and rows as its edges. The dummies of two categories then have
+the rank (number of levels) − (number of connected components). With more categories there is no
+such formula, so the rank is found by elimination:
 
 1. The largest category's levels are independent. Subtracting one row of each level from that
    level's other rows eliminates them, and leaves differences in the other categories alone.
@@ -25,7 +26,7 @@ from fastgd._types import Array
 MAX_FACTORED_LEVELS = 3000
 
 # Heuristics.
-_MAX_ROUNDS, _EDGES_PER_LEVEL = 10, 16  # A round needs few of the differences to join most levels.
+_MAX_ROUNDS, _EDGES_PER_LEVEL = 10, 16
 _LEAST_PIVOT = 1e-9  # in a Gram matrix of whole numbers, scaled to a unit diagonal
 
 
@@ -34,20 +35,24 @@ class Rank(NamedTuple):
     is_exact: bool  # or else it is an upper bound
 
 
-def _pairwise_bound(counts: Array, n_groups: Array) -> int:
-    """Add up each category's levels, less the most that it shares with one before it."""
+def _pairwise_bound(counts: Array, n_components: Array) -> int:
+    """Return an upper bound on the rank, which is exact for two categories.
+
+    Each category adds its levels, less the most components that it forms with one before it. They
+    are taken in the order that subtracts most, as in Prim's method for a spanning tree.
+    """
     rank, shared, is_left = 1, np.ones(len(counts), int), np.ones(len(counts), bool)
-    while is_left.any():  # Prim's order, in which most is shared.
+    while is_left.any():
         j = np.where(is_left, shared, 0).argmax()
         rank, is_left[j] = rank + counts[j] - shared[j], False
-        shared = np.maximum(shared, n_groups[j])
+        shared = np.maximum(shared, n_components[j])
     return int(rank)
 
 
 def _join_levels(plus: Array, minus: Array, n_levels: int) -> tuple[Array, Array, int]:
-    """Take step 2. Each difference is a column of `plus` less that of `minus`, which hold levels.
+    """Take step 2, and return the differences that are left and the rank that was gained.
 
-    It returns the differences that are left, in the joined levels, and the rank that was gained.
+    Difference i is between two rows, whose levels in category c are plus[c, i] and minus[c, i].
     """
     n_left = n_levels
     for _ in range(_MAX_ROUNDS):
@@ -55,6 +60,7 @@ def _join_levels(plus: Array, minus: Array, n_levels: int) -> tuple[Array, Array
         n_differing = differs.sum(axis=0, dtype=np.int16)
         if not len(edges := np.flatnonzero(n_differing == 1)):
             break
+        # A few edges for each level join most of them, and the next round sees to the rest.
         edges = edges[:: len(edges) // (_EDGES_PER_LEVEL * n_left) + 1]
         ends = tuple(side[:, edges][differs[:, edges]] for side in (plus, minus))
         graph = sparse.csr_array((np.ones(len(edges)), ends), shape=(n_left, n_left))
@@ -97,7 +103,7 @@ class AbsorbedLevels(NamedTuple):
     data: Data
     spans: list[slice]  # their columns of X
     counts: Array  # of the levels that occur in each
-    n_groups: Array  # for each pair, of the sets of their levels that share no row
+    n_components: Array  # in the graph of each pair
 
     def rank(self, is_chosen: Array | bool = True) -> Rank:
         """Return the rank of a constant beside the dummies of the categories in this mask."""
@@ -105,5 +111,5 @@ class AbsorbedLevels(NamedTuple):
         spans, counts = [self.spans[i] for i in chosen], self.counts[chosen]
         if len(chosen) > 2 and (rank := _rank_by_elimination(self.data, spans, counts)):
             return Rank(rank, is_exact=True)
-        bound = _pairwise_bound(counts, self.n_groups[np.ix_(chosen, chosen)])
+        bound = _pairwise_bound(counts, self.n_components[np.ix_(chosen, chosen)])
         return Rank(bound, is_exact=len(chosen) <= 2)

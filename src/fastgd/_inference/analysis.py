@@ -62,7 +62,12 @@ class Tests(NamedTuple):
 
 
 class Analysis:
-    """`rows` are entries of [intercept, coef]. Their covariance is unit² · T·C·Tᵀ."""
+    """The estimates, and their covariance unit² · T·C·Tᵀ.
+
+    `rows` says which entry of [intercept, coef] each row of the table shows. T gives those entries
+    from the coefficients γ of the orthonormal columns in `coordinates.py`. C is the covariance of γ
+    over unit², its classical variance.
+    """
 
     covariance = Covariance()  # the classical one, until it is made robust
 
@@ -87,6 +92,7 @@ class Analysis:
         check_rank(self.n, constants._replace(value=self.rank))
 
         x, y, _ = self.loss.exponents
+        # y's deviation, the fit's size and the error of absorbing, from before the effects went.
         whole = (absorbed.y_std, absorbed.size, absorbed.y_noise) if absorbed else (0, 0, 0)
         y_std, size, y_noise = np.ldexp(whole, -y[0])
         self.optimum = refined(self.problem, self.factor, theta, self.n - self.rank, size)
@@ -115,16 +121,16 @@ class Analysis:
         correction = self.n / (self.n - self.rank) if cov_type == "HC1" else 1
         self._adopt(robust_covariance(self._scores(), power, n_copies), correction)
 
-    def make_clustered(self, clusters: list[Clusters], G: int, K: int) -> None:
-        correction = G / (G - 1) * (self.n - 1) / (self.n - K)
+    def make_clustered(self, clusters: list[Clusters], n_clusters: int, n_parameters: int) -> None:
+        correction = n_clusters / (n_clusters - 1) * (self.n - 1) / (self.n - n_parameters)
         self._adopt(clustered_covariance(self._scores(), clusters), correction)
 
     def _rests_on_exact_rows(self) -> Array:
         """Mark the table's rows that owe most of their variance to rows with no residual."""
         if not self.is_absorbed or self.covariance.C is None or self.is_exact:
             return np.zeros(len(self.T), bool)
-        least_residual = _NO_RESIDUAL * math.sqrt(self.n - self.rank)  # over `unit`
-        part = covariance_from_exact_rows(self._scores(), least_residual)
+        max_residual = _NO_RESIDUAL * math.sqrt(self.n - self.rank)  # over `unit`
+        part = covariance_from_exact_rows(self._scores(), max_residual)
         variances = dots(self.T, products_of_rows(self.T, part, self.n_threads))
         return np.asarray(variances > dots(self.T, self.T) / 2)
 
@@ -151,14 +157,16 @@ class Analysis:
             return math.nan, count
         return estimates.wald(self.problem, self.factor, self.covariance, self.unit), count
 
-    def goodness(self, log_weights: float) -> dict[str, Any]:
-        """Fields of `Summary`."""
+    def fit_statistics(self, sum_of_log_weights: float) -> dict[str, Any]:
+        """Return the fields of `Summary` that describe the fit as a whole."""
         loss, value, n, rank = self.loss, self.optimum.value, self.n, self.rank
         (_, y, weight_exponent), weight = loss.exponents, loss.moments.weight
         total = loss.moments.squares[-1] / weight if self.has_implicit_constant else self.y_std**2
         log_rss = np.log(value * weight) + (2 * y[0] + weight_exponent) * math.log(2)
         root_rss = np.ldexp(math.sqrt(value * weight), y[0] + weight_exponent // 2)
-        log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
+        log_likelihood = (
+            float(sum_of_log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
+        )
         return {
             "sigma": float(root_rss / math.sqrt(n - rank)),
             "sigma_mle": float(root_rss / math.sqrt(n)),
@@ -174,6 +182,7 @@ class Analysis:
         }
 
     def spread(self, columns: Array, coding: Coding) -> Spread:
+        """Return what intervals at new rows need, in the caller's units."""
         (x, y, _), (shift, gap, basis) = self.loss.exponents, self.coordinates
         return Spread(
             shift=np.ldexp(shift, x),

@@ -36,13 +36,16 @@ class _Scan:
     """Finds the least and the greatest cluster in which each of some columns is not zero."""
 
     def __init__(self, ways: list[Clusters], *, counts_copies: bool) -> None:
-        """With no ways to cluster, each row is one, or several if its weight counts copies."""
+        """`ways` holds one clustering or two. With none, each row is a cluster of its own."""
         self.ways, self.counts_copies = ways, counts_copies
 
-    def __call__(self, columns: Array, samples: bool, block: Data, start: int) -> Array:
-        """Return the greatest, and minus the least, in the shape (2, ways, columns)."""
+    def __call__(self, columns: Array, only_a_sample: bool, block: Data, start: int) -> Array:
+        """Return the greatest and the least, in the shape (2, ways, columns).
+
+        The least is negated, so that one maximum merges both ends across blocks.
+        """
         n_rows = block.count_rows()
-        rows = np.arange(0, n_rows, n_rows // _SAMPLED_ROWS + 1) if samples else None
+        rows = np.arange(0, n_rows, n_rows // _SAMPLED_ROWS + 1) if only_a_sample else None
         if len(columns) < block.n_columns:
             block = block.select(Selection(columns))
         entries = _entries(block, rows)
@@ -50,14 +53,15 @@ class _Scan:
         weight = np.ones(len(places))
         if block.weight is not None:
             weight = host_array(block.weight, "sample_weight")[places]
-        counts = (entries.data != 0) & (weight > 0)
-        places, of_column = places[counts].astype(np.int64) + start, entries.col[counts]
-        spans = 0.5 * (self.counts_copies and not self.ways) * (weight[counts] > 1)
+        is_nonzero = (entries.data != 0) & (weight > 0)
+        places, of_column = places[is_nonzero].astype(np.int64) + start, entries.col[is_nonzero]
+        # A row that stands for several copies is several clusters, so its two ends must differ.
+        is_several = (self.counts_copies and not self.ways) & (weight[is_nonzero] > 1)
 
         labels = [way.codes[places] for way in self.ways] or [places]
         ends = np.full((2, len(labels), len(columns)), -np.inf)
         for way, label in enumerate(labels):
-            np.maximum.at(ends[0, way], of_column, label + spans)
+            np.maximum.at(ends[0, way], of_column, label + 0.5 * is_several)
             np.maximum.at(ends[1, way], of_column, -1.0 * label)
         return ends
 
@@ -71,11 +75,11 @@ def confined_columns(
 ) -> Array:
     """Return those of the columns, which ascend, that are confined in either way of clustering."""
     scan, n_rows = _Scan(ways, counts_copies=counts_copies), data.count_rows()
-    for samples in (True, False):  # A few rows clear most columns.
+    for only_a_sample in (True, False):  # A few rows clear most columns.
         if len(columns):
             row_length = min(len(columns), max(data.costs.n_bytes // (8 * n_rows), 1))
-            most_rows = n_rows if samples else int(_BLOCK_ELEMENTS // row_length) + 1
-            ask = functools.partial(scan, columns, samples)
+            most_rows = n_rows if only_a_sample else int(_BLOCK_ELEMENTS // row_length) + 1
+            ask = functools.partial(scan, columns, only_a_sample)
             greatest, minus_least = data.in_blocks(ask, _merge_ends, most_rows)
             columns = columns[(greatest <= -minus_least).any(axis=0)]
     return columns

@@ -4,6 +4,10 @@ The fit makes the residuals orthogonal to such a combination. So its score vanis
 cluster, and a robust covariance never sees the noise that it has absorbed. An example is the dummy
 that was dropped from a full set, if its level lies in one cluster: it is 1 less all the others.
 
+They lie in the covariance's null space, which is empty unless there are some, or few clusters. To
+tell them from the rest of it, each cluster gets a number c of its own, its *mark*. A confined
+direction meets only one mark. So it is an eigenvector of Σ p·c·z·zᵀ along which c has no variance.
+
 Directions are in the coordinates [1, z] of `scores.py`, where p is a row's share of the weight.
 """
 
@@ -21,7 +25,7 @@ from fastgd._solvers.deflation import null_vectors, pivoted_cholesky
 from fastgd._types import Array
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples, less their whole parts, stay as far apart as any can.
-_VARIANCE_OF_MARKS = 1 / 12  # which are spread evenly from 1 to 2
+_VARIANCE_OF_MARKS = 1 / 12  # They are spread evenly from 1 to 2.
 
 
 def _marked_moments(
@@ -43,14 +47,15 @@ def _marked_moments(
 
 def _null_space(scores: Scores, C: Array) -> Array:
     """Return orthonormal columns that span C's null space, unless none of it can be confined."""
-    first = int(not scores.loss.fit_intercept)
+    first = 0 if scores.loss.fit_intercept else 1  # the model's first coordinate
     if not (size := len(C) - first):
         return np.empty((len(C), 0))
     with blas_threads(size**3 / 3 + ANY_SOLVE_FLOPS, scores.data.n_threads):
         tol = 100 * MAX_ERROR * max(C.diagonal().max(), 1)  # Too wide a span does no harm.
         R, basic, free = pivoted_cholesky(C[first:, first:].copy("F"), tol)
         # The constant is null where each cluster has its own mean absorbed, but is never confined.
-        if len(free) <= int(scores.loss.fit_intercept and C[0, 0] <= tol):
+        is_constant_null = scores.loss.fit_intercept and C[0, 0] <= tol
+        if len(free) <= int(is_constant_null):
             return np.empty((len(C), 0))
         null = null_vectors(R, basic, free) if len(basic) else np.eye(size)
         return np.pad(linalg.qr(null.T, mode="economic")[0], ((first, 0), (0, 0)))
@@ -59,16 +64,12 @@ def _null_space(scores: Scores, C: Array) -> Array:
 def confined_directions(
     scores: Scores, C: Array, codes: Array | None, *, counts_copies: bool = False
 ) -> Array:
-    """Return the confined directions as rows, given the covariance C for these clusters' codes.
-
-    They lie in C's null space, which is empty unless there are some, or few clusters. To tell them
-    from the rest of it, each cluster gets a mark c of its own. A confined direction is then an
-    eigenvector of Σ p·c·z·zᵀ, over whose rows c has no variance.
-    """
+    """Return the confined directions as rows, given the covariance C for these clusters' codes."""
     if not (null := _null_space(scores, C)).size:
         return null.T
     ask = functools.partial(_marked_moments, scores.reader, codes, counts_copies)
-    by_marks, by_squares = (scores.weighted_products(functools.partial(ask, p)) for p in (1, 2))
+    by_marks = scores.weighted_products(functools.partial(ask, 1))
+    by_squares = scores.weighted_products(functools.partial(ask, 2))
     with blas_threads(4 * null.size * len(null) + ANY_SOLVE_FLOPS, scores.data.n_threads):
         means, vectors = np.linalg.eigh(null.T @ by_marks @ null)
         directions = (null @ vectors).T
@@ -77,18 +78,18 @@ def confined_directions(
 
 
 def _exact_row_moments(
-    reader: RowReader, least_residual: float, block: Data, start: int
+    reader: RowReader, max_residual: float, block: Data, start: int
 ) -> Moments | None:
     X, residuals, shares, _ = reader.read(block)
-    rows = np.flatnonzero(abs(residuals) <= least_residual)
+    rows = np.flatnonzero(abs(residuals) <= max_residual)
     return reader.moments(X[rows], np.broadcast_to(shares, len(residuals))[rows], block)
 
 
-def covariance_from_exact_rows(scores: Scores, least_residual: float) -> Array:
+def covariance_from_exact_rows(scores: Scores, max_residual: float) -> Array:
     """Return the part of the classical covariance that comes from rows with no residual.
 
     Taking fixed effects out spreads a lone row's column over its levels, so that it no longer looks
     confined. But the model still fits that row exactly, and so it shows here.
     """
-    ask = functools.partial(_exact_row_moments, scores.reader, least_residual)
+    ask = functools.partial(_exact_row_moments, scores.reader, max_residual)
     return scores.weighted_products(ask)

@@ -1,4 +1,7 @@
-"""What the data says of each parameter, given the covariance C of the coefficients γ of [1, z]."""
+"""What the data says of each parameter, given the covariance C of the coefficients γ of [1, z].
+
+The columns z are X's own, made orthonormal as in `coordinates.py`.
+"""
 
 import math
 from typing import NamedTuple
@@ -13,6 +16,7 @@ from fastgd._solvers.factor import Factorisation
 from fastgd._types import EPS, Array
 
 _SINGULAR = 1e-11  # a heuristic, for the reciprocal condition of a whitened covariance
+_TRUSTED_CONTRACTION = 1e-7  # a heuristic: a larger bound on a factor's error is too loose to use
 _UNSEEN_SHARE = 1e-8  # a heuristic: a smaller share of a variance is the rounding of a true zero
 
 
@@ -40,7 +44,9 @@ def has_implicit_constant(problem: Problem, factor: Factorisation) -> bool:
         return False
     # What the columns leave unexplained of a constant, against a heuristic bound on its rounding.
     unexplained = abs(1 - length(_fit_of_a_constant(problem, factor)))
-    allowed = max(64 * EPS * factor.inverse.norm, factor.contraction * (factor.contraction < 1e-7))
+    allowed = 64 * EPS * factor.inverse.norm
+    if factor.contraction < _TRUSTED_CONTRACTION:
+        allowed = max(allowed, factor.contraction)
     return bool(unexplained < allowed)
 
 
@@ -60,14 +66,14 @@ class Covariance(NamedTuple):
     confined: Array | None = None  # as rows, the directions whose noise C cannot see
 
     def is_unseen(self, rows: Array, n_threads: int | None) -> Array:
-        """Say which of the rows times γ have a part along a confined direction."""
+        """Say which of the combinations row·γ have a part along a confined direction."""
         if self.confined is None or not len(self.confined):
             return np.zeros(len(rows), bool)
         parts = products_of_rows(rows, self.confined, n_threads)
         return np.asarray(dots(parts, parts) > _UNSEEN_SHARE * dots(rows, rows))
 
     def variances(self, rows: Array, n_threads: int | None) -> Array:
-        """Return that of each row times γ, or NaN where it is negative or only rounding."""
+        """Return the variance of each row·γ, or NaN where it is negative or only rounding."""
         classical = dots(rows, rows)
         if self.C is None:
             return classical
@@ -75,7 +81,7 @@ class Covariance(NamedTuple):
         return np.where(robust >= self.least_variance * classical, robust, np.nan)
 
 
-def _beside(direction: Array, rows: Array) -> Array:
+def _project_out(direction: Array, rows: Array) -> Array:
     """Return the rows in an orthonormal basis for what is orthogonal to the direction.
 
     A Householder reflection turns the direction onto the first axis, which is then dropped.
@@ -87,16 +93,17 @@ def _beside(direction: Array, rows: Array) -> Array:
 
 
 def wald(problem: Problem, factor: Factorisation, covariance: Covariance, unit: float) -> float:
-    """Return F for the fitted values being constant, or zero if the columns can fit no constant.
+    """Return F for the hypothesis that the fitted values are constant.
 
-    It is NaN if the covariance of the directions that it tests is singular.
+    If the columns can fit no constant, the hypothesis is that they are zero. F is NaN if
+    the covariance of the directions that it tests is singular.
     """
     gamma = factor.inverse.whiten(problem.cross) / unit
     C = None if covariance.C is None else covariance.C[1:, 1:]
     if has_implicit_constant(problem, factor):
         constant = _fit_of_a_constant(problem, factor)
-        gamma = _beside(constant, gamma)
-        C = None if C is None else _beside(constant, _beside(constant, C).T)
+        gamma = _project_out(constant, gamma)
+        C = None if C is None else _project_out(constant, _project_out(constant, C).T)
     if C is not None:
         with blas_threads(len(C) ** 3 / 3 + ANY_SOLVE_FLOPS, problem.loss.data.n_threads):
             lower, failed = lapack.dpotrf(C, lower=True)

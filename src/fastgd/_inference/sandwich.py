@@ -22,16 +22,19 @@ from fastgd._linalg import dots, length, products_of_rows, sparse_product
 from fastgd._types import Array
 
 _LEAST_GAP = 1e-11  # between a leverage and 1
-_MOST_SCORES = 2**24
+_MOST_SCORES = 2**24  # elements of the clusters' sums that are held at a time
 
 
 class _Leverage(NamedTuple):
+    """A row's leverage is h = p·(1 + ‖z‖²), without the 1 if there is no intercept."""
+
     power: int  # of 1 − h, which divides each squared residual
     constant: float  # 1, with an intercept
     least_gap: float
     per_copy: float | None  # each row's p, if weights count copies
 
     def gaps(self, coordinates: Coordinates, X: Any, shares: Array, block: Data) -> Array:
+        """Return 1 − h for each of these shifted rows."""
         parts = (
             coordinates.times(X[rows], coordinates.basis, block.n_threads)
             for rows in coordinates.slices(X.shape[0])
@@ -57,7 +60,8 @@ def _row_moments(reader: RowReader, leverage: _Leverage, block: Data, start: int
 
 
 def _sum_over_rows(scores: Scores, power: int = 0, n_copies: float | None = None) -> Array:
-    least_gap, per_copy = max(_LEAST_GAP, scores.contraction), n_copies and 1 / n_copies
+    least_gap = max(_LEAST_GAP, scores.contraction)
+    per_copy = None if n_copies is None else 1 / n_copies
     leverage = _Leverage(power, float(scores.loss.fit_intercept), least_gap, per_copy)
     return scores.weighted_products(functools.partial(_row_moments, scores.reader, leverage))
 
@@ -69,8 +73,8 @@ def _cluster_sums(reader: RowReader, codes: Array, among: range, block: Data, st
     if len(codes) and (among.start or codes.max() >= among.stop):
         inside = np.flatnonzero((codes >= among.start) & (codes < among.stop))
         X, factors, codes = X[inside], factors[inside], codes[inside] - np.int32(among.start)
-    ends = np.arange(len(codes) + 1, dtype=np.int32)
-    adder = sparse.csc_array((factors, codes, ends), shape=(len(among), len(codes)))
+    indptr = np.arange(len(codes) + 1, dtype=np.int32)
+    adder = sparse.csc_array((factors, codes, indptr), shape=(len(among), len(codes)))
     totals, X = adder @ np.ones(len(codes)), reader.to_sum(X, block)
     if isinstance(X, np.ndarray) and X.flags.f_contiguous and X.size:  # SciPy would copy it.
         return totals, np.array([adder @ column for column in X.T]).T

@@ -19,7 +19,7 @@ from fastgd._model.problem import Problem
 from fastgd._solvers.factor import Factorisation
 from fastgd._types import EPS, Array
 
-MAX_ERROR = 1e-8  # from squaring X before it is whitened
+MAX_ERROR = 1e-8  # that summing X's own products may bring; past it, each row is whitened first
 _BLOCK_ELEMENTS = 2**21
 
 
@@ -27,14 +27,17 @@ class RowReader(NamedTuple):
     """What a block of rows needs, wherever it is held, in order to find their scores."""
 
     coordinates: Coordinates
-    whitens: bool  # each row; or else the sums, afterwards
+    whitens: bool  # If so, each row is turned into z before it is summed; if not, the sums are.
     coef: Array
-    y_mean: tuple[float, float]
+    y_mean: tuple[float, float]  # its high and low parts
     total_weight: float
     unit: float  # of the residuals
 
     def read(self, block: Data) -> tuple[Any, Array, Array, Any]:
-        """Return shifted X, r and p in the rows of positive weight; and which rows those are."""
+        """Return shifted X, r and p in the rows of positive weight; and which rows those are.
+
+        The residual r is (y − ȳ − (x − x̄)·coef) / unit.
+        """
         y, rows = host_array(block.y, "y").reshape(-1).astype(float, copy=False), None
         weight = np.ones(1) if block.weight is None else host_array(block.weight, "weight")
         if not weight.all():
@@ -75,6 +78,7 @@ class Scores:
         loss, inverse = problem.loss, factor.inverse.explicit()
         self.data, self.loss, self.contraction = loss.data, loss, factor.contraction
         coordinates = Coordinates.of(problem, inverse.L)
+        # Whitening magnifies a row's rounding by this much, and that of a product by its square.
         stretch = min(problem.max_rms, LARGE_MEAN) * inverse.norm
         whitens = inverse.rank > 0 and 4 * EPS * stretch**2 > MAX_ERROR
         # A heuristic bound on the relative rounding in a sum of products.

@@ -43,18 +43,19 @@ def _weights_in(block: Data, start: int) -> list[Array]:
 
 
 def without_singletons(data: Data, spans: list[slice], *, counts_copies: bool) -> tuple[Data, int]:
-    """Return the data with weight 0 for the singletons of these categories, and their number.
+    """Return the data with weight 0 for the singletons, and their number.
 
-    Dropping one may leave another row alone, so they are dropped until none is left. If weights
-    count copies, a row that stands for several is not alone.
+    `spans` gives each absorbed category's columns of X. Dropping one singleton may leave another
+    row alone, so they are dropped until none is left. If weights count copies, as frequency weights
+    do, a row that stands for several is not alone.
     """
     counts = data.in_blocks(functools.partial(_level_counts, spans), add_each, data.count_rows())
-    if not any((each[:-1] == 1).any() for each in counts):
+    if not any((each[:-1] == 1).any() for each in counts):  # The last counts rows with no level.
         return data, 0
     weight = np.concatenate(data.in_blocks(_weights_in, add, data.count_rows()))
     rows = np.flatnonzero(weight > 0)
     columns = level_codes(data, spans).T + np.array([span.start for span in spans], np.int32)
-    if counts_copies:
+    if counts_copies:  # A row that is listed twice is never alone.
         columns = np.vstack([columns, columns[weight[rows] > 1]])
     alone = peel(columns, data.n_columns).rows
     if len(alone) == len(rows):

@@ -167,7 +167,7 @@ def summarise(
         cov_type=request.cov_type,
         f_value=f_value,
         f_p_value=float(special.fdtrc(n_tested, df_t, f_value)),
-        **analysis.goodness(0.0 if request.counts_copies else data.sum_of_log_weights()),
+        **analysis.fit_statistics(0.0 if request.counts_copies else data.sum_of_log_weights()),
         n_singletons=n_singletons,
         _n_tested=n_tested,
         _cluster_counts=tuple(cluster_counts),

@@ -1,4 +1,4 @@
-"""Each frame library's way to a column's codes and its dictionary of values."""
+"""Reads a column from any frame library as integer codes and the values that they stand for."""
 
 import sys
 from typing import Any
@@ -18,13 +18,18 @@ def _objects(values: Any) -> Array:
     return np.fromiter(values, object, len(values))
 
 
+def _with_nulls(n_rows: int) -> Labels:
+    """Return labels that are all missing. One null gets a column refused, so which is moot."""
+    return Labels(np.full(n_rows, -1), np.arange(0))
+
+
 def _of_records(fields: list[Labels]) -> Labels:
     """Combine a struct's fields, so that each label is the tuple of their values."""
-    cells, members = cells_of(field.codes.astype(np.int64) for field in fields)
+    codes, example_rows = cells_of(field.codes.astype(np.int64) for field in fields)
     if any((field.codes < 0).any() for field in fields):
-        return Labels(np.full(len(cells), -1), np.arange(0))
-    values = (field.dictionary[field.codes[members]] for field in fields)
-    return Labels(cells, _objects(list(zip(*values, strict=True))))
+        return _with_nulls(len(codes))
+    values = (field.dictionary[field.codes[example_rows]] for field in fields)
+    return Labels(codes, _objects(list(zip(*values, strict=True))))
 
 
 def _of_pandas(column: Any) -> Labels:
@@ -51,15 +56,15 @@ def _of_arrow_dictionaries(column: Any) -> Labels:
     """Unite the chunks' dictionaries. Arrow's own way fails on nulls, on extension types, and on
     more levels than the type of the indices can count."""
     dictionaries: list[Any] = []
-    codes, start, end = [], 0, 0
+    pieces, start, end = [], 0, 0  # each chunk's codes, and its dictionary's place among them all
     for chunk in column.chunks:
         if not (dictionaries and chunk.dictionary.equals(dictionaries[-1])):
             dictionaries.append(chunk.dictionary)
             start, end = end, end + len(chunk.dictionary)
-        codes.append((_arrow_codes(chunk.indices), start, end))
+        pieces.append((_arrow_codes(chunk.indices), start, end))
     united = _of_arrow(sys.modules["pyarrow"].chunked_array(dictionaries, column.type.value_type))
     parts = [
-        recoded(own, united.codes[start:end], len(united.dictionary)) for own, start, end in codes
+        recoded(own, united.codes[start:end], len(united.dictionary)) for own, start, end in pieces
     ]
     whole = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.int32)
     return Labels(whole, united.dictionary, column.type.ordered)
@@ -69,11 +74,11 @@ def _of_arrow_extension(column: Any) -> Labels:
     """Code such values as periods and UUIDs by their storage, and name them as Python would."""
     storage = [chunk.storage for chunk in column.chunks]
     stored = _of_arrow(sys.modules["pyarrow"].chunked_array(storage, column.type.storage_type))
-    cells, members = cells_of([stored.codes])
-    examples = column.take(members)
+    codes, example_rows = cells_of([stored.codes])
+    examples = column.take(example_rows)
     is_pandas = column.type.extension_name.startswith("pandas.")
     values = _objects(examples.to_pandas() if is_pandas else examples.to_pylist())
-    return Labels(cells, values)
+    return Labels(codes, values)
 
 
 def _of_arrow(column: Any) -> Labels:
@@ -93,10 +98,10 @@ def _of_arrow(column: Any) -> Labels:
 def _of_polars(column: Any) -> Labels:
     pl = sys.modules["polars"]
     if column.null_count():
-        return Labels(np.full(len(column), -1), np.arange(0))
+        return _with_nulls(len(column))
     if column.dtype == pl.Struct:
         return _of_records(list(map(_of_polars, column.struct.unnest())))
-    if column.dtype in (pl.List, pl.Array, pl.Int128):  # NumPy would not hold a value in a cell.
+    if column.dtype in (pl.List, pl.Array, pl.Int128):  # NumPy has no dtype for these values.
         return labels_of_array(_objects(column.to_list()))
     if column.dtype == pl.Enum:
         return Labels(column.to_physical().to_numpy(), column.dtype.categories.to_numpy(), True)
@@ -114,7 +119,7 @@ def _of_polars(column: Any) -> Labels:
 
 
 def labels_of(column: Any) -> Labels:
-    """Of a column of any dtype, in its own library's form."""
+    """Return the labels of a column of any dtype, given in its own library's form."""
     if is_instance(column, "pandas", "Series"):
         return _of_pandas(column)
     if is_instance(column, "pyarrow", "ChunkedArray"):
