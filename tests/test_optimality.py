@@ -146,3 +146,13 @@ def test_a_fit_that_is_cut_short_is_optimal_only_if_it_says_so(max_iter, recwarn
     found, least = (objective(fit.coef, X, y, **settings)[0] for fit in (cut, right))
     assert found <= least * (1 + 1e-9) or not cut.converged
     assert any(each.category is ConvergenceWarning for each in recwarn) != cut.converged
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_faint_violators_do_not_take_turns_for_ever(form):
+    """The offset's rounding gives thousands of columns a slope, at a fit that is already exact."""
+    rng = np.random.default_rng(0)
+    X, y = form(rng.standard_normal((20, 2500)) + 1000), rng.standard_normal(20)
+    model = GDRegressor(positive=True, max_iter=20).fit(X, y)
+    assert model.converged_
+    assert abs(model.predict(X) - y).max() < 1e-10

@@ -66,10 +66,13 @@ class _Descent:
         return np.asarray(self.terms.violations(self.point.gradient)[0])
 
     def admit_violators(self) -> bool:
-        """Renew the working set, if a column outside it clearly breaks its KKT condition."""
-        if self.is_whole:
+        """Renew the working set, if a column outside it clearly breaks its KKT condition.
+
+        What only a compensated pass can see is left to `doubtful_outsiders`. They join the set and
+        none leaves it, so such faint violators cannot take turns for ever.
+        """
+        if self.is_whole or self.point.compensated:
             return False
-        # Even an exact gradient shows the rounding of u, which would make the set change for ever.
         excess, rounding = self._violations(), self.point.gradient_error + EPS * norms(self.u)
         is_wanted = (excess > working_set.ROUNDING_MARGIN * rounding) | (self.u[0] != 0)
         is_wanted[self.columns] = False
