@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from fastgd import GDRegressorCV
 
@@ -94,6 +94,17 @@ def test_no_alpha_beneath_gains_one_percent(design, seeds):
     for seed in seeds:
         X, y = design(np.random.default_rng(seed))
         assert gain_beneath(X, y, PENALTIES[seed % len(PENALTIES)]) < 0.01, seed
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+def test_where_held_out_rows_extrapolate(l1_ratio):
+    """Their error rises far above that of no fit at all, before it falls far beneath it."""
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        walks = rng.standard_normal((250, 8)).cumsum(axis=0)
+        y = walks @ rng.standard_normal(8) + 0.5 * rng.standard_normal(250)
+        X, settings = walks * 10.0 ** rng.integers(-3, 7, 8), {"cv": TimeSeriesSplit()}
+        assert gain_beneath(X, y, settings | {"l1_ratio": l1_ratio}) < 0.01, seed
 
 
 @pytest.mark.parametrize("shape", [(60, 5), (40, 100)])

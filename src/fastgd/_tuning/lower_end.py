@@ -2,7 +2,7 @@
 
 A flat error is no reason to stop, since a column in small units enters the fit long after those in
 large ones. So the search tries a few more alphas at a time, the *scouts*, each beneath the last. It
-stops once the error has stopped falling and the fit is too near the unpenalised one to gain 1% on
+stops once the error has stopped falling, and the fit is too near the unpenalised one to gain 1% on
 the best. Where small alphas are dear, it also stops once the fit clearly follows nothing but noise.
 """
 
@@ -28,8 +28,9 @@ _TIE = 0.002  # A scout that gains no more than this over a larger alpha does no
 
 # Heuristics.
 _SCOUTS_IN_A_DECADE = 6
-_SHORT_STRIDE, _LONG_STRIDE = 0.5, 3  # in decades
+_SHORT_STRIDE, _LONG_STRIDE = 0.5, 4  # in decades
 _OVERFITTED = 1.1  # times the least error
+_SPENT = 1e-5  # of y's deviation: an L1 term that moves the fit less has let every column in
 _ROUNDING = 1e-28  # of y's variance: an error that no fit can lessen
 
 # Given descending alphas, it returns their mean errors and the fit to all the rows at the last.
@@ -91,13 +92,19 @@ class LowerEnd:
         if last - (error_a_decade_up - last) < enough:  # One more such decade would gain that much.
             return False
         # Where smaller alphas are dear, a fit that clearly follows the noise is taken to go on so.
-        if not self._is_cheap and last > _OVERFITTED * least:
-            return not self._holds_back_a_column(coef) or self._is_near_enough(last, enough, coef)
-        return self._is_near_enough(last, enough, coef)
-
-    def _is_near_enough(self, error: float, enough: float, coef: Array) -> bool:
-        """By the triangle inequality, the root of the error falls no further than the fit moves."""
-        return bool(np.sqrt(error) - self._distance_to_unpenalised(coef) >= np.sqrt(enough))
+        is_overfitted = not self._is_cheap and last > _OVERFITTED * least
+        if is_overfitted and not self._holds_back_a_column(coef):
+            return True
+        distance = self._distance_to_unpenalised(coef)
+        # Held-out rows that extrapolate move far more than the fit does on its own rows. Their
+        # error may rise, or rest until a column enters, and then fall. A Gram matrix can afford to
+        # follow it to the end.
+        is_moving = abs(error_a_decade_up - last) > _UNSEEN_GAIN * last
+        may_rest = self._penalty.l1_ratio and distance > _SPENT * np.sqrt(self._variance)
+        if self._loss.has_gram and (is_moving or may_rest):
+            return False
+        # By the triangle inequality, the root of the error falls no further than the fit moves.
+        return bool(np.sqrt(last) - distance >= np.sqrt(enough))
 
     def better_alpha(
         self, alphas: Array, errors: Array, coef: Array, evaluate: Evaluate

@@ -28,7 +28,7 @@ from fastgd._types import Array
 # splitter yields the splits in batches.
 Splitter = Callable[[int], Iterator[cells.Cells]]
 
-_MIN_CELLS, _MAX_CELLS = 10, 200
+_CELL_LIMITS = 10, 200  # the least and the most to hold, whatever their size
 _CELL_BYTES = 2**28  # for all the cells' Gram matrices
 
 
@@ -56,7 +56,7 @@ class _Search(ABC):
 
     def __init__(self, data: Data, settings: Settings, bar: Any) -> None:
         self.settings, self.penalty, self.bar = settings, Penalty.of(settings), bar
-        self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), _MIN_CELLS, _MAX_CELLS))
+        self.max_cells = int(np.clip(_CELL_BYTES / (8 * data.n_columns**2), *_CELL_LIMITS))
         self.status = Status.CONVERGED
 
     @abstractmethod
