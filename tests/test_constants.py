@@ -100,10 +100,11 @@ def test_float32_under_standardize(rng):
 
 
 @each_setting
-def test_one_that_y_depends_on_is_kept_though_others_explain_far_more(rng, settings):
-    X, faint = rng.standard_normal((500, 3)), 1e9 + 1e-4 * rng.standard_normal(500)
-    y = 100 * X.sum(axis=1) + 1e4 * (faint - 1e9) + 0.1 * rng.standard_normal(500)
-    model = GDRegressor(**settings).fit(np.c_[X, faint, rounded_constants(rng, 500)], y)
+@pytest.mark.parametrize(("n", "d"), [(500, 3), (100, 60)])
+def test_one_that_y_depends_on_is_kept_though_others_explain_far_more(rng, settings, n, d):
+    X, faint = rng.standard_normal((n, d)), 1e9 + 1e-4 * rng.standard_normal(n)
+    y = 100 * X.sum(axis=1) + 1e4 * (faint - 1e9) + 0.1 * rng.standard_normal(n)
+    model = GDRegressor(**settings).fit(np.c_[X, faint, rounded_constants(rng, n)], y)
     right = GDRegressor(**settings).fit(np.c_[X, faint - 1e9], y)
     assert_allclose(model.coef_, [*right.coef_, 0, 0], rtol=1e-9)
 

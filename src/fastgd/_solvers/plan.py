@@ -45,6 +45,7 @@ Step = tuple[Solver, str]
 Plan = Generator[Step, Result, Result]
 
 _LANCZOS_PASSES, _ACTIVE_SET_ROUNDS = 60, 4
+_ENOUGH_SPARE_ROWS = 20  # to estimate the noise from
 _FACE_PATIENCE = 8  # with Jacobi's descent, since one like it has already found the face
 
 
@@ -238,7 +239,8 @@ def with_constants_held(loss: DataLoss, penalty: Penalty) -> DataLoss:
         return loss.with_constants(is_suspect)
     # The other columns sharpen the test, if they leave rows enough to estimate the noise.
     is_cheap = loss.has_gram or Prices(loss.data, LEAST_TOL).cholesky < DESCENT_PASSES
-    together = is_cheap and loss.max_rank >= 2 * int(np.count_nonzero(loss.x_std))
+    n_varying = int(np.count_nonzero(loss.x_std))
+    together = is_cheap and loss.max_rank - n_varying >= min(n_varying, _ENOUGH_SPARE_ROWS)
     is_constant = constants_among(is_suspect, loss, _cheaper_factor, with_other_columns=together)
     return loss.with_constants(is_constant)
 
