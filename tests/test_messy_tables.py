@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from panels import partitioned
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, LeaveOneGroupOut
 
 from fastgd import GDRegressor, GDRegressorCV, solve
 
@@ -143,7 +143,9 @@ def test_levels_match_between_pandas_and_arrow(kind):
         model = GDRegressor(handle_unknown="ignore").fit(table, codes**2)
         assert model.coef_names_ == names
         assert b"pandas" not in pickle.dumps(model)
-        for other in (X, arrow, plain, chunked):
+        # Older versions of polars keep only the storage of such a type.
+        in_polars = [pl.from_arrow(plain)] * hasattr(pl, "BaseExtension")
+        for other in (X, arrow, plain, chunked, *in_polars):
             assert_allclose(model.predict(other), codes**2, atol=1e-12)
 
 
@@ -176,6 +178,7 @@ def test_a_formulaic_matrix_keeps_its_names_and_row_labels():
     for output in ("numpy", "sparse"):
         matrix = formulaic.model_matrix("0 + x + k", TABLE, output=output)
         assert_allclose(solve(matrix, y).coef, model.coef_[0])
+        assert GDRegressor().fit(matrix, y).summary(matrix, y).names == ["intercept", "x", "k"]
 
 
 IDS = [uuid.UUID(int=7**40 + shop) for shop in SHOP.tolist()]
@@ -195,7 +198,14 @@ GROUPS = {
     "Arrow struct": lambda: pa.chunked_array([PAIRS[:50], PAIRS[50:]]),
     "Arrow lists": lambda: pa.array(np.c_[SHOP // 4, SHOP % 4].tolist()),
     "large ids": lambda: pd.array(2**62 + SHOP, "Int64"),
+    "a list of ids past int64": lambda: [2**63 - 10 + shop for shop in SHOP.tolist()],
     "periods": lambda: pd.period_range("2020", periods=20, freq="M")[SHOP],
+    "polars periods": lambda: pl.from_pandas(pd.Series(GROUPS["periods"]())),
+    "polars intervals": lambda: pl.from_pandas(pd.Series(pd.interval_range(0, 20)[SHOP])),
+    "bytes that end in zeros": lambda: pl.Series([bytes([shop, 0]) for shop in SHOP.tolist()]),
+    "numbers and other text": lambda: [10 + shop if shop < 19 else "29+" for shop in SHOP.tolist()],
+    "a frame of one column": lambda: TABLE[["shop"]],
+    "a MultiIndex of one level": lambda: pd.MultiIndex.from_arrays([SHOP]),
 }
 
 
@@ -204,9 +214,26 @@ def test_groups_of_any_type(kind):
     if "Arrow UUIDs" in kind and not hasattr(pa, "uuid"):
         pytest.skip("this pyarrow has no UUID type")
     X, groups = TABLE[["x"]], GROUPS[kind]()
-    model, search = GDRegressor().fit(X, y), GDRegressorCV(alphas=[1.0], cv=GroupKFold(4))
+    model = GDRegressor().fit(X, y)
     assert_allclose(*(model.summary(X, y, groups=each).stderr for each in (groups, SHOP)))
-    assert_array_equal(*(search.fit(X, y, groups=each).mse_path_ for each in (groups, SHOP)))
+    for cv in (GroupKFold(4), LeaveOneGroupOut()):
+        search = GDRegressorCV(alphas=[1.0], cv=cv)
+        assert_array_equal(*(search.fit(X, y, groups=each).mse_path_ for each in (groups, SHOP)))
+
+
+@pytest.mark.parametrize(("odd", "cause"), [("0", "as text and as a number"), (None, "missing")])
+def test_labels_that_would_split_a_group_are_refused(odd, cause):
+    X, groups = TABLE[["x"]], [odd, *SHOP[1:].tolist()]
+    with pytest.raises(ValueError, match=cause):
+        GDRegressor().fit(X, y).summary(X, y, groups=groups)
+    with pytest.raises(ValueError, match=cause):
+        GDRegressorCV(cv=GroupKFold(4)).fit(X, y, groups=groups)
+
+
+def test_a_search_takes_the_rows_of_a_multiindex_as_its_groups():
+    search, pairs = GDRegressorCV(alphas=[1.0], cv=LeaveOneGroupOut()), [SHOP // 4, SHOP % 4]
+    both = (pd.MultiIndex.from_arrays(pairs), SHOP)
+    assert_array_equal(*(search.fit(TABLE[["x"]], y, groups=each).mse_path_ for each in both))
 
 
 @pytest.mark.parametrize("make", [pl.Series, pa.array, pd.Series])

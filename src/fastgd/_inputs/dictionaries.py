@@ -99,6 +99,8 @@ def _of_polars(column: Any) -> Labels:
     pl = sys.modules["polars"]
     if column.null_count():
         return _with_nulls(len(column))
+    if isinstance(column.dtype, getattr(pl, "BaseExtension", ())):  # such as pandas' periods
+        return _of_arrow(column.to_frame().to_arrow()[0])
     if column.dtype == pl.Struct:
         return _of_records(list(map(_of_polars, column.struct.unnest())))
     if column.dtype in (pl.List, pl.Array, pl.Int128):  # NumPy has no dtype for these values.

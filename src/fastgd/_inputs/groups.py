@@ -9,6 +9,7 @@ from fastgd._inputs import arrays, row_labels
 from fastgd._inputs.columns import UNNAMED, Columns, Header
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.dictionaries import labels_of
+from fastgd._inputs.level_kinds import check_numbers_beside_text, kinds_of
 from fastgd._inputs.levels import cells_of
 from fastgd._inputs.reading import is_bare_column, table_library
 from fastgd._inputs.shuffles import lineage_of
@@ -54,27 +55,33 @@ def _check_rows(groups: Any, length: int, n_rows: int, **others: ArrayLike) -> N
 def read_groups(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> Array:
     """Return each row's label for a splitter. `others` are X, y and the weights, as given.
 
-    A splitter sorts the labels, so records give way to codes that are in the same order.
+    A splitter sorts and compares the labels in NumPy, which cannot do so with records, mixed kinds
+    or bytes that end in zeros. Those give way to codes that are in the same order.
     """
-    groups = _on_host(groups, others["X"])
-    labels = np.asarray(groups)
-    _check_rows(groups, len(labels) if labels.ndim else 1, n_rows, **others)
-    if table_library(groups) and len(columns := _columns(groups)) == 1:
-        levels, codes = _factorised(columns[0])
-        return codes if isinstance(levels[0], tuple) else labels
-    return labels
+    columns = _columns(groups := _on_host(groups, others["X"]))
+    _check_rows(groups, len(columns[0]) if columns else 0, n_rows, **others)
+    if arrays.is_instance(groups, "pandas", "MultiIndex"):
+        return cells_of(codes for _, codes in map(_factorised, columns))[0]
+    if len(columns) != 1:
+        return np.asarray(groups)  # Only the caller's own splitter can know what they mean.
+    levels, codes = _factorised(columns[0])
+    if len(kinds_of(levels)) > 1 or isinstance(levels[0], tuple):
+        return codes
+    labels = np.asarray(columns[0])
+    return codes if isinstance(labels[0], bytes) else labels
 
 
 def _factorised(column: Any) -> tuple[Array, Array]:
     if (factorised := labels_of(column).factorised()) is None:
         raise ValueError("groups has missing labels; drop those rows, or give them a label")
+    check_numbers_beside_text(factorised[0], "groups has the label")
     return factorised
 
 
 def _columns(groups: Any) -> list[Any]:
     """Return each column in its own dtype, since a common one could round large ids together."""
     if is_bare_column(groups):
-        is_multiple = getattr(groups, "nlevels", 1) > 1
+        is_multiple = arrays.is_instance(groups, "pandas", "MultiIndex")
         groups = (
             groups.to_frame(allow_duplicates=True)
             if is_multiple

@@ -4,7 +4,6 @@ A reader that types each chunk alone may give the postcode 1001 as a number in o
 text in the next. Matched by value, those would be two levels, or one that the fit never saw.
 """
 
-import contextlib
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
@@ -23,18 +22,30 @@ _KINDS: dict[str, tuple[type, ...]] = {
 _REMEDY = "Give the column one type everywhere, for instance by naming its dtype when it is read."
 
 
-def _kinds_of(levels: Array) -> set[str]:
+def kinds_of(levels: Array) -> set[str]:
     types = set(map(type, levels.tolist())) if levels.dtype == object else {levels.dtype.type}
     return {next(name for name in _KINDS if issubclass(each, _KINDS[name])) for each in types}
 
 
-def _text_that_repeats_a_number(levels: list[object]) -> str | None:
-    numbers = {level for level in levels if isinstance(level, int | float)}
-    for text in (level for level in levels if isinstance(level, str)):
-        with contextlib.suppress(ValueError, InvalidOperation):
-            if float(text) in numbers or Decimal(text) in numbers:  # A float rounds a long id.
-                return text
-    return None
+def _read_as_number(text: str) -> tuple[float | Decimal, ...]:
+    """Return the text as a float and also exactly, since a float rounds a long id."""
+    try:
+        return float(text), Decimal(text)
+    except (ValueError, InvalidOperation):
+        return ()
+
+
+def check_numbers_beside_text(levels: Array, subject: str, where: str = "") -> None:
+    """Refuse levels that hold a number and also its text. The error starts with `subject`."""
+    if levels.dtype != object:
+        return
+    items = levels.tolist()
+    numbers = {level for level in items if isinstance(level, int | float)}
+    if not numbers:
+        return
+    for text in (level for level in items if isinstance(level, str)):
+        if not numbers.isdisjoint(_read_as_number(text)):
+            raise ValueError(f"{subject} {text!r}{where} as text and as a number. {_REMEDY}")
 
 
 def check_new_levels(new: Array, known: Array, header: Header, j: int) -> None:
@@ -45,12 +56,12 @@ def check_new_levels(new: Array, known: Array, header: Header, j: int) -> None:
     if not len(new):
         return
     where = header.in_column(j) or f" in column {j}"
-    kinds = _kinds_of(known if len(known) else new)
-    if others := _kinds_of(new) - kinds:
+    kinds = kinds_of(known if len(known) else new)
+    if others := kinds_of(new) - kinds:
         raise ValueError(
             f"X has {' and '.join(sorted(others))}{where}, whose other levels are "
             f"{' and '.join(sorted(kinds))}. {_REMEDY}"
         )
-    is_mixed = kinds >= {"numbers", "text"}
-    if is_mixed and (text := _text_that_repeats_a_number([*known.tolist(), *new.tolist()])):
-        raise ValueError(f"X has the level {text!r}{where} as text and as a number. {_REMEDY}")
+    if kinds >= {"numbers", "text"}:
+        both = np.concatenate([known, new], dtype=object)
+        check_numbers_beside_text(both, "X has the level", where)

@@ -54,11 +54,13 @@ def read(
         return read_table(value, argument, library or own_library, coding, weight)
     if coding is not None and coding.categories:
         return read_coded_array(value, coding, weight)
+    # formulaic keeps the names of an array or a sparse matrix beside it.
+    names = tuple(value.model_spec.column_names) if hasattr(value, "model_spec") else ()
     if argument == "X" and arrays.is_sparse(value):
         arrays.check_real(value.dtype, argument)
     else:
         value = arrays.as_array(value, argument)
-    return Columns(value, arrays.rounding_of_dtype(value.dtype), Header(argument))
+    return Columns(value, arrays.rounding_of_dtype(value.dtype), Header(argument, names))
 
 
 class Device:
