@@ -79,7 +79,7 @@ def test_other_designs_agree_with_statsmodels(monkeypatch, cov_type, case):
         monkeypatch.setattr("fastgd._inference.scores.MAX_ERROR", 0)
     if case == "small blocks":
         monkeypatch.setattr("fastgd._inference.scores._BLOCK_ELEMENTS", 8)
-        monkeypatch.setattr("fastgd._inference.sandwich._MOST_SCORES", 50)
+        monkeypatch.setattr("fastgd._inference.sandwich.MOST_CLUSTER_SUMS", 50)
     groups, design = FIRM if cov_type == "cluster" else None, sm.add_constant(X)
     given = design if case == "own constant" else X
     for form in (np.asarray, sparse.csr_array):

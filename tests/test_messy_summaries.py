@@ -99,6 +99,10 @@ def noise_designs(rng):
     yield frame({"x": x}, unit=alone), {"groups": alone, "absorb": "unit"}
     treated = frame({"x": x, "d": (shop == 4) & (month > 5)}, shop=shop, month=month)
     yield treated, {"groups": shop, "absorb": ["shop", "month"]}
+    yield treated.assign(d=1 - treated["d"]), {"groups": shop, "absorb": ["shop", "month"]}
+    one_control = treated.assign(d=1.0 * (shop != 4) * (month > 5))
+    yield one_control, {"groups": shop, "absorb": ["shop", "month"]}
+    yield one_control, {"groups": shop, "absorb": "month"}
 
 
 def test_pure_noise_gets_no_absurd_p_value():
@@ -129,6 +133,17 @@ def test_a_confined_column_on_every_kind_of_data(rng, held, cov_type):
     assert f"rests on one {'row' if groups is None else 'cluster'}" in str(summary)
     assert "not identified" not in str(summary)
     assert_array_equal(np.isnan(summary.predict_interval(X[6:], kind="mean")[:, 0]), inside[6:])
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, partitioned])
+@pytest.mark.parametrize("n_controls", [1, 2])
+def test_one_control_cluster_is_confined_beside_absorbed_years(rng, form, n_controls):
+    state, year = np.divmod(np.arange(300), 10)
+    numbers = {"x": rng.standard_normal(300), "d": (state >= n_controls) & (year > 4)}
+    X, y = form(frame(numbers, state=state, year=year)), rng.standard_normal(300)
+    for absorb in (["state"], ["year"], ["state", "year"]):
+        errors = summary_of(X, y, groups=state, absorb=absorb).stderr[:2]
+        assert np.isnan(errors).tolist() == [False, n_controls == 1]
 
 
 def test_columns_that_vary_only_between_a_few_clusters_keep_their_errors(rng):

@@ -224,16 +224,16 @@ class Summary:
     def _reasons_for_nan(self) -> Iterator[str]:
         if self._confined:
             unit = "cluster" if self._cluster_counts else "row"
-            yield f"unknown error: the estimate rests on one {unit}, whose noise the fit absorbs"
-            yield f"  its column, or the level that it is set against, is zero outside that {unit}"
+            yield f"no std err: the estimate rests on one {unit}, whose noise the fit absorbs"
+            yield f"  as when a column, or the level that it is set against, is in one {unit} only"
         if self._without_variance:
             negative = "negative or " * (len(self._cluster_counts) == 2)
-            yield f"unknown error: the estimate of its variance is {negative}only rounding"
+            yield f"no std err: the estimate of its variance is {negative}only rounding"
         if self._n_tested and math.isnan(self.f_value) and not self._exact:
             yield "no F test: too few clusters, or rows, bear on some of what it would test"
         if self._is_unidentified().any():
             yield "not identified: other values fit equally well, as columns are dependent"
-            culprit = "constant column, since the intercept is one"
+            culprit = "column that is constant, or that others make"
             if self._absorbed:
                 culprit = "columns that do not vary within the absorbed levels"
             yield f"  to mend it, make dummies with drop_first=True, and drop any {culprit}"

@@ -11,6 +11,7 @@ from fastgd._inference.absorbed_rank import Rank
 from fastgd._inference.absorption import Absorbed
 from fastgd._inference.confined_directions import covariance_from_exact_rows
 from fastgd._inference.coordinates import Coordinates
+from fastgd._inference.dominant_clusters import dominant_clusters
 from fastgd._inference.estimates import Covariance
 from fastgd._inference.intervals import Spread, null_vectors
 from fastgd._inference.optimum import refined
@@ -48,6 +49,12 @@ def check_rank(n_rows: int, rank: Rank) -> None:
         f"summary needs more rows than parameters: {n_rows} rows are fitted exactly by rank "
         f"{rank.value}, which leaves nothing to estimate the noise from"
     )
+
+
+def identified_beside_levels(absorbed: Absorbed) -> Array:
+    """Say which of [intercept, coef] the data identifies, once these levels are taken out."""
+    errors = absorbed.x_noise, absorbed.x_rounding
+    return estimates.identified(*factorise(absorbed.data, True, _COVARIANCE_ERROR, *errors))
 
 
 class Tests(NamedTuple):
@@ -133,6 +140,11 @@ class Analysis:
         part = covariance_from_exact_rows(self._scores(), max_residual)
         variances = dots(self.T, products_of_rows(self.T, part, self.n_threads))
         return np.asarray(variances > dots(self.T, self.T) / 2)
+
+    def dominant_clusters(self, clusters: Clusters, is_confined: Array) -> list[int]:
+        """Return the clusters that dominate a row of the table that would else get an error."""
+        is_open = self.is_identified[self.rows] & ~is_confined
+        return dominant_clusters(self._scores(), self.T[is_open], clusters)
 
     def tests(self, is_confined: Array) -> Tests:
         """Return the table in the caller's units, given the rows whose own columns are confined."""

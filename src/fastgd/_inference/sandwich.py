@@ -16,13 +16,12 @@ from fastgd._data.summaries import Moments
 from fastgd._inference.confined_directions import confined_directions
 from fastgd._inference.coordinates import Coordinates
 from fastgd._inference.estimates import Covariance
-from fastgd._inference.scores import RowReader, Scores, add_each
+from fastgd._inference.scores import MOST_CLUSTER_SUMS, RowReader, Scores, add_each
 from fastgd._inputs.groups import Clusters
 from fastgd._linalg import dots, length, products_of_rows, sparse_product
 from fastgd._types import Array
 
 _LEAST_GAP = 1e-11  # between a leverage and 1
-_MOST_SCORES = 2**24  # elements of the clusters' sums that are held at a time
 
 
 class _Leverage(NamedTuple):
@@ -95,7 +94,8 @@ def _cluster_products(scores: Scores, codes: Array, among: range) -> Array:
 def _sum_over_clusters(scores: Scores, clusters: Clusters) -> Array:
     if clusters.size == len(clusters.codes):
         return _sum_over_rows(scores)
-    step = clusters.size if scores.is_sparse else max(_MOST_SCORES // scores.loss.n_columns, 1)
+    width = scores.loss.n_columns
+    step = clusters.size if scores.is_sparse else max(MOST_CLUSTER_SUMS // width, 1)
     ranges = (range(i, min(i + step, clusters.size)) for i in range(0, clusters.size, step))
     parts = (_cluster_products(scores, clusters.codes, among) for among in ranges)
     return scores.whitened(functools.reduce(add, parts))

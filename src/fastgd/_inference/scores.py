@@ -20,6 +20,7 @@ from fastgd._solvers.factor import Factorisation
 from fastgd._types import EPS, Array
 
 MAX_ERROR = 1e-8  # that summing X's own products may bring; past it, each row is whitened first
+MOST_CLUSTER_SUMS = 2**24  # that are held at a time
 _BLOCK_ELEMENTS = 2**21
 
 

@@ -11,7 +11,13 @@ from fastgd._data import Data
 from fastgd._data.selection import Selection
 from fastgd._inference import absorption
 from fastgd._inference.absorption import Absorbed
-from fastgd._inference.analysis import LEVERAGE_POWERS, Analysis, check_rank, count_rows
+from fastgd._inference.analysis import (
+    LEVERAGE_POWERS,
+    Analysis,
+    check_rank,
+    count_rows,
+    identified_beside_levels,
+)
 from fastgd._inference.clusters import count_clusters, nested
 from fastgd._inference.confined_columns import confined_columns
 from fastgd._inference.design import Design, absorbed_features, contrasts
@@ -26,6 +32,8 @@ from fastgd._solution import Solution
 from fastgd._solvers.plan import require_factorable
 from fastgd._summary import Summary
 from fastgd._types import Array
+
+_MOST_LEFT_OUT = 4  # clusters of each way, since each costs about as much as a summary
 
 
 class Fit(NamedTuple):
@@ -124,6 +132,22 @@ def _confined_rows(
     return np.asarray(np.append(False, np.isin(both, found).any(axis=0))[rows])
 
 
+def _needs_one_cluster(
+    data: Data, design: Design, spans: list[slice], analysis: Analysis, way: Clusters, known: Array
+) -> Array:
+    """Mark the table's rows that are not identified without a cluster that dominates them.
+
+    `spans` are the absorbed categories, and `known` marks the rows that are already confined.
+    """
+    marked, theta = known.copy(), np.zeros((1, 1 + data.n_columns))
+    for code in analysis.dominant_clusters(way, known)[:_MOST_LEFT_OUT]:
+        rest = data.select(Selection(counted=(np.flatnonzero(way.codes != code),)))
+        loss = DataLoss(rest, True, gram=False)
+        absorbed = absorption.absorb(loss, theta, spans, design, check_rank=lambda rank: None)
+        marked |= ~identified_beside_levels(absorbed)[analysis.rows]
+    return marked
+
+
 @np.errstate(all="ignore")
 def summarise(
     data: Data, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
@@ -142,6 +166,7 @@ def summarise(
     design, absorbed = _design(data, fit, request, features)
     analysis, columns = _analysis(data, design, absorbed, fit, request)
 
+    is_confined = _confined_rows(data, design, analysis.rows, request, clusters)
     df_t, n_slopes = analysis.n - analysis.rank, analysis.L.shape[1]
     if clusters:
         df_t, K = min(cluster_counts) - 1, analysis.rank
@@ -149,10 +174,13 @@ def summarise(
             is_nested = nested(data, spans, clusters)
             of_nested = absorbed.rank if is_nested.all() else absorbed.levels.rank(is_nested)
             K = max(K - (of_nested.value - 1), n_slopes + 1)
+            # Levels that lie within clusters leave a confined column confined.
+            for way in [] if is_nested.all() and len(clusters) == 1 else clusters:
+                is_confined = _needs_one_cluster(data, design, spans, analysis, way, is_confined)
         analysis.make_clustered(clusters, df_t + 1, K)
     elif request.cov_type != "nonrobust":
         analysis.make_robust(request.cov_type)
-    tests = analysis.tests(_confined_rows(data, design, analysis.rows, request, clusters))
+    tests = analysis.tests(is_confined)
     # The scores of G clusters add up to zero, and so span only G − 1 directions.
     f_value, n_tested = analysis.wald(tests, most_tested=df_t if clusters else math.inf)
 
