@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 
 from fastgd import GDRegressor
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import nist
 
 print(

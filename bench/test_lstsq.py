@@ -35,7 +35,9 @@ def test_stack(race, seed, turn):
     contestants = {
         "fastgd": lambda: lstsq(a, b).solution,
         "batched normal equations": lambda: np.linalg.solve(a.mT @ a, a.mT @ b),
-        "NumPy's lstsq in a loop": lambda: np.array([*(x for x, *_ in map(np.linalg.lstsq, a, b))]),
+        "NumPy's lstsq in a loop": lambda: np.array(
+            [*(x for x, *_ in map(np.linalg.lstsq, a, b, strict=True))]
+        ),
     }
     error = distance_from(contestants["NumPy's lstsq in a loop"]())
     for name, run in contestants.items():

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastgd._data import Data, wrap_labelled
 from fastgd._inference.summarise import Fit, Request, summarise
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.groups import read_clusters
 from fastgd._inputs.settings import Settings, check_flag, uses_textbook
 from fastgd._regressor import LinearModel
@@ -50,7 +50,7 @@ if hasattr(os, "register_at_fork"):  # The threads that held them do not exist i
     os.register_at_fork(after_in_child=_locks.forget)
 
 
-def _can_stream(model: "GDRegressor") -> bool:
+def _can_stream(model: GDRegressor) -> bool:
     if uses_textbook(model.solver, model.learning_rate):
         raise AttributeError(
             "partial_fit is not available with the textbook solver, whose every step needs all "

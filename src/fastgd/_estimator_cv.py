@@ -11,7 +11,7 @@ from sklearn.model_selection import check_cv
 
 from fastgd._data import Data, wrap_labelled
 from fastgd._inputs import arrays
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import read_groups
 from fastgd._inputs.settings import Settings, checked_alphas

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastgd._data import wrap_labelled
 from fastgd._inputs import arrays
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.settings import Settings, check_n_threads
 from fastgd._kernels.fastgd_driver import quick_lstsq, quick_stack
 from fastgd._types import Array, ArrayLike, DoubleDouble

@@ -10,9 +10,9 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastgd._data import Data, wrap, wrap_labelled
-from fastgd._inputs.coding import Categories, Coding
-from fastgd._inputs.column_names import are_positions, check_labels, check_names, check_width
+from fastgd._inputs.categories.coding import Categories, Coding
 from fastgd._inputs.columns import Header
+from fastgd._inputs.frames.column_names import are_positions, check_labels, check_names, check_width
 from fastgd._inputs.settings import check_choice, check_n_threads
 from fastgd._kernels.fastgd_driver import plain_predict
 from fastgd._model.score import r_squared

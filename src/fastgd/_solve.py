@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
-from fastgd._solvers import plan
+from fastgd._solvers.planning import plan
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Callback, Trace
 from fastgd._types import Array, ArrayLike

@@ -6,14 +6,14 @@ import numpy as np
 
 from fastgd._data import Data, Factored, join
 from fastgd._data.summaries import RFactor
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.settings import Settings
 from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
 from fastgd._solve import solve_data
-from fastgd._solvers.plan import fit_factored, r_factor_of, require_factorable
+from fastgd._solvers.planning.plan import fit_factored, r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array, DoubleDouble
 
@@ -35,7 +35,7 @@ class Backlog(NamedTuple):
     n_waiting: int = 0  # rows
 
     @classmethod
-    def of(cls, stream: Stream) -> "Backlog":
+    def of(cls, stream: Stream) -> Backlog:
         return cls(stream, tuple(stream["target_shape"]), stream["n_rows"])
 
     def settled(self) -> Stream:

@@ -244,7 +244,7 @@ class Summary:
         rows = [_HEADINGS, *self._rows()]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = [
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]).rstrip()
             for name, *cells in rows
         ]
         rule = "-" * len(lines[0])

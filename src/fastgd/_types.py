@@ -1,12 +1,12 @@
 """Names shared by every layer."""
 
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+type Array = np.ndarray[Any, np.dtype[Any]]
 # An array, a list, a sparse matrix, a data frame, or a Dask or CUDA array.
-ArrayLike: TypeAlias = Any
+type ArrayLike = Any
 
 EPS = 2.0**-52
 

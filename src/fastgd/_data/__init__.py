@@ -1,11 +1,11 @@
 """Where X lives. `wrap` picks the kind of data; `base.Data` lists what every kind can do."""
 
+from fastgd._data.backends.local import join, wrap_local
 from fastgd._data.base import Data
-from fastgd._data.factored import Factored
-from fastgd._data.local import join, wrap_local
-from fastgd._data.partialled import Projection, partial_out
+from fastgd._data.views.factored import Factored
+from fastgd._data.views.partialled import Projection, partial_out
 from fastgd._inputs import arrays
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import read_dataset
 from fastgd._types import ArrayLike
 
@@ -24,7 +24,7 @@ def wrap(
     Without a coding, categories are refused.
     """
     if arrays.is_dask(X):
-        from fastgd._data.dask import wrap_dask
+        from fastgd._data.backends.dask import wrap_dask
 
         return wrap_dask(X, y, weight, n_threads, coding)
     return wrap_local(read_dataset(X, y, weight, n_threads, coding))

@@ -116,7 +116,7 @@ class Data(ABC):
         """Over the rows of positive weight."""
 
     @abstractmethod
-    def rescaled(self, exponents: Exponents) -> "Data": ...
+    def rescaled(self, exponents: Exponents) -> Data: ...
 
     @abstractmethod
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
@@ -127,7 +127,7 @@ class Data(ABC):
         """y less the predictions, on the host, in no particular order of rows."""
 
     @abstractmethod
-    def select(self, selection: Selection) -> "Data": ...
+    def select(self, selection: Selection) -> Data: ...
 
     def count_rows(self) -> int:
         """Whatever their weights. It may take a reading."""
@@ -140,7 +140,7 @@ class Data(ABC):
         """
         return bool(self.categories) and self.weight is not None and not self.magnitudes().weight
 
-    def _take_rows(self, rows: RowSet) -> "Data":
+    def _take_rows(self, rows: RowSet) -> Data:
         raise NotImplementedError
 
     def _rows_at_a_time(self, rows: RowSet) -> int:
@@ -148,14 +148,14 @@ class Data(ABC):
         return max(2**21 // (self.n_columns + self.n_targets), 8 * min(self.n_columns, 1000))
 
     def over_rows(
-        self, sets: Sequence[RowSet], ask: Callable[["Data"], T], merge: Callable[[T, T], T]
+        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
     ) -> list[T | None]:
         """The answer of each set of rows, or None if it is empty. Each row is read once a set."""
         blocks = (cut(rows, self._rows_at_a_time(rows)) for rows in sets)
         return [reduce(merge, map(ask, map(self._take_rows, b))) if b else None for b in blocks]
 
     def in_blocks(
-        self, ask: Callable[["Data", int], T], merge: Callable[[T, T], T], most_rows: int
+        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
     ) -> T:
         """Ask each block of rows, with the index of its first. Answers are merged in order."""
         raise NotImplementedError
@@ -171,7 +171,7 @@ class Data(ABC):
     def leave_one_out(self, smoother: Smoother) -> LeftOut:
         raise NotImplementedError
 
-    def without_empty_columns(self, coef: Array) -> tuple["Data", Array] | None:
+    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
         """It, and the columns that it has, if some are empty and have no part in coef."""
         return None
 
@@ -192,7 +192,7 @@ class Data(ABC):
         """
         return None
 
-    def without_X(self) -> "Data":
+    def without_X(self) -> Data:
         """Data with the same y and weights, in which X costs as little to read as it can."""
         return self
 
@@ -228,10 +228,10 @@ class Data(ABC):
         """coef @ X.T."""
         raise NotImplementedError
 
-    def set_aside(self, columns: Array, *, as_targets: Array) -> "Data":
+    def set_aside(self, columns: Array, *, as_targets: Array) -> Data:
         """These columns as X, with others of X put before y."""
         raise NotImplementedError
 
-    def times(self, basis: Array) -> "Data":
+    def times(self, basis: Array) -> Data:
         """X @ basis as X."""
         raise NotImplementedError

@@ -16,7 +16,7 @@ class LeftOut(NamedTuple):
     squares: Array  # (alphas, k): Σ w · error², less the doubtful
     doubtful: Array  # pairs of a row and an alpha
 
-    def merge(self, later: "LeftOut") -> "LeftOut":
+    def merge(self, later: LeftOut) -> LeftOut:
         doubtful = np.vstack([self.doubtful, later.doubtful + np.array([self.n_rows, 0])])
         return LeftOut(self.n_rows + later.n_rows, self.squares + later.squares, doubtful)
 
@@ -33,7 +33,7 @@ class Smoother(NamedTuple):
     least_error: Array
     most_error: float
 
-    def to(self, xp: Any) -> "Smoother":
+    def to(self, xp: Any) -> Smoother:
         return self._replace(columns=xp.asarray(self.columns), filters=xp.asarray(self.filters))
 
     def _doubtful(self, gaps: Array, weighted_squares: Array) -> Array:

@@ -1,7 +1,7 @@
 """Parts of the data: some columns, one target, or some rows."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastgd._inputs.dataset import Dataset
 from fastgd._types import Array
 
 # A slice with both of its ends, or ascending positions.
-RowSet: TypeAlias = slice | Array
+type RowSet = slice | Array
 
 
 def rows_within(rows: RowSet, start: int, stop: int) -> RowSet:
@@ -48,7 +48,7 @@ class Selection(NamedTuple):
     # A row's weight is multiplied by the number of these that hold it. Nothing of X is copied.
     counted: tuple[RowSet, ...] | None = None
 
-    def within(self, start: int, stop: int) -> "Selection":
+    def within(self, start: int, stop: int) -> Selection:
         if self.counted is None:
             return self
         return self._replace(counted=tuple(rows_within(r, start, stop) for r in self.counted))

@@ -43,7 +43,7 @@ class ResidualSums:
         return type(self), (self._high, self._low)
 
     @np.errstate(all="ignore")
-    def merge(self, other: "ResidualSums") -> "ResidualSums":
+    def merge(self, other: ResidualSums) -> ResidualSums:
         high, low = two_sum(self._high, other._high)
         return ResidualSums(high, low + sum(s._low for s in (self, other) if s._low is not None))
 
@@ -71,7 +71,7 @@ class Magnitudes(NamedTuple):
     y: Array
     weight: float
 
-    def merge(self, other: "Magnitudes") -> "Magnitudes":
+    def merge(self, other: Magnitudes) -> Magnitudes:
         x, y = np.maximum(self.x, other.x), np.maximum(self.y, other.y)
         return Magnitudes(x, y, max(self.weight, other.weight))
 
@@ -81,7 +81,7 @@ class Magnitudes(NamedTuple):
         return Exponents(x, y, int(weight) // 2 * 2)
 
 
-def _pool(a: "Moments | RFactor", b: "Moments | RFactor") -> tuple[DoubleDouble, Array]:
+def _pool(a: Moments | RFactor, b: Moments | RFactor) -> tuple[DoubleDouble, Array]:
     """The joint mean, and the row whose outer product is the scatter between the two means."""
     if a.weight < b.weight:
         a, b = b, a
@@ -136,7 +136,7 @@ class Moments:
         products[:d, :d] += lower + np.tril(lower, -1).T
         return products
 
-    def select(self, columns: Array | slice, targets: Array | slice) -> "Moments":
+    def select(self, columns: Array | slice, targets: Array | slice) -> Moments:
         """Without the Gram matrix."""
         k, d = self.cross.shape
         both = np.append(np.arange(d)[columns], np.arange(d, d + k)[targets])
@@ -150,7 +150,7 @@ class Moments:
         )
 
     @np.errstate(all="ignore")
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         d = self.cross.shape[1]
         mean, between = _pool(self, other)
         gram = None
@@ -186,7 +186,7 @@ class RFactor:
         return EPS * (16 + self.merges)
 
     @np.errstate(all="ignore")
-    def merge(self, other: "RFactor", n_threads: int | None = 1) -> "RFactor":
+    def merge(self, other: RFactor, n_threads: int | None = 1) -> RFactor:
         if not (self.n_rows and other.n_rows):
             return self if self.n_rows else other
         mean, between = _pool(self, other)
@@ -201,20 +201,20 @@ class RFactor:
         largest, d = np.maximum(spread, abs(self.mean.high)), len(spread) - self.n_targets
         return Magnitudes(largest[:d], largest[d:], self.weight / self.n_rows)
 
-    def rescaled(self, exponents: Exponents) -> "RFactor":
+    def rescaled(self, exponents: Exponents) -> RFactor:
         columns = np.append(exponents.x, exponents.y)
         mean = DoubleDouble(*np.ldexp(self.mean, -columns))
         upper = np.ldexp(self.upper, -columns - exponents.weight // 2)
         weight = float(np.ldexp(self.weight, -exponents.weight))
         return RFactor(self.n_rows, weight, mean, upper, self.n_targets, self.merges)
 
-    def select(self, columns: Array, targets: Any) -> "RFactor":
+    def select(self, columns: Array, targets: Any) -> RFactor:
         """Its `upper` is then no triangle."""
         both = np.append(columns, np.add(targets, self.upper.shape[1] - self.n_targets))
         mean = DoubleDouble(self.mean.high[both], self.mean.low[both])
         return replace(self, mean=mean, upper=self.upper[:, both], n_targets=len(targets))
 
-    def triangular(self, n_threads: int | None) -> "RFactor":
+    def triangular(self, n_threads: int | None) -> RFactor:
         if not np.tril(self.upper[:, : -self.n_targets], -1).any():
             return self
         with blas_threads(self.upper.size * min(self.upper.shape), n_threads):

@@ -20,7 +20,7 @@ from scipy.sparse.csgraph import connected_components
 from fastgd._data import Data
 from fastgd._inference.singletons import level_codes
 from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads
-from fastgd._solvers.deflation import pivoted_cholesky
+from fastgd._solvers.direct.deflation import pivoted_cholesky
 from fastgd._types import Array
 
 MAX_FACTORED_LEVELS = 3000

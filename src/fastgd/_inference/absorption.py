@@ -17,8 +17,8 @@ from fastgd._linalg import dots
 from fastgd._model.loss import DataLoss, PartLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
-from fastgd._solvers.krylov import Recurrence
-from fastgd._solvers.schur import Eliminated, eliminate_levels
+from fastgd._solvers.fixed_effects.schur import Eliminated, eliminate_levels
+from fastgd._solvers.iterative.krylov import Recurrence
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 

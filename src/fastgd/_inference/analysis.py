@@ -17,11 +17,11 @@ from fastgd._inference.intervals import Spread, null_vectors
 from fastgd._inference.optimum import refined
 from fastgd._inference.sandwich import clustered_covariance, robust_covariance
 from fastgd._inference.scores import Scores
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.groups import Clusters
 from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.loss import DataLoss
-from fastgd._solvers.plan import factorise
+from fastgd._solvers.planning.plan import factorise
 from fastgd._types import Array
 
 _COVARIANCE_ERROR = 1e-8  # by a pessimistic bound; past it, QR takes over from Cholesky

@@ -21,7 +21,7 @@ from fastgd._data.summaries import Moments
 from fastgd._inference.scores import MAX_ERROR, RowReader, Scores
 from fastgd._inputs.dataset import host_array
 from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots
-from fastgd._solvers.deflation import null_vectors, pivoted_cholesky
+from fastgd._solvers.direct.deflation import null_vectors, pivoted_cholesky
 from fastgd._types import Array
 
 _GOLDEN = (5**0.5 - 1) / 2  # Its multiples, less their whole parts, stay as far apart as any can.

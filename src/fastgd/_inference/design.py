@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._inputs.coding import Coding
-from fastgd._inputs.levels import level_names, places_among
+from fastgd._inputs.categories.coding import Coding
+from fastgd._inputs.categories.levels import level_names, places_among
 from fastgd._types import Array
 
 

@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from fastgd._inference.coordinates import Coordinates
 from fastgd._linalg import ANY_SOLVE_FLOPS, blas_threads, dots, length, products_of_rows
 from fastgd._model.problem import Problem
-from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.direct.factor import Factorisation
 from fastgd._types import EPS, Array
 
 _SINGULAR = 1e-11  # a heuristic, for the reciprocal condition of a whitened covariance

@@ -10,11 +10,11 @@ from fastgd._data import Data, wrap
 from fastgd._data.selection import Selection
 from fastgd._inference.coordinates import Coordinates
 from fastgd._inference.estimates import Covariance, loadings
-from fastgd._inputs.coding import Coding
-from fastgd._inputs.shuffles import check_order_is_fixed
+from fastgd._inputs.categories.coding import Coding
+from fastgd._inputs.frames.shuffles import check_order_is_fixed
 from fastgd._linalg import products_of_rows
 from fastgd._model.problem import Problem
-from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.direct.factor import Factorisation
 from fastgd._types import Array, ArrayLike
 
 _OFF_THE_DATA, _MARGIN = 1e-7, 100  # heuristics: in standard deviations, and times the rounding

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastgd._linalg import norms
 from fastgd._model.problem import Problem
-from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.direct.factor import Factorisation
 from fastgd._types import EPS, Array
 
 _REFINEMENTS = 3  # Each gains the digits that the factor has.

@@ -16,7 +16,7 @@ from fastgd._inference.coordinates import LARGE_MEAN, Coordinates
 from fastgd._inputs.dataset import host_array
 from fastgd._linalg import products_of_rows
 from fastgd._model.problem import Problem
-from fastgd._solvers.factor import Factorisation
+from fastgd._solvers.direct.factor import Factorisation
 from fastgd._types import EPS, Array
 
 MAX_ERROR = 1e-8  # that summing X's own products may bring; past it, each row is whitened first
@@ -65,7 +65,7 @@ class RowReader(NamedTuple):
 
 
 def add_each(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(add, a, b))
+    return tuple(map(add, a, b, strict=True))
 
 
 def _merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:

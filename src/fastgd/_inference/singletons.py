@@ -13,7 +13,7 @@ from fastgd._data import Data
 from fastgd._data.selection import Selection
 from fastgd._inference.scores import add_each
 from fastgd._kernels.fastgd_driver import count_levels
-from fastgd._solvers.peeling import peel
+from fastgd._solvers.fixed_effects.peeling import peel
 from fastgd._types import Array
 
 

@@ -22,14 +22,14 @@ from fastgd._inference.clusters import count_clusters, nested
 from fastgd._inference.confined_columns import confined_columns
 from fastgd._inference.design import Design, absorbed_features, contrasts
 from fastgd._inference.singletons import without_singletons
-from fastgd._inputs.coding import Coding
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
 from fastgd._inputs.settings import check_choice
 from fastgd._linalg import condition_number
 from fastgd._model.loss import DataLoss
 from fastgd._solution import Solution
-from fastgd._solvers.plan import require_factorable
+from fastgd._solvers.planning.plan import require_factorable
 from fastgd._summary import Summary
 from fastgd._types import Array
 

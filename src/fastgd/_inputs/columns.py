@@ -107,7 +107,7 @@ class Headers(NamedTuple):
     sample_weight: Header = Header("sample_weight")
 
     @classmethod
-    def of(cls, *arguments: "Columns | None") -> "Headers":
+    def of(cls, *arguments: Columns | None) -> Headers:
         return cls(**{each.header.argument: each.header for each in arguments if each is not None})
 
 

@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._inputs import arrays, row_labels
-from fastgd._inputs.coding import Coding
+from fastgd._inputs import arrays
+from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.columns import UNNAMED, Columns, Headers
+from fastgd._inputs.frames import row_labels
+from fastgd._inputs.frames.shuffles import Lineage, check_lineages, lineage_of
 from fastgd._inputs.reading import HOST, Device, read
-from fastgd._inputs.shuffles import Lineage, check_lineages, lineage_of
 from fastgd._types import Array, ArrayLike
 
 
@@ -23,7 +24,7 @@ class Dataset(NamedTuple):
     coding: Coding | None = None  # if it is the caller's X, and has categories
     categories: tuple[slice, ...] = ()  # the columns of each
 
-    def coded_as(self, coding: Coding | None) -> "Dataset":
+    def coded_as(self, coding: Coding | None) -> Dataset:
         if coding is None or not coding.categories:
             return self
         return self._replace(coding=coding, categories=tuple(coding.columns_of().values()))

@@ -45,7 +45,7 @@ def _lends_writable_memory(value: Any) -> bool:
     try:
         capsule = value.__dlpack__(max_version=(1, 0))
         header = _header_in(capsule, b"dltensor_versioned").contents
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return not header.flags & (_READ_ONLY | _COPIED)
 

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._inputs import arrays, row_labels
+from fastgd._inputs import arrays
+from fastgd._inputs.categories.dictionaries import labels_of
+from fastgd._inputs.categories.level_kinds import check_numbers_beside_text, kinds_of
+from fastgd._inputs.categories.levels import cells_of
 from fastgd._inputs.columns import UNNAMED, Columns, Header
 from fastgd._inputs.dataset import host_array
-from fastgd._inputs.dictionaries import labels_of
-from fastgd._inputs.level_kinds import check_numbers_beside_text, kinds_of
-from fastgd._inputs.levels import cells_of
+from fastgd._inputs.frames import row_labels
+from fastgd._inputs.frames.shuffles import lineage_of
 from fastgd._inputs.reading import is_bare_column, table_library
-from fastgd._inputs.shuffles import lineage_of
 from fastgd._types import Array, ArrayLike
 
 
@@ -20,7 +21,7 @@ class Clusters(NamedTuple):
     codes: Array
     size: int  # the number of codes
 
-    def within(self, other: "Clusters") -> "Clusters":
+    def within(self, other: Clusters) -> Clusters:
         """Rows that are together in both."""
         cells, members = cells_of([self.codes, other.codes])
         return Clusters(cells, len(members))
@@ -88,7 +89,7 @@ def _columns(groups: Any) -> list[Any]:
             else sys.modules["pandas"].Series(groups)
         )
     if table_library(groups):
-        from fastgd._inputs.tables import columns_of
+        from fastgd._inputs.frames.tables import columns_of
 
         return columns_of(groups, "groups")
     arrays.check_unmasked(groups, "groups")

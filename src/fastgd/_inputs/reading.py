@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastgd._inputs import arrays
-from fastgd._inputs.coding import Coding, read_coded_array
+from fastgd._inputs.categories.coding import Coding, read_coded_array
 from fastgd._inputs.columns import Columns, Header
 from fastgd._types import Array, ArrayLike
 
@@ -46,7 +46,7 @@ def read(
     X may have categories if it is given a coding. The weights then say which levels occur.
     """
     if type(value) is not np.ndarray and (own_library := table_library(value)):
-        from fastgd._inputs.tables import read_table
+        from fastgd._inputs.frames.tables import read_table
 
         if is_bare_column(value):
             column = read_table(sys.modules["pandas"].Series(value), argument, "pandas array")

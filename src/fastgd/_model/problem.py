@@ -39,7 +39,7 @@ class Problem(Standardised):
     def _per_weight(self) -> Array:
         return np.asarray(1 / (self.loss.moments.weight * self.scale))
 
-    def part(self, columns: Array | None = None, target: int | None = None) -> "Problem":
+    def part(self, columns: Array | None = None, target: int | None = None) -> Problem:
         """The same problem in these entries of u, or for one target. They keep their scale."""
         selection = Selection(None if columns is None else self.varying[columns], target)
         return Problem(PartLoss(self.loss, selection), self.penalty)

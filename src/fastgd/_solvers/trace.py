@@ -90,7 +90,7 @@ class Trace:
     def hand_to(self, solver: str | None) -> None:
         self._solver, self._n_earlier, self.rank = solver, max(self.n_iter, 0), None
 
-    def aside(self, start: Array, max_iter: int) -> "Trace":
+    def aside(self, start: Array, max_iter: int) -> Trace:
         """A silent trace, for a descent whose steps are not the fit's."""
         quiet = replace(self.settings, max_iter=max_iter, store_path=False, verbose=False)
         return Trace(quiet, start, ())

@@ -59,7 +59,7 @@ def _squares_by_gram(
     if test.gram is None:
         return None
     n_alphas, k, d = coef.shape
-    high, low = map(np.append, train.x_mean, train.y_mean)
+    high, low = map(np.append, train.x_mean, train.y_mean, strict=True)
     gap, flat = (test.mean.high - high) + (test.mean.low - low), coef.reshape(-1, d)
     fitted = dots(flat, products_of_rows(flat, scaled_symmetric(test.gram, np.ones(d)), n_threads))
     squares = test.squares[d:] - 2 * np.einsum("akj,kj->ak", coef, test.cross)

@@ -14,8 +14,8 @@ from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solution import Solution
-from fastgd._solvers import plan
-from fastgd._solvers.path import fit_path, ridge_bands, suits_gram
+from fastgd._solvers.planning import plan
+from fastgd._solvers.planning.path import fit_path, ridge_bands, suits_gram
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Trace, progress_bar
 from fastgd._tuning import cells

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd._data import Data, wrap_labelled
-from fastgd._inputs.coding import Coding
-from fastgd._inputs.column_names import are_positions
+from fastgd._inputs.categories.coding import Coding
+from fastgd._inputs.frames.column_names import are_positions
 from fastgd._solution import DivergenceError, Solution
 from fastgd._types import ArrayLike
 
