@@ -11,14 +11,20 @@ from fastgd._types import EPS, Array
 
 
 class Terms(NamedTuple):
-    """Σ l1·|coef| + ½ Σ l2·coef², in some units of coef; and perhaps coef ≥ 0."""
+    """The penalty on each column, in some units of the coefficients.
+
+    Column j adds l1ⱼ·|coefⱼ| + ½ l2ⱼ·coefⱼ² to the objective, and must keep lowerⱼ ≤ coefⱼ ≤ upperⱼ.
+    """
 
     l1: Array  # (d,), or a row for each target
     l2: Array  # (d,)
     positive: bool
+    lower: Array  # (d,)
+    upper: Array  # (d,)
 
     def on(self, columns: Array) -> Self:
-        return self._replace(l1=self.l1[..., columns], l2=self.l2[columns])
+        l2, lower, upper = (values[columns] for values in (self.l2, self.lower, self.upper))
+        return self._replace(l1=self.l1[..., columns], l2=l2, lower=lower, upper=upper)
 
     def value(self, coef: Array) -> Array:
         """For each row."""
@@ -104,4 +110,8 @@ class Penalty(NamedTuple):
         s = np.ones(loss.n_columns)
         if self.standardize:
             s = np.ldexp(loss.x_std_about_mean, loss.exponents.x)
-        return Terms(self.l1 * s, self.l2 * s * s, self.positive)
+        return Terms(self.l1 * s, self.l2 * s * s, self.positive, *self.bounds(loss.n_columns))
+
+    def bounds(self, n_columns: int) -> tuple[Array, Array]:
+        """Return the lower and the upper bound of each coefficient."""
+        return np.full(n_columns, 0.0 if self.positive else -np.inf), np.full(n_columns, np.inf)

@@ -71,7 +71,8 @@ class Standardised:
         weight = self.loss.moments.weight
         l1 = self.of_columns(penalty.threshold(self.loss)) / (weight * self.scale)
         l2 = self.of_columns(penalty.curvature(self.loss)) / (weight * self.scale**2)
-        return Terms(np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE), penalty.positive)
+        l1, l2 = np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE)
+        return Terms(l1, l2, penalty.positive, *penalty.bounds(len(self.varying)))
 
     @functools.cached_property
     def own_terms(self) -> Terms:

@@ -8,7 +8,7 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -104,7 +104,7 @@ class _Reader:
         return wrap_local(dataset), row_labels.compare([X, y, weight])
 
 
-class _Answer(NamedTuple, Generic[T]):
+class _Answer[T](NamedTuple):
     """What was asked of some blocks, and what else reading them showed."""
 
     result: T

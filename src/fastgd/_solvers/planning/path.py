@@ -10,7 +10,7 @@ from fastgd._data import Data
 from fastgd._inputs.settings import Settings
 from fastgd._limits import PATH_TOL
 from fastgd._model.loss import DataLoss
-from fastgd._model.penalty import Penalty, Terms
+from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.active_set import lasso_path
 from fastgd._solvers.planning import plan
@@ -78,7 +78,7 @@ def _by_active_set(loss: DataLoss, penalty: Penalty, alphas: Array, start: Array
     else:
         paths = [
             lasso_path.by_working_sets(
-                problem.part(target=t), u[[t]], Terms(l1[None], *terms[1:]), strengths, affords
+                problem.part(target=t), u[[t]], terms._replace(l1=l1[None]), strengths, affords
             )[0]
             for t, l1 in enumerate(terms.l1)
         ]
