@@ -232,7 +232,6 @@ def test_absorbing_leaves_the_other_rows_as_they_were(monkeypatch, absorb, cov_t
     if holding == "in blocks":
         monkeypatch.setattr("fastgd._data.views.partialled._HELD_ELEMENTS", 0)
         monkeypatch.setattr("fastgd._data.views.partialled._BLOCK_ELEMENTS", 999)
-        monkeypatch.setattr("fastgd._inference.absorption._AT_A_TIME", 150)
     weight, table = np.arange(900.0) % 5, TABLE.assign(x1=TABLE["x1"] + 1e6)
     options = {
         "cov_type": cov_type,
