@@ -41,9 +41,10 @@ def section_of(best: Solution, data: Data, chosen: list[int]) -> Section:
     hessian = raw.hessian_product(data, terms.l2, units)[:, places]
     theta = np.append(best.intercept, best.coef)
     slope = raw.loss_and_gradient(data, theta[None])[1][0] + np.append(0, terms.l2) * theta
-    l1, is_bounded = np.append(0, terms.l1)[places], terms.positive & (places > 0)
-    slope = np.where(is_bounded | (l1 > 0), slope[places], 0)
-    return Section(theta[places], best.loss, hessian, slope, l1, np.where(is_bounded, 0, -np.inf))
+    l1 = np.append(0, terms.l1)[places]
+    lower = np.append(-np.inf, terms.lower)[places]
+    slope = np.where(np.isfinite(lower) | (l1 > 0), slope[places], 0)
+    return Section(theta[places], best.loss, hessian, slope, l1, lower)
 
 
 def draw_contours(ax: Axes, section: Section, half: Array) -> None:
