@@ -1,15 +1,19 @@
-"""The questions that every kind of data answers. The solvers know nothing else about it."""
+"""`Data`: the operations that every backend supports, and what a pass over it costs.
 
+A backend holds X of shape (n, d), and perhaps y of shape (n,) or (n, k) and weights w of shape
+(n,). The solvers never index these arrays. They ask for sums over the rows, which come back as
+small NumPy arrays wherever the rows are kept. A *pass* is one reading of X.
+
+Operations that only some backends support are in `capabilities.py`.
+"""
+
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastgd._data.leverage import LeftOut, Smoother
-from fastgd._data.selection import RowSet, Selection, cut
-from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor, RowGram
+from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import Array, DoubleDouble
@@ -18,220 +22,176 @@ T = TypeVar("T")
 
 
 class Costs(NamedTuple):
-    """What a kind of data declares to the planner. What costs infinity is never asked of it.
+    """The nominal cost of the core operations, from which the planner prices its routes.
 
-    Times are nominal seconds on two cores. Only their ratios matter, and they are constants rather
-    than measurements so that a fit repeats itself bit for bit.
+    Times are in seconds on two cores. Only their ratios matter. They come from constants, not from
+    measurements, so that a fit repeats itself bit for bit.
     """
 
-    n_rows: float  # perhaps a guess
-    n_bytes: float
-    bytes_per_second: float
-    gram: float  # beyond the pass that it takes, as are the next three
-    row_gram: float = np.inf  # where finite, y and the weights are arrays on the host
+    n_rows: float  # It is a guess for Dask blocks whose lengths are unknown.
+    n_bytes: float  # A pass reads this many bytes,
+    bytes_per_second: float  # at this rate.
+    gram: float  # The seconds that forming XᵀWX adds to a pass.
+    latency: float = 1e-4  # The seconds that a pass takes however small X is.
+    # The seconds of arithmetic for each vector of coefficients in a pass. With many vectors this,
+    # and not the reading, sets the time.
+    per_vector: float = 0.0
+    fits_densely: bool = False  # Whether a dense float64 copy of X is known to fit in memory.
+
+    # These repeat what the capabilities declare. `Data.__init_subclass__` fills them in.
+    row_gram: float = np.inf
     single_precision_gram: float = np.inf
     sparse_gram: float = np.inf
-    latency: float = 1e-4  # of a pass
-    per_vector: float = 0.0  # of a pass, if it has so many that they take longer than the reading
-    fits_densely: bool = False  # in memory, as a float64 array
-    column_sweep: float = np.inf  # over `compiled_columns`
-    can_recombine: bool = False  # its columns, by `set_aside` and `times`
+    column_sweep: float = np.inf
+    can_recombine: bool = False
 
 
 class Sweep(NamedTuple):
-    """A request for the fused pass, over r = intercept + X·coef, less y if so asked."""
+    """A request for one pass that forms the residuals r and sums w·r·x, w·r and w·r² over rows."""
 
-    coef: Array
-    intercept: DoubleDouble
-    less_y: bool
-    compensated: bool
+    coef: Array  # (m, d), for m vectors of coefficients
+    intercept: DoubleDouble  # (m,)
+    less_y: bool  # Whether r = intercept + X·coef − y, or only intercept + X·coef.
+    compensated: bool  # Whether to work in double-double arithmetic.
 
 
 class Steps(NamedTuple):
-    """A whole fit from zero, in the caller's units."""
+    """The iterates of a whole fit that started from zero, in the caller's units."""
 
-    thetas: Array  # (steps, k, 1 + d)
-    losses: Array  # at the start too
+    thetas: Array  # (steps, k, 1 + d): the intercept and coefficients after each step
+    losses: Array  # (steps + 1,): the objective at the start and after each step
     rank: int
 
 
 class Data(ABC):
-    """X, with y and weights if there are any, wherever they live.
+    """A least-squares data set, known through sums over its rows.
 
-    Arguments and answers are small NumPy arrays. `coef` is (k, d), and an intercept is (k,).
+    A backend implements six members: `costs`, `_sweep`, `moments`, `r_factor`, `magnitudes` and
+    `rescaled`. It may also override the four shortcuts at the end of the class.
+
+    In all the methods `coef` has shape (k, d) and an intercept has shape (k,), for k targets and d
+    columns. Each level of a category counts as a column.
     """
 
-    column_error = 0.0  # relative, in the columns that its passes read
+    # The relative error in the columns that a pass reads. It is zero if they are the user's own.
+    column_error = 0.0
+
+    def __init_subclass__(cls) -> None:
+        """Copy the costs that a backend's capabilities declare into the last fields of `Costs`."""
+        declared = vars(cls).get("costs")
+        if declared is None:
+            return
+        is_cached = isinstance(declared, functools.cached_property)
+        core_costs = declared.func if is_cached else declared.fget
+
+        def costs(self: Data) -> Costs:
+            return Costs._make(
+                (
+                    *core_costs(self)[:-5],
+                    getattr(self, "row_gram_seconds", np.inf),
+                    getattr(self, "float32_gram_seconds", np.inf),
+                    getattr(self, "sparse_gram_seconds", np.inf),
+                    getattr(self, "column_sweep_seconds", np.inf),
+                    hasattr(self, "set_aside"),
+                )
+            )
+
+        filled: Any = type(declared)(costs)
+        filled.__set_name__(cls, "costs")
+        setattr(cls, "costs", filled)  # noqa: B010
 
     def __init__(self, dataset: Dataset) -> None:
-        self.dataset, self.X, self.y, self.weight = dataset, dataset.X, dataset.y, dataset.weight
-        self.rounding, self.headers = dataset.rounding, dataset.headers
-        self.n_threads, self.device = dataset.n_threads, dataset.device
+        self.dataset = dataset
+        self.X = dataset.X
+        self.y = dataset.y
+        self.weight = dataset.weight
+        self.rounding = dataset.rounding
+        self.headers = dataset.headers
+        self.n_threads = dataset.n_threads
+        self.device = dataset.device
+        self.coding = dataset.coding
+        self.categories = dataset.categories
         self.n_columns: int = self.X.shape[1]
-        self.coding, self.categories = dataset.coding, dataset.categories
         self.target_shape: tuple[int, ...] = () if self.y is None else tuple(self.y.shape[1:])
         self.n_targets = self.target_shape[0] if self.target_shape else 1
 
     @property
     def n_features(self) -> int:
-        """The columns of the caller's table, in which a category is one."""
+        """The number of columns in the user's table, where a whole category counts as one."""
         return (self.coding and self.coding.width) or self.n_columns
 
     @property
     @abstractmethod
-    def costs(self) -> Costs: ...
+    def costs(self) -> Costs:
+        """The nominal cost of a pass and of the Gram matrix."""
 
     @abstractmethod
-    def _sweep(self, sweep: Sweep) -> ResidualSums: ...
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        """Run the pass behind `gradient` and `normal_product`."""
 
     def gradient(
         self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
     ) -> ResidualSums:
-        """Of r = intercept + X·coef − y. Only compensated arithmetic reads a low part."""
+        """Return XᵀWr, Σ w·r and Σ w·r² for the residuals r = intercept + X·coef − y, in one pass.
+
+        The low part of the intercept is used only in compensated arithmetic.
+        """
         return self._sweep(Sweep(coef, intercept, less_y=True, compensated=compensated))
 
     def normal_product(
         self, coef: Array, intercept: DoubleDouble, *, compensated: bool = False
     ) -> ResidualSums:
-        """Of r = intercept + X·coef, for any number of rows of coef."""
-        return self._sweep(Sweep(coef, intercept, less_y=False, compensated=compensated))
+        """Return the sums of `gradient` with y left out, so for r = intercept + X·coef.
 
-    def gradient_on_device(self, coef: Any) -> ResidualSums:
-        """With no intercept. coef and the sums are held where X is."""
-        return self.gradient(coef, DoubleDouble.of(np.zeros(len(coef))))
+        This multiplies by the matrix of the normal equations. `coef` may have any number of rows.
+        """
+        return self._sweep(Sweep(coef, intercept, less_y=False, compensated=compensated))
 
     @abstractmethod
     def moments(self, *, gram: bool) -> Moments:
-        """One pass. NaN and infinity, even in rows of weight 0, come out as NaN or infinity."""
+        """Return the weighted means and centred products of [X, y], with XᵀWX only if `gram`.
+
+        This usually takes one pass. A NaN or an infinity in the data raises nothing here, but
+        makes the result non-finite, even if its row has weight 0.
+        """
 
     @abstractmethod
-    def r_factor(self) -> RFactor: ...
+    def r_factor(self) -> RFactor:
+        """Return the R factor of the centred, weighted [X, y], without forming a Gram matrix."""
 
     @abstractmethod
     def magnitudes(self) -> Magnitudes:
-        """A slow pass, for data under suspicion. Raises if a value is not finite."""
+        """Return the size of each column. Raise ValueError, naming it, if one is not finite.
 
-    @abstractmethod
-    def sum_of_log_weights(self) -> float:
-        """Over the rows of positive weight."""
-
-    @abstractmethod
-    def rescaled(self, exponents: Exponents) -> Data: ...
-
-    @abstractmethod
-    def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
-        """Predictions of shape (n, *target_shape), held wherever X is."""
-
-    @abstractmethod
-    def residuals(self, coef: Array, intercept: Array) -> Array:
-        """y less the predictions, on the host, in no particular order of rows."""
-
-    @abstractmethod
-    def select(self, selection: Selection) -> Data: ...
-
-    def count_rows(self) -> int:
-        """Whatever their weights. It may take a reading."""
-        return int(self.X.shape[0])
-
-    def has_levels_but_no_weight(self) -> bool:
-        """Say whether X has categories and every weight is 0, so that none of its levels occurs.
-
-        It raises for NaN or infinity in such data, as any other reading would.
+        This pass is slow, so it is run only when another has given a suspicious result.
         """
-        return bool(self.categories) and self.weight is not None and not self.magnitudes().weight
 
-    def _take_rows(self, rows: RowSet) -> Data:
-        raise NotImplementedError
+    @abstractmethod
+    def rescaled(self, exponents: Exponents) -> Data:
+        """Return the same data with each column, and the weights, divided by 2 ** exponent."""
 
-    def _rows_at_a_time(self, rows: RowSet) -> int:
-        """Blocks are copies. They are long enough to repay the merging of their Gram matrices."""
-        return max(2**21 // (self.n_columns + self.n_targets), 8 * min(self.n_columns, 1000))
-
-    def over_rows(
-        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
-    ) -> list[T | None]:
-        """The answer of each set of rows, or None if it is empty. Each row is read once a set."""
-        blocks = (cut(rows, self._rows_at_a_time(rows)) for rows in sets)
-        return [reduce(merge, map(ask, map(self._take_rows, b))) if b else None for b in blocks]
-
-    def in_blocks(
-        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
-    ) -> T:
-        """Ask each block of rows, with the index of its first. Answers are merged in order."""
-        raise NotImplementedError
-
-    def host_matrix(self) -> Any:
-        """Such a block's X, as an array or a CSR matrix. It must not be changed."""
-        raise NotImplementedError
-
-    def codes_of(self, category: slice) -> Array:
-        """Each row's level, in such a block."""
-        raise NotImplementedError
-
-    def leave_one_out(self, smoother: Smoother) -> LeftOut:
-        raise NotImplementedError
-
-    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
-        """It, and the columns that it has, if some are empty and have no part in coef."""
-        return None
-
-    def copy_within(self, max_rows: int, max_magnitude: float) -> Dataset | None:
-        """For `join`, if it is on the host, under so many rows, and finite and within that size."""
-        return None
-
-    def sample(self) -> Array | None:
-        """Some thousands of entries from all over X, as a matrix, if they cost next to nothing."""
-        return None
+    # Shortcuts. Each returns None if the backend has none, and the caller takes the general way.
 
     def quick_fit(
         self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float
     ) -> Steps | None:
-        """By compiled code alone, if there is some for this data, and it can show it is right.
+        """Fit in compiled code alone, or return None if that cannot prove it has reached `tol`.
 
-        `terms` is l1, l2 and `positive`, the same for every column.
+        `terms` is (l1, l2, positive), the same penalty for every column.
         """
         return None
-
-    def without_X(self) -> Data:
-        """Data with the same y and weights, in which X costs as little to read as it can."""
-        return self
 
     def compiled_table(self) -> Table | None:
-        """The rows, if a compiled loop can pass over them without calling Python."""
+        """Return the rows in a form that a compiled loop can pass over without calling Python."""
         return None
 
-    def compiled_columns(self, columns: Array) -> tuple[Array, ...]:
-        """A copy of these, as the arrays of a CSC matrix."""
-        raise NotImplementedError
+    def sample(self) -> Array | None:
+        """Return a submatrix of a few thousand entries from all over X, if it is nearly free."""
+        return None
 
-    def single_precision_gram(self, mean: Array, scale: Array) -> Array:
-        """The lower triangle of ZᵀZ, with Z = √w · (X − mean) · scale."""
-        raise NotImplementedError
+    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
+        """Drop the columns that store no entry and whose coefficients in `coef` are all zero.
 
-    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
-        """ZᵀZ, with Z = √(w / weight) · [(X − shift) · scale, any ones].
-
-        Only full columns are shifted, and never a level. A few very long rows may be left out.
-        Each then costs a descent about one step.
+        Return the narrower data and the indices of the columns kept, or None if none is dropped.
         """
-        raise NotImplementedError
-
-    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
-        """With `metric` for the columns' weights. Given a row's usual length, it is in float32."""
-        raise NotImplementedError
-
-    def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
-        """Of r = each row of `factors`, unweighted."""
-        raise NotImplementedError
-
-    def combine_columns(self, coef: Array, *, compensated: bool) -> DoubleDouble:
-        """coef @ X.T."""
-        raise NotImplementedError
-
-    def set_aside(self, columns: Array, *, as_targets: Array) -> Data:
-        """These columns as X, with others of X put before y."""
-        raise NotImplementedError
-
-    def times(self, basis: Array) -> Data:
-        """X @ basis as X."""
-        raise NotImplementedError
+        return None

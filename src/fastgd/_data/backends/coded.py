@@ -13,6 +13,13 @@ from fastgd._data.backends.native import Native
 from fastgd._data.backends.rows import require_finite
 from fastgd._data.backends.sparse import Sparse, summing_error
 from fastgd._data.base import Costs, Data
+from fastgd._data.capabilities import (
+    CompressedColumns,
+    LevelCodes,
+    Recombinable,
+    SparseGram,
+    StoredRows,
+)
 from fastgd._data.selection import RowSet, Selection, take_rows
 from fastgd._data.summaries import Magnitudes, Moments, Products, RFactor, RowGram
 from fastgd._inputs.arrays import with_native_values
@@ -25,19 +32,22 @@ from fastgd._types import Array, DoubleDouble
 _PAIRS_PER_SECOND, _BLOCK_ENTRIES, _SAMPLED_ROWS = 3e9, 2**21, 32
 
 
-def coded_costs(n: float, n_numbers: int, n_categories: int, d: int) -> Costs:
+def coded_costs(n: float, n_numbers: int, n_categories: int) -> Costs:
     n_fields = n_numbers + n_categories
     return Costs(
         n_rows=n,
         n_bytes=n * (8 * n_fields + 16),
         bytes_per_second=2e10,
         gram=n * n_fields * (n_categories + n_numbers / 16) / _PAIRS_PER_SECOND,
-        sparse_gram=n * n_fields * n_categories * 2e-9 + 1e-7 * d + 2e-3,
         per_vector=n * n_fields / 5e9,
     )
 
 
-class Coded(Native):
+def coded_sparse_gram_seconds(n: float, n_numbers: int, n_categories: int, d: int) -> float:
+    return n * (n_numbers + n_categories) * n_categories * 2e-9 + 1e-7 * d + 2e-3
+
+
+class Coded(Native, LevelCodes, SparseGram, CompressedColumns, Recombinable):
     X: CodedTable
 
     def __init__(self, dataset: Dataset) -> None:
@@ -48,11 +58,22 @@ class Coded(Native):
 
     @functools.cached_property
     def costs(self) -> Costs:
-        n, d, n_categories = self.n_rows, self.n_columns, len(self.X.categories)
-        costs = coded_costs(n, len(self._numeric), n_categories, d)
-        if n <= min(d, MAX_FACTORED_COLUMNS):
-            costs = costs._replace(row_gram=self._as_sparse.costs.row_gram)
-        return costs._replace(can_recombine=True, column_sweep=n * len(self.X.fields) / 6e8)
+        return coded_costs(self.n_rows, len(self._numeric), len(self.X.categories))
+
+    @property
+    def row_gram_seconds(self) -> float:
+        if self.n_rows > min(self.n_columns, MAX_FACTORED_COLUMNS):
+            return np.inf
+        return self._as_sparse.row_gram_seconds
+
+    @property
+    def sparse_gram_seconds(self) -> float:
+        n_numbers, n_categories = len(self._numeric), len(self.X.categories)
+        return coded_sparse_gram_seconds(self.n_rows, n_numbers, n_categories, self.n_columns)
+
+    @property
+    def column_sweep_seconds(self) -> float:
+        return self.n_rows * len(self.X.fields) / 6e8
 
     @functools.cached_property
     def _as_sparse(self) -> Sparse:
@@ -95,7 +116,7 @@ class Coded(Native):
         tables = (Table(X, None, w, self.n_threads) for X, w in zip(blocks, weights, strict=True))
         return np.asarray(sum(table.products(shift, gram=True)[0][4] for table in tables))
 
-    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
         sums, counts = self.table.products(shift, gram=gram)
         products, n_rows, shift = Products(*sums), self._n_weighted_rows(), shift.copy()
         counts = products.sums if self.weight is None else counts
@@ -148,7 +169,7 @@ class Coded(Native):
                 largest[j] = abs(field[counted].astype(float)).max(initial=0)
         return self.without_X().magnitudes()._replace(x=largest)
 
-    def without_X(self) -> Data:
+    def without_X(self) -> StoredRows:
         return wrap_targets(self.dataset)
 
     def _rescaled_X(self, exponents: Array) -> CodedTable:
@@ -177,7 +198,7 @@ class Coded(Native):
 
     def set_aside(self, columns: Array, *, as_targets: Array) -> Data:
         y = np.column_stack([self._take_columns(as_targets).tocsr().toarray(), self.y])
-        dataset = Selection(columns).beside(self._take_columns(columns), self.dataset)
+        dataset = Selection(columns).of_dataset(self.dataset, self._take_columns(columns))
         return Coded(dataset._replace(y=y))
 
     def times(self, basis: Array) -> Data:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import operator
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastgd._data.backends.coded import coded_costs
+from fastgd._data.backends.coded import coded_costs, coded_sparse_gram_seconds
 from fastgd._data.backends.dense import DISK_BYTES_PER_SECOND, GRAM_FLOPS
 from fastgd._data.backends.local import wrap_local
 from fastgd._data.backends.partitioned import Partitioned
-from fastgd._data.base import Costs, Data, T
+from fastgd._data.base import Costs, T
+from fastgd._data.capabilities import SparseGram, StoredRows
 from fastgd._data.selection import RowSet, Selection, rows_within
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays
@@ -89,7 +91,7 @@ class _Reader:
 
     def wrap(
         self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
-    ) -> tuple[Data, row_labels.Mismatches]:
+    ) -> tuple[StoredRows, row_labels.Mismatches]:
         if arrays.is_cuda(X):
             return wrap_local(read_dataset(X, y, weight, self.n_threads, self.coding)), {}
         y, weight = (
@@ -113,7 +115,7 @@ class _Answer[T](NamedTuple):
 
 
 def _ask_block(
-    question: tuple[_Reader, Callable[[Data, int], T]], place: tuple[int, Any], *blocks: Any
+    question: tuple[_Reader, Callable[[StoredRows, int], T]], place: tuple[int, Any], *blocks: Any
 ) -> _Answer[T] | None:
     """`place` is the block's index, and that of its first row, which is NaN until it is needed."""
     (X, y, weight), (index, start) = blocks, place
@@ -133,7 +135,9 @@ def _ask_block(
     return _Answer(ask(data, start), data.rounding if is_settled else np.zeros(0), mismatches)
 
 
-def _ask_of_rows(sets: Sequence[RowSet], ask: Any, merge: Any, block: Data, start: int) -> Any:
+def _ask_of_rows(
+    sets: Sequence[RowSet], ask: Any, merge: Any, block: StoredRows, start: int
+) -> Any:
     stop = start + block.count_rows()
     return block.over_rows([rows_within(rows, start, stop) for rows in sets], ask, merge)
 
@@ -176,7 +180,7 @@ def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLi
     return reader.wrap(X)[0].predict(*model)
 
 
-def _levels_in(block: Data) -> tuple[bool, Coding | None]:
+def _levels_in(block: StoredRows) -> tuple[bool, Coding | None]:
     """Return whether the block has any weight; and its levels, which count only if it has."""
     return block.weight is None or bool(block.weight.any()), block.coding
 
@@ -187,7 +191,7 @@ def _merge_levels(header: Header, first: tuple[bool, Any], second: tuple[bool, A
     return first if first[0] else second
 
 
-class Distributed(Partitioned):
+class Distributed(Partitioned, StoredRows):
     def __init__(self, dataset: Dataset, coding: Coding | None) -> None:
         """y and the weights are Dask collections, `Columns` or None."""
         super().__init__(dataset)
@@ -228,26 +232,37 @@ class Distributed(Partitioned):
             self.blocks[name] = _Blocks(parts, cuts)
 
     @property
+    def _n_numbers(self) -> int:
+        return self.n_columns - sum(levels.stop - levels.start for levels in self.categories)
+
+    @property
+    def _row_bytes(self) -> int:
+        return 8 * (self._n_numbers + len(self.categories))
+
+    @property
+    def _n_rows_or_guess(self) -> float:
+        blocks = self.blocks["X"]
+        if blocks.known:
+            return sum(blocks.lengths)
+        return len(blocks.parts) * _GUESSED_BLOCK_BYTES / self._row_bytes
+
+    @property
     def costs(self) -> Costs:
-        n_levels = sum(levels.stop - levels.start for levels in self.categories)
-        n_fields = self.n_columns - n_levels + len(self.categories)
-        blocks, row_bytes = self.blocks["X"], 8 * n_fields
-        guess = len(blocks.parts) * _GUESSED_BLOCK_BYTES / row_bytes
-        n_rows = sum(blocks.lengths) if blocks.known else guess
+        blocks, n_rows, row_bytes = self.blocks["X"], self._n_rows_or_guess, self._row_bytes
         gram = n_rows * self.n_columns**2 / GRAM_FLOPS
         costs = Costs(n_rows, n_rows * row_bytes, DISK_BYTES_PER_SECOND, gram, latency=5e-2)
         if not self.categories:
             return costs
-        coded = coded_costs(n_rows, self.n_columns - n_levels, len(self.categories), self.n_columns)
+        coded = coded_costs(n_rows, self._n_numbers, len(self.categories))
         merging = len(blocks.parts) * self.n_columns**2 * _SECONDS_TO_MERGE
-        return costs._replace(gram=coded.gram + merging, sparse_gram=coded.sparse_gram)
+        return costs._replace(gram=coded.gram + merging)
 
     def _shared(self, question: object) -> Any:
         """One node for all the blocks, so that coef is sent once to each worker."""
         name = f"fastgd-question-{uuid.uuid4().hex}"
         return dask.delayed((self.reader, question), name=name, traverse=False)
 
-    def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
+    def _reduce_placed(self, ask: Callable[[StoredRows, int], T], merge: Callable[[T, T], T]) -> T:
         question, task = self._shared(ask), dask.delayed(_ask_block)
         n_blocks = len(self.blocks["X"].parts)
         parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
@@ -271,7 +286,7 @@ class Distributed(Partitioned):
         self.rounding = answer.rounding
         return answer.result
 
-    def rescaled(self, exponents: Exponents) -> Data:
+    def rescaled(self, exponents: Exponents) -> StoredRows:
         rescaled = copy.copy(self)
         rescaled.reader = dataclasses.replace(self.reader, exponents=exponents)
         return rescaled
@@ -282,22 +297,25 @@ class Distributed(Partitioned):
         return int(sum(self.blocks["X"].lengths))
 
     def over_rows(
-        self, sets: Sequence[RowSet], ask: Callable[[Data], T], merge: Callable[[T, T], T]
+        self, sets: Sequence[RowSet], ask: Callable[[StoredRows], T], merge: Callable[[T, T], T]
     ) -> list[T | None]:
         self.count_rows()
         of_block = functools.partial(_ask_of_rows, sets, ask, merge)
         return self._reduce_placed(of_block, functools.partial(_merge_each, merge))
 
     def in_blocks(
-        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
+        self, ask: Callable[[StoredRows, int], T], merge: Callable[[T, T], T], most_rows: int
     ) -> T:
         self.count_rows()
         return super().in_blocks(ask, merge, most_rows)
 
-    def select(self, selection: Selection) -> Data:
+    def select(self, selection: Selection) -> StoredRows:
         if selection.counted is not None:
             self.count_rows()
-        part, selections = copy.copy(self), (*self.reader.selections, selection)
+        selections = (*self.reader.selections, selection)
+        has_categories = bool(selection.of_categories(self.categories))
+        part = object.__new__(DistributedCoded if has_categories else Distributed)
+        vars(part).update(vars(self))
         part.reader = dataclasses.replace(self.reader, selections=selections)
         if selection.columns is not None:
             part.rounding, part.n_columns = self.rounding[selection.columns], len(selection.columns)
@@ -315,9 +333,21 @@ class Distributed(Partitioned):
         return _without_aliases(da.concatenate(pieces))
 
 
+class DistributedCoded(Distributed, SparseGram):
+    @property
+    def sparse_gram_seconds(self) -> float:
+        return coded_sparse_gram_seconds(
+            self._n_rows_or_guess, self._n_numbers, len(self.categories), self.n_columns
+        )
+
+    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
+        ask = operator.methodcaller("sparse_gram", mean, scale, weight, with_ones)
+        return self._reduce(ask, operator.add)
+
+
 def wrap_dask(
     X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None, coding: Coding | None
-) -> Data:
+) -> StoredRows:
     y, weight = (
         values if values is None or arrays.is_dask(values) else read(values, argument)
         for argument, values in (("y", y), ("sample_weight", weight))
@@ -337,4 +367,4 @@ def wrap_dask(
         assert coding is not None
         coding = coding._replace(handle_unknown="error")
     dataset = dataset._replace(rounding=dataset.rounding.repeat(coding.widths))
-    return Distributed(dataset.coded_as(coding), coding)
+    return DistributedCoded(dataset.coded_as(coding), coding)

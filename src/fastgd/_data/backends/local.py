@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastgd._data.backends.dense import wrap_dense
-from fastgd._data.base import Data
+from fastgd._data.capabilities import StoredRows
 from fastgd._inputs import arrays
 from fastgd._inputs.categories.coded_table import CodedTable
 from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.reading import HOST
 
 
-def wrap_local(dataset: Dataset) -> Data:
+def wrap_local(dataset: Dataset) -> StoredRows:
     if dataset.device is not HOST:
         from fastgd._data.backends.cuda.data import Cuda
 
@@ -29,7 +29,7 @@ def wrap_local(dataset: Dataset) -> Data:
     return wrap_dense(dataset)
 
 
-def join(parts: Sequence[Dataset]) -> Data:
+def join(parts: Sequence[Dataset]) -> StoredRows:
     """Stack copies that are all of one kind, and all weighted or all not."""
     first, matrices = parts[0], [part.X for part in parts]
     if isinstance(first.X, CodedTable):

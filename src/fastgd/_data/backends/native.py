@@ -7,6 +7,7 @@ import numpy as np
 
 from fastgd._data.backends.rows import Rows
 from fastgd._data.base import Sweep
+from fastgd._data.capabilities import RowSpace
 from fastgd._data.summaries import ResidualSums
 from fastgd._inputs.arrays import with_native_values
 from fastgd._inputs.dataset import Dataset
@@ -14,7 +15,7 @@ from fastgd._kernels.fastgd_driver import Table, is_within
 from fastgd._types import Array, DoubleDouble
 
 
-class Native(Rows):
+class Native(Rows, RowSpace):
     table: Table
     arrays: Any  # X, as a Table takes it
 

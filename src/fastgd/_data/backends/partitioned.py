@@ -1,51 +1,52 @@
-"""Data in blocks of rows: each question goes to every block, and the answers are merged."""
+"""The base class for data in blocks of rows: ask every block, and merge the answers.
+
+Questions are built with `functools.partial` and `operator.methodcaller`, so that Dask can pickle
+them cheaply for its workers.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from operator import add, methodcaller
-from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Data, Sweep, T
+from fastgd._data.base import Sweep
+from fastgd._data.capabilities import Block, Blockwise, Merge, StoredRows
 from fastgd._data.leverage import LeftOut, Smoother
 from fastgd._data.summaries import Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._types import Array
 
 
-def _ask_anywhere(ask: Callable[[Data], T], block: Data, start: int) -> T:
+def _ask_without_start[T](ask: Callable[[StoredRows], T], block: StoredRows, start: int) -> T:
     return ask(block)
 
 
-def _in_smaller_blocks(
-    ask: Callable[[Data, int], T],
-    merge: Callable[[T, T], T],
-    most_rows: int,
-    block: Data,
-    start: int,
+def _ask_in_smaller_blocks[T](
+    ask: Callable[[Block, int], T], merge: Merge[T], most_rows: int, block: StoredRows, start: int
 ) -> T:
+    """Cut up a block whose first row is `start`, and ask each part with its own first row."""
     return block.in_blocks(lambda part, first: ask(part, start + first), merge, most_rows)
 
 
-class Partitioned(Data):
-    def _reduce(self, ask: Callable[[Data], T], merge: Callable[[T, T], T]) -> T:
-        return self._reduce_placed(partial(_ask_anywhere, ask), merge)
+class Partitioned(Blockwise):
+    """Data that is a sequence of blocks of rows, each held by another backend.
+
+    A subclass implements `_reduce_placed`, `costs` and `rescaled`. Every pass follows from the
+    first, because each summary of the whole is a merge of the blocks' summaries.
+    """
 
     @abstractmethod
-    def _reduce_placed(self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T]) -> T:
-        """Merge in an order that depends on the blocks alone.
+    def _reduce_placed[T](self, ask: Callable[[StoredRows, int], T], merge: Merge[T]) -> T:
+        """Call `ask(block, index of its first row)` on each block, and merge the answers.
 
-        Each is asked with the index of its first row, which is NaN until the rows are counted.
+        The order of the merges must depend on the blocks alone, so that the rounding repeats. On
+        Dask the index is NaN until `count_rows` has been called.
         """
 
-    def in_blocks(
-        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
-    ) -> T:
-        return self._reduce_placed(partial(_in_smaller_blocks, ask, merge, most_rows), merge)
-
-    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
-        return self._reduce(methodcaller("sparse_gram", mean, scale, weight, with_ones), add)
+    def _reduce[T](self, ask: Callable[[StoredRows], T], merge: Merge[T]) -> T:
+        """Call `ask(block)` on each block, and merge the answers."""
+        return self._reduce_placed(partial(_ask_without_start, ask), merge)
 
     def _sweep(self, sweep: Sweep) -> ResidualSums:
         return self._reduce(methodcaller("_sweep", sweep), ResidualSums.merge)
@@ -58,6 +59,9 @@ class Partitioned(Data):
 
     def magnitudes(self) -> Magnitudes:
         return self._reduce(methodcaller("magnitudes"), Magnitudes.merge)
+
+    def in_blocks[T](self, ask: Callable[[Block, int], T], merge: Merge[T], most_rows: int) -> T:
+        return self._reduce_placed(partial(_ask_in_smaller_blocks, ask, merge, most_rows), merge)
 
     def residuals(self, coef: Array, intercept: Array) -> Array:
         return np.concatenate(self._reduce(lambda block: [block.residuals(coef, intercept)], add))

@@ -2,14 +2,14 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastgd._data.base import Data, T
+from fastgd._data.capabilities import Block, Merge, StoredRows
 from fastgd._data.leverage import LeftOut, Smoother
-from fastgd._data.selection import RowSet, Selection, take_rows
+from fastgd._data.selection import RowSet, Selection, reduce_in_parts, take_rows
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, RFactor, two_sum
 from fastgd._inputs.columns import Header
 from fastgd._inputs.dataset import Dataset, host_array
@@ -31,7 +31,12 @@ def require_finite(xp: Any, values: Any, header: Header, columns: Array | None =
     raise header.not_finite(fault, int(j))
 
 
-class Rows(Data):
+def rows_per_copy(n_columns: int, n_targets: int) -> int:
+    """Blocks are copies. They are long enough to repay the merging of their Gram matrices."""
+    return max(2**21 // (n_columns + n_targets), 8 * min(n_columns, 1000))
+
+
+class Rows(Block):
     block_elements = 2**19
 
     def __init__(self, dataset: Dataset) -> None:
@@ -40,7 +45,7 @@ class Rows(Data):
         self.xp, self._to_host = self.device.xp, self.device.to_host
 
     @abstractmethod
-    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
         """Moments summed about `shift`, and which columns of [X, y] may be shifted."""
 
     def _dense_rows(self, rows: slice) -> Any:
@@ -86,7 +91,7 @@ class Rows(Data):
         # they mislead (odd weights, odd order), the pass itself gives a better one.
         shift = self._first_shift()
         for _ in range(3):
-            moments, movable = self._products(shift, gram=gram)
+            moments, movable = self._moments_about(shift, gram=gram)
             cancels = moments.summed > MAX_SHIFT * moments.squares
             far = cancels & movable & (moments.mean.high != shift)
             if not np.count_nonzero(far):
@@ -136,19 +141,30 @@ class Rows(Data):
     def _take_columns(self, columns: Array) -> Any:
         return self.X[:, self.xp.asarray(columns)]
 
-    def select(self, selection: Selection) -> Data:
-        X = self.X if selection.columns is None else self._take_columns(selection.columns)
-        return type(self)(selection.beside(X, self.dataset))
+    def _like(self, dataset: Dataset) -> Rows:
+        return type(self)(dataset)
 
-    def _take_rows(self, rows: RowSet) -> Data:
-        return type(self)(take_rows(self.dataset, rows))
+    def select(self, selection: Selection) -> StoredRows:
+        X = self.X if selection.columns is None else self._take_columns(selection.columns)
+        return self._like(selection.of_dataset(self.dataset, X))
+
+    def _take_rows(self, rows: RowSet) -> Rows:
+        return self._like(take_rows(self.dataset, rows))
 
     def _rows_at_a_time(self, rows: RowSet) -> int:
-        return self.n_rows if isinstance(rows, slice) else super()._rows_at_a_time(rows)
+        if isinstance(rows, slice):
+            return self.n_rows
+        return rows_per_copy(self.n_columns, self.n_targets)
 
-    def in_blocks(
-        self, ask: Callable[[Data, int], T], merge: Callable[[T, T], T], most_rows: int
-    ) -> T:
+    def over_rows[T](
+        self, sets: Sequence[RowSet], ask: Callable[[Block], T], merge: Merge[T]
+    ) -> list[T | None]:
+        def ask_part(rows: RowSet) -> T:
+            return ask(self._take_rows(rows))
+
+        return [reduce_in_parts(rows, self._rows_at_a_time(rows), ask_part, merge) for rows in sets]
+
+    def in_blocks[T](self, ask: Callable[[Block, int], T], merge: Merge[T], most_rows: int) -> T:
         if self.n_rows <= most_rows:
             return ask(self, 0)
         starts = range(0, self.n_rows, most_rows)
@@ -193,12 +209,15 @@ class Rows(Data):
             X[self.weight == 0] = 0
         return X
 
+    def rescaled(self, exponents: Exponents) -> StoredRows:
+        return self.rescaled_copy(exponents)
+
     @np.errstate(all="ignore")
-    def rescaled(self, exponents: Exponents) -> Data:
+    def rescaled_copy(self, exponents: Exponents) -> Rows:
         """A copy. Rows of weight 0 might overflow, so they are cleared."""
         y, weight = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y)), self.weight
         if weight is not None:
             y[weight == 0] = 0
             weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
         X = self._rescaled_X(exponents.x)
-        return type(self)(self.dataset._replace(X=X, y=y, weight=weight))
+        return self._like(self.dataset._replace(X=X, y=y, weight=weight))

@@ -10,6 +10,7 @@ from fastgd._data.backends.dense import Dense, wrap_targets
 from fastgd._data.backends.native import Native
 from fastgd._data.backends.rows import require_finite
 from fastgd._data.base import Costs, Data, Sweep
+from fastgd._data.capabilities import CompressedColumns, Recombinable, SparseGram, StoredRows
 from fastgd._data.selection import RowSet, take_rows
 from fastgd._data.summaries import Magnitudes, Moments, Products, ResidualSums, RowGram
 from fastgd._inputs.arrays import with_native_values
@@ -50,7 +51,7 @@ def _compressed(X: Any, n_lines: int, length: int) -> tuple[Array, Array, Array,
     return np.ascontiguousarray(with_native_values(X.data)), indices, indptr, length
 
 
-class Sparse(Native):
+class Sparse(Native, SparseGram, CompressedColumns, Recombinable):
     """A CSC matrix serves for a gradient or a prediction. Anything else is asked of it as CSR."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -98,25 +99,44 @@ class Sparse(Native):
         return X
 
     @functools.cached_property
+    def _row_lengths(self) -> Array:
+        return np.diff(self.arrays[2]).astype(float)
+
+    @property
+    def _n_stored(self) -> int:
+        return len(self.arrays[1])
+
+    @property
+    def _n_pairs(self) -> float:
+        return float(np.einsum("i,i", self._row_lengths, self._row_lengths))
+
+    @functools.cached_property
     def costs(self) -> Costs:
-        (_, indices, indptr, d), n = self.arrays, self.n_rows
-        n_stored, lengths = len(indices), np.diff(indptr).astype(float)
-        pairs, row_gram = float(np.einsum("i,i", lengths, lengths)), np.inf
-        kept_pairs = pairs - (lengths[_long_rows(lengths)] ** 2).sum()
-        if n <= min(d, MAX_FACTORED_COLUMNS):
-            row_gram = (self._column_counts**2.0).sum() / _PAIRS_PER_SECOND
-        sparse_gram = 6e-9 * kept_pairs + 3e-8 * n_stored + 1e-6 * d + 3e-3  # by SciPy
         return Costs(
-            n_rows=n,
-            n_bytes=12 * n_stored + 24 * n,
+            n_rows=self.n_rows,
+            n_bytes=12 * self._n_stored + 24 * self.n_rows,
             bytes_per_second=2e10,
-            gram=pairs / _PAIRS_PER_SECOND,
-            row_gram=row_gram + 1e-8 * n_stored,
-            sparse_gram=sparse_gram if min(kept_pairs, d**2) <= _MAX_GRAM_ENTRIES else np.inf,
-            per_vector=n_stored / 8e9,
-            column_sweep=n_stored / 6e8,
-            can_recombine=True,
+            gram=self._n_pairs / _PAIRS_PER_SECOND,
+            per_vector=self._n_stored / 8e9,
         )
+
+    @functools.cached_property
+    def row_gram_seconds(self) -> float:
+        if self.n_rows > min(self.n_columns, MAX_FACTORED_COLUMNS):
+            return np.inf
+        return float((self._column_counts**2.0).sum() / _PAIRS_PER_SECOND + 1e-8 * self._n_stored)
+
+    @functools.cached_property
+    def sparse_gram_seconds(self) -> float:
+        lengths, d = self._row_lengths, self.n_columns
+        kept_pairs = self._n_pairs - (lengths[_long_rows(lengths)] ** 2).sum()
+        if min(kept_pairs, d**2) > _MAX_GRAM_ENTRIES:
+            return np.inf
+        return float(6e-9 * kept_pairs + 3e-8 * self._n_stored + 1e-6 * d + 3e-3)
+
+    @property
+    def column_sweep_seconds(self) -> float:
+        return self._n_stored / 6e8
 
     @functools.cached_property
     def _column_counts(self) -> Array:
@@ -155,7 +175,7 @@ class Sparse(Native):
         check_structure(self.X)
         return self.dataset._replace(X=self.X)
 
-    def _take_rows(self, rows: RowSet) -> Data:
+    def _take_rows(self, rows: RowSet) -> Sparse:
         return Sparse(take_rows(self._sliceable, rows))
 
     def host_matrix(self) -> Any:
@@ -200,14 +220,14 @@ class Sparse(Native):
     def _first_shift(self) -> Array:
         return np.zeros(self.n_columns + self.n_targets)
 
-    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
         self._by_rows()
         try:
             products, counts = self.table.products(shift, gram=gram)
         except UnsortedIndices:  # Squares need repeated entries added up first.
             check_structure(self.X)
             self._use(self._summed(slice(0, self.n_rows)))
-            return self._products(shift, gram=gram)
+            return self._moments_about(shift, gram=gram)
         n_rows = self._n_weighted_rows()
         # Shifting a column with gaps would fill them. Its mean cannot dwarf its deviation anyway.
         movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
@@ -248,7 +268,7 @@ class Sparse(Native):
             np.maximum.at(largest, X.indices, abs(X.data))
         return self.without_X().magnitudes()._replace(x=largest)
 
-    def without_X(self) -> Data:
+    def without_X(self) -> StoredRows:
         return wrap_targets(self.dataset)
 
     def set_aside(self, columns: Array, *, as_targets: Array) -> Data:

@@ -96,7 +96,7 @@ class Cuda(Rows):
         squares = np.concatenate([squares, y_rows[:, d:].diagonal()])
         return Products(float(rows[-1, -1]), rows[-1, :-1], squares, y_rows[:, :d], lower)
 
-    def _products(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
         d, k = self.n_columns, self.n_targets
         parts = [
             self._with_targets(first)._few_products(
