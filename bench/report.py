@@ -1,15 +1,31 @@
-"""The benchmark's tables, in Markdown, and its chart."""
+"""fastgd's leads over its peers, as tables in Markdown and as two charts.
 
+A lead is the fastest right peer's time over fastgd's. Each time is the least of pytest-benchmark's
+rounds, unless the test names another "statistic" in its `extra_info`.
+
+`python bench/report.py RUN.json ...` prints the tables for runs that were saved.
+"""
+
+import json
 import statistics
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
-READ = "plain read"  # a limit, not a rival
-DRAWN = ", drawn at random"  # Such a table's cases are "kind: shape", and are summed up by kind.
+# The contestant that only reads X. It is a limit, not a peer.
+READ = "plain read"
+# A table whose title ends like this has cases "kind: shape", and is summed up by kind.
+DRAWN = ", drawn at random"
+# The titles of the tables that the charts show.
 MAP = f"fit{DRAWN}"
+DENSE_FITS = "dense fit"
 
 
 class Result(NamedTuple):
+    """One contestant's time on one case. `group` tells apart cases with the same label."""
+
     table: str
+    group: str
     case: str
     name: str
     seconds: float
@@ -17,24 +33,46 @@ class Result(NamedTuple):
     right: bool
 
 
+def result_of(benchmark):
+    """Return the `Result` in one entry of pytest-benchmark's JSON."""
+    info = benchmark["extra_info"]
+    return Result(
+        table=info["table"],
+        group=benchmark["group"],
+        case=info["case"],
+        name=info["contestant"],
+        seconds=benchmark["stats"][info.get("statistic", "min")],
+        error=info.get("error"),
+        right=info.get("right", True),
+    )
+
+
+def is_ours(name):
+    """Say whether a contestant is fastgd, perhaps under other conditions, and so not a peer."""
+    return name.startswith("fastgd")
+
+
 def duration(seconds):
+    """Return a time as text, with three significant digits and a fitting unit."""
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= size or unit == "µs":
             return f"{float(f'{seconds / size:.3g}'):g} {unit}"
 
 
-def _grid(results, table):
-    cases = {}
+def _rows(results, table):
+    """Return a table's rows: for each case, its label and each contestant's best result by name."""
+    rows = {}
     for result in results:
         if result.table == table:
-            row = cases.setdefault(result.case, {})
-            row[result.name] = min(row.get(result.name, result), result, key=lambda r: r.seconds)
-    return cases
+            _, row = rows.setdefault(result.group, (result.case, {}))
+            if result.name not in row or result.seconds < row[result.name].seconds:
+                row[result.name] = result
+    return list(rows.values())
 
 
 def _lead(row):
-    """fastgd's speed over the fastest right peer's."""
-    peers = [r.seconds for name, r in row.items() if r.right and name not in ("fastgd", READ)]
+    """Return the lead in one row, or None if it lacks fastgd or a right peer."""
+    peers = [r.seconds for r in row.values() if r.right and not is_ours(r.name) and r.name != READ]
     return min(peers) / row["fastgd"].seconds if peers and "fastgd" in row else None
 
 
@@ -49,72 +87,92 @@ def _cell(result):
     return duration(result.seconds) + ("" if result.right else f" **wrong** ({result.error:.0e})")
 
 
-def _table(title, cases):
-    names = list(dict.fromkeys(name for row in cases.values() for name in row))
-    is_checked = any(result.error is not None for row in cases.values() for result in row.values())
-    rows = [[title, *names, "lead", *["share of read"] * (READ in names)]]
-    rows[0] += ["fastgd's error"] * is_checked
-    for case, row in cases.items():
-        ours, lead = row.get("fastgd"), _lead(row)
-        rows.append([case, *(_cell(row.get(n)) for n in names), f"{lead:.2f}×" if lead else "–"])
-        if READ in names:
-            rows[-1].append(
-                f"{row[READ].seconds / ours.seconds:.0%}" if ours and READ in row else "–"
-            )
-        if is_checked:
-            rows[-1].append("–" if not ours or ours.error is None else f"{ours.error:.0e}")
-    leads = [lead for row in cases.values() if (lead := _lead(row))]
-    mean = (
-        f"\n\nGeometric mean of the leads: {statistics.geometric_mean(leads):.2f}×"
-        if leads[1:]
-        else ""
-    )
-    return _markdown(rows) + mean
+def _ratio(row, name, form):
+    """Return a contestant's time over fastgd's, in the given format."""
+    if name not in row or "fastgd" not in row:
+        return "–"
+    return form.format(row[name].seconds / row["fastgd"].seconds)
 
 
-def _leads_by_kind(cases):
-    """Cases that no peer gets right have no lead."""
+def _own_error(row):
+    if "fastgd" not in row or row["fastgd"].error is None:
+        return "–"
+    return f"{row['fastgd'].error:.0e}"
+
+
+def _table(title, labelled_rows):
+    """Return a table with every time, and those derived columns that have something to show."""
+    labels, rows = zip(*labelled_rows, strict=True)
+    names = dict.fromkeys(name for row in rows for name in row)
+    leads = [_lead(row) for row in rows]
+
+    columns = {title: labels}
+    for name in names:
+        columns[name] = [_cell(row.get(name)) for row in rows]
+    columns["lead"] = [f"{lead:.2f}×" if lead else "–" for lead in leads]
+    for name in names:
+        if is_ours(name) and name != "fastgd":
+            heading = "ratio" + name.removeprefix("fastgd")
+            columns[heading] = [_ratio(row, name, "{:.1f}×") for row in rows]
+    columns["share of read"] = [_ratio(row, READ, "{:.0%}") for row in rows]
+    columns["fastgd's error"] = [_own_error(row) for row in rows]
+    shown = [[heading, *cells] for heading, cells in columns.items() if set(cells) != {"–"}]
+
+    table = _markdown(list(zip(*shown, strict=True)))
+    leads = [lead for lead in leads if lead]
+    if len(leads) > 1:
+        table += f"\n\nGeometric mean of the leads: {statistics.geometric_mean(leads):.2f}×"
+    return table
+
+
+def _leads_by_kind(labelled_rows):
+    """Return pairs (lead, shape) for each kind of draw. One that no peer gets right is left out."""
     kinds = {}
-    for case, row in cases.items():
-        kind, shape = case.split(": ")
+    for label, row in labelled_rows:
+        kind, shape = label.split(": ")
         if lead := _lead(row):
-            kinds.setdefault(kind, []).append((lead, shape, row["fastgd"].seconds))
+            kinds.setdefault(kind, []).append((lead, shape))
     return kinds
 
 
-def _summary(title, cases):
-    kinds = _leads_by_kind(cases)
-    every = [draw for draws in kinds.values() for draw in draws]
+def _table_by_kind(title, labelled_rows):
+    """Return a table of the mean and the worst lead for each kind of draw, and of every loss."""
+    kinds = _leads_by_kind(labelled_rows)
+    if not kinds:  # No peer was run, so show the times.
+        return _table(title, labelled_rows)
+    if len(kinds) > 1:
+        kinds["all"] = [draw for draws in kinds.values() for draw in draws]
     rows = [[title, "draws", "lead", "worst", "losses"]]
-    for kind, draws in (kinds | {"all": every} if len(kinds) > 1 else kinds).items():
-        leads = [lead for lead, *_ in draws]
-        losses = [f"{shape} ({lead:.2f}×)" for lead, shape, _ in sorted(draws) if lead < 0.995]
-        figures = (f"{lead:.2f}×" for lead in (statistics.geometric_mean(leads), min(leads)))
+    for kind, draws in kinds.items():
+        leads = [lead for lead, _ in draws]
+        losses = [f"{shape} ({lead:.2f}×)" for lead, shape in sorted(draws) if lead < 0.995]
+        mean = statistics.geometric_mean(leads)
         listed = str(len(losses)) if kind == "all" else "; ".join(losses) or "–"
-        rows.append([kind, str(len(draws)), *figures, listed])
+        rows.append([kind, str(len(draws)), f"{mean:.2f}×", f"{min(leads):.2f}×", listed])
     return _markdown(rows)
 
 
-def text(results, notes):
-    import threadpoolctl
-
-    libraries = [
-        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture')}), "
-        f"{pool['num_threads']} threads"
-        for pool in threadpoolctl.threadpool_info()
-    ]
-    titles = dict.fromkeys(result.table for result in results)
-    tables = [(_summary if DRAWN in t else _table)(t, _grid(results, t)) for t in titles]
-    return "\n\n".join(["; ".join(libraries), *tables, _markdown([("measure", "figure"), *notes])])
+def text(results, notes=()):
+    """Return every table, and last a table of the pairs (measure, figure) in `notes`."""
+    tables = []
+    for title in dict.fromkeys(result.table for result in results):
+        make_table = _table_by_kind if title.endswith(DRAWN) else _table
+        tables.append(make_table(title, _rows(results, title)))
+    if notes:
+        tables.append(_markdown([("measure", "figure"), *notes]))
+    return "\n\n".join(tables)
 
 
 def draw_map(results, path):
+    """Draw the lead on each drawn fit, by kind. Leave the file alone if none was run."""
     from matplotlib.figure import Figure
 
-    kinds = _leads_by_kind(_grid(results, MAP))
+    kinds = _leads_by_kind(_rows(results, MAP))
+    if not kinds:
+        return
     ax = Figure(figsize=(9, 4.2), layout="constrained").subplots()
     for place, draws in enumerate(kinds.values()):
-        leads = [lead for lead, *_ in draws]
+        leads = [lead for lead, _ in draws]
         colours = ["C0" if lead >= 1 else "C3" for lead in leads]
         ax.scatter(leads, [place] * len(leads), c=colours, alpha=0.6, linewidths=0)
         ax.plot(statistics.geometric_mean(leads), place, "k|", markersize=18, markeredgewidth=2)
@@ -131,13 +189,14 @@ def draw_map(results, path):
 
 
 def draw_dense_fits(results, path):
+    """Draw each contestant's time on the six dense fits. Leave the file alone if none was run."""
     from matplotlib.figure import Figure
 
-    cases = _grid(results, "dense fit")
+    rows = _rows(results, DENSE_FITS)
+    if not rows:
+        return
     figure = Figure(figsize=(11, 5.6), layout="constrained")
-    for ax, (case, row) in zip(
-        figure.subplots(2, 3, sharey=True).flat, cases.items(), strict=False
-    ):
+    for ax, (case, row) in zip(figure.subplots(2, 3, sharey=True).flat, rows, strict=False):
         ratios = [result.seconds / row["fastgd"].seconds for result in row.values()]
         colours = [
             "C0" if r.name == "fastgd" else "0.6" if r.right else "#e8b4b4" for r in row.values()
@@ -150,3 +209,8 @@ def draw_dense_fits(results, path):
         ax.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("time to fit, relative to fastgd (shorter is faster)")
     figure.savefig(path, dpi=100)
+
+
+if __name__ == "__main__":
+    runs = [json.loads(Path(name).read_text("utf-8")) for name in sys.argv[1:]]
+    print(text([result_of(benchmark) for run in runs for benchmark in run["benchmarks"]]))

@@ -1,4 +1,7 @@
-"""Problems drawn at random from the kinds that users bring, their right answers, and the peers."""
+"""Problems drawn at random from the kinds that users bring, their right answers, and the peers.
+
+Each of FAMILIES takes a random generator, and returns X and a number of targets.
+"""
 
 import numpy as np
 from scipy import linalg, sparse
@@ -6,12 +9,12 @@ from sklearn.linear_model import Ridge
 
 
 def between(rng, low, high):
-    """Evenly on a log scale."""
+    """Draw a whole number from `low` up to `high`, evenly on a log scale."""
     return int(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def _shape(rng, low, high):
-    """n / d between low and high, at a size that an SVD can check in seconds."""
+    """Draw (n, d) with n / d between low and high, at a size that an SVD can check in seconds."""
     while True:
         size, aspect = between(rng, 3e5, 3e7), np.exp(rng.uniform(np.log(low), np.log(high)))
         n, d = int(np.sqrt(size * aspect)), int(np.sqrt(size / aspect))
@@ -34,7 +37,7 @@ def wide(rng):
 
 
 def embeddings(rng):
-    """A few strong factors over noise, as in spectra, genes and neural features."""
+    """Draw a few strong factors over noise, as in spectra, genes and neural features."""
     n, d = _shape(rng, 0.05, 300)
     factors = rng.standard_normal((n, 30)) / np.arange(1, 31) @ rng.standard_normal((30, d))
     return factors + 0.05 * rng.standard_normal((n, d)), between(rng, 1, 30)
@@ -53,7 +56,7 @@ def ill_conditioned(rng):
 
 
 def dependent(rng):
-    """Half measurements, half a full set of dummies."""
+    """Draw an X that is half measurements and half a full set of dummies."""
     n, d = _shape(rng, 10, 1e4)
     return np.hstack(
         [rng.standard_normal((n, d // 2)), np.eye(d - d // 2)[rng.integers(d - d // 2, size=n)]]
@@ -61,6 +64,7 @@ def dependent(rng):
 
 
 def text(rng):
+    """Draw a sparse X whose columns are as unevenly filled as words are used."""
     n, d, words = between(rng, 5e3, 5e4), between(rng, 5e3, 1e5), between(rng, 20, 80)
     chance = 1 / np.arange(1, d + 1)
     columns = rng.choice(d, n * words, p=chance / chance.sum())
@@ -72,7 +76,7 @@ def text(rng):
 
 
 def levels(rng):
-    """One-hot categories, the second tied to the first as firms are to workers."""
+    """Draw one-hot categories, the second tied to the first as firms are to workers."""
     n = between(rng, 3e4, 3e5)
     first = rng.integers(between(rng, 30, n / 10), size=n)
     second = (first * 7 + rng.integers(3, size=n)) % between(rng, 20, 2000)
@@ -87,6 +91,7 @@ FAMILIES = [tall, square, wide, embeddings, many_targets, ill_conditioned, depen
 
 
 def draw(family, rng):
+    """Draw X from a family, with a dtype and a layout, and return it with y and a ridge's alpha."""
     X, k = family(rng)
     y = X @ rng.standard_normal((X.shape[1], k))
     y += 0.3 * y.std() * rng.standard_normal(y.shape) + 3
@@ -98,6 +103,7 @@ def draw(family, rng):
 
 
 def truth(X, y, alpha):
+    """Return the right coef, from an SVD or, for sparse X, from a tight lsqr."""
     if sparse.issparse(X):
         return Ridge(alpha, solver="lsqr", tol=1e-14, max_iter=10**5).fit(X, y).coef_
     X, y = X.astype(float), y.astype(float)
@@ -107,7 +113,7 @@ def truth(X, y, alpha):
 
 
 def normal_equations(X, y, alpha):
-    """Bare NumPy with no checks, on the smaller side of X."""
+    """Return coef by bare NumPy with no checks, working on the smaller side of X."""
     n, d = X.shape
     mean, y = np.ones(n, X.dtype) @ X / n, y - y.mean(0)
     if n > d:
@@ -121,6 +127,7 @@ def normal_equations(X, y, alpha):
 
 
 def peers(X, y, alpha):
+    """Return, by name, a call that gives coef for each peer that suits the problem."""
     if sparse.issparse(X):
         return {
             f"lsqr {tol}": lambda tol=tol: Ridge(alpha, solver="lsqr", tol=tol).fit(X, y).coef_
@@ -136,7 +143,7 @@ def peers(X, y, alpha):
 
 
 def error_measure(X, y, alpha):
-    """A function from coef to the error that fastgd's tol bounds."""
+    """Return a function from coef to the error that fastgd's tol bounds."""
     right = truth(X, y, alpha)
     spread = np.sqrt((X * X).mean(0)) if sparse.issparse(X) else X.std(0, dtype=float)
     size = max(abs(right * spread).max(), y.std())

@@ -1,11 +1,13 @@
 """A fit on a Dask cluster of two worker processes, with the blocks already in their memory."""
 
+import contextlib
 import os
 from unittest import mock
 
 import dask.array as da
 import numpy as np
 import pytest
+from cases import Case, contestants, judged, optional
 from distributed import Client, LocalCluster, wait
 from workloads import error_measure, gaussian
 
@@ -13,9 +15,7 @@ from fastgd import GDRegressor
 
 
 @pytest.fixture(scope="module")
-def problem():
-    X, y = gaussian(2 * 10**6, 100)
-    error = error_measure(X, y)
+def client():
     with (
         mock.patch.dict(os.environ),  # The cluster's thread limits must not reach later benchmarks.
         LocalCluster(
@@ -23,38 +23,42 @@ def problem():
         ) as cluster,
         Client(cluster) as client,
     ):
-
-        def spread(array):
-            parts = np.split(array, 16)
-            futures = client.scatter(parts, hash=False)
-            return da.concatenate(
-                [da.from_delayed(f, parts[0].shape, float) for f in futures]
-            ).persist()
-
-        X, y = spread(X), spread(y)
-        wait([X, y])
-        yield X, y, error
+        yield client
 
 
-def dask_lstsq(X, y):
-    return da.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0].compute()
+def spread(client, array):
+    """Return a Dask array of the same values, in sixteen blocks in the workers' memory."""
+    parts = np.split(array, 16)
+    futures = client.scatter(parts, hash=False)
+    blocks = [da.from_delayed(future, parts[0].shape, float) for future in futures]
+    whole = da.concatenate(blocks).persist()
+    wait(whole)
+    return whole
 
 
-def dask_glm(X, y):
-    estimators = pytest.importorskip("dask_glm.estimators")
-    return estimators.LinearRegression(solver="lbfgs", lamduh=0.0, tol=1e-10).fit(X, y).coef_
+def cluster_case(client, n):
+    X, y = gaussian(n, 100)
+    error = error_measure(X, y)
+    X, y = spread(client, X), spread(client, y)
+
+    @contextlib.contextmanager
+    def dask_glm():
+        from dask_glm.estimators import LinearRegression
+
+        yield lambda: LinearRegression(solver="lbfgs", lamduh=0.0, tol=1e-10).fit(X, y).coef_
+
+    def dask_lstsq():
+        return da.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0].compute()
+
+    calls = {
+        "fastgd": lambda: GDRegressor().fit(X, y).coef_,
+        "dask-glm (L-BFGS)": dask_glm(),
+        "dask.array.linalg.lstsq": dask_lstsq,
+    }
+    return Case("Dask fit", f"{n:,} × 100", judged(calls, error, 1e-4))
 
 
-CONTESTANTS = {
-    "fastgd": lambda X, y: GDRegressor().fit(X, y).coef_,
-    "dask-glm (L-BFGS)": dask_glm,
-    "dask.array.linalg.lstsq": dask_lstsq,
-}
-
-
-@pytest.mark.parametrize("name", CONTESTANTS)
-def test_cluster(race, problem, name):
-    X, y, error = problem
-    race(
-        "Dask fit", "2,000,000 × 100", name, lambda: CONTESTANTS[name](X, y), error, 1e-4, seconds=4
-    )
+@contestants("fastgd", optional("dask-glm (L-BFGS)", "dask_glm"), "dask.array.linalg.lstsq")
+@pytest.mark.benchmark(max_time=4)
+def test_cluster(race, client, name):
+    race(name, cluster_case, client, 2 * 10**6)

@@ -1,92 +1,95 @@
 """Choosing alpha, beside scikit-learn at its default tolerance, and glmnet if R has it."""
 
-import shutil
-import subprocess
-
 import numpy as np
 import pytest
+import r_peers
+from cases import Case, Contestant, contestants, in_r, smoke
 from scipy import linalg
 from sklearn.linear_model import LassoCV, RidgeCV
 from workloads import autoregressive, penalised_optimum
 
 from fastgd import GDRegressor, GDRegressorCV
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-SHAPES = [(500_000, 100), (50_000, 1000), (500, 20_000), (400, 30)]
-GLMNET = """
-library(glmnet)
-shape <- as.integer(commandArgs(TRUE))
-x <- matrix(readBin("X", "double", prod(shape)), shape[1])
-y <- readBin("y", "double", shape[1])
-folds <- rep(1:5, each = shape[1] / 5)
-lambda <- readBin("alphas", "double", 100)
-run <- function() cv.glmnet(x, y, lambda = lambda, foldid = folds, standardize = FALSE)
-seconds <- system.time(fit <- run())[["elapsed"]]
-if (seconds < 1) seconds <- system.time(run())[["elapsed"]]
-cat(seconds, format(fit$cvm, digits = 17))
-"""
+each_shape = pytest.mark.parametrize(
+    ("n", "d"), [(500_000, 100), (50_000, 1000), (500, 20_000), smoke(400, 30)]
+)
 
 
-@pytest.fixture(scope="module", params=SHAPES, ids=str)
-def workload(request):
-    return "{:,} × {:,}".format(*request.param), *autoregressive(*request.param)
-
-
-def glmnet(folder, X, y, alphas):
-    """Its seconds and its mean errors, or None without it."""
-    if not shutil.which("Rscript"):
-        return None
-    for name, values in {"X": X.T, "y": y, "alphas": alphas}.items():
-        (folder / name).write_bytes(values.tobytes())
-    (folder / "run.R").write_text(GLMNET)
-    done = subprocess.run(["Rscript", "run.R", *map(str, X.shape)], cwd=folder, capture_output=True)
-    return None if done.returncode else np.array(done.stdout.split(), float)
-
-
-def test_five_folds(race, record, workload, tmp_path):
-    (case, X, y), table, checked = workload, "five folds, 100 alphas", [20, 60, 99]
-    top, size = abs((y - y.mean()) @ X).max(), len(y) // 5
-    alphas = top * np.geomspace(1, 1e-3 if len(X) > len(X.T) else 1e-2, 100)
+def five_folds_case(n, d):
+    """Return a lasso search over 100 alphas, whose errors are checked on the first fold."""
+    X, y = autoregressive(n, d)
+    largest = abs((y - y.mean()) @ X).max()
+    alphas = largest * np.geomspace(1, 1e-3 if n > d else 1e-2, 100)
+    fold, checked = n // 5, [20, 60, 99]
     right = []
-    for alpha in alphas[checked]:  # on the first fold
-        signs = np.sign(GDRegressor(alpha=alpha, l1_ratio=1).fit(X[size:], y[size:]).coef_)
-        intercept, coef = penalised_optimum(X[size:], y[size:], signs, alpha)
-        right.append(np.mean((X[:size] @ coef + intercept - y[:size]) ** 2))
+    for alpha in alphas[checked]:
+        signs = np.sign(GDRegressor(alpha=alpha, l1_ratio=1).fit(X[fold:], y[fold:]).coef_)
+        intercept, coef = penalised_optimum(X[fold:], y[fold:], signs, alpha)
+        right.append(np.mean((X[:fold] @ coef + intercept - y[:fold]) ** 2))
+
+    def search():
+        return GDRegressorCV(alphas=alphas, l1_ratio=1).fit(X, y)
 
     def error(model):
         return abs(model.mse_path_[checked, 0] / right - 1).max()
 
-    ours, theirs = GDRegressorCV(alphas=alphas, l1_ratio=1), LassoCV(alphas=alphas / (4 * size))
-    race(table, case, "fastgd", lambda: ours.fit(X, y), error)
-    race(table, case, "LassoCV", lambda: theirs.fit(X, y), error, allowed=np.inf)
-    if (found := glmnet(tmp_path, X, y, theirs.alphas)) is not None:
-        miss = abs(found[1:] / ours.mse_path_.mean(axis=1) - 1).max()
-        record(table, case, "cv.glmnet", found[0], miss, True)
+    def distance_from_ours(mean_errors):
+        """Judge glmnet, which gives only the mean over the folds."""
+        return abs(mean_errors / search().mse_path_.mean(axis=1) - 1).max()
+
+    per_row = alphas / (4 * fold)  # The peers divide the loss by the number of training rows.
+    entrants = {
+        "fastgd": Contestant(search, error),
+        # The peers count whatever their error is.
+        "LassoCV": Contestant(lambda: LassoCV(alphas=per_row).fit(X, y), error, np.inf),
+        "cv.glmnet": Contestant(r_peers.glmnet(X, y, per_row), distance_from_ours, np.inf),
+    }
+    return Case("five folds, 100 alphas", f"{n:,} × {d:,}", entrants)
 
 
-def test_leave_one_out(race, workload):
-    (case, X, y), alphas = workload, np.geomspace(1e5, 1e-1, 30)
+@contestants("fastgd", "LassoCV", in_r("cv.glmnet"))
+@each_shape
+def test_five_folds(race, n, d, name):
+    race(name, five_folds_case, n, d)
+
+
+def leave_one_out_errors(X, y, alphas):
+    """Return a ridge's mean squared leave-one-out error at each alpha, from an SVD.
+
+    A row's error is its residual over one minus its leverage.
+    """
+    n, d = X.shape
     U, singular, _ = linalg.svd(X - X.mean(axis=0), full_matrices=False)
-    U, singular, t = U[:, : len(X) - 1], singular[: len(X) - 1], y - y.mean()
-    shrunk, along = alphas / (singular[:, None] ** 2 + alphas), t @ U
-    residuals, gaps = U @ (shrunk * along[:, None]), U**2 @ shrunk
-    if len(X) > len(X.T):
-        residuals += (t - U @ along)[:, None]
-        gaps += (1 - 1 / len(X) - (U**2).sum(axis=1))[:, None]
-    right, table = ((residuals / gaps) ** 2).mean(axis=0), "leave-one-out, 30 alphas"
+    U, singular = U[:, : n - 1], singular[: n - 1]
+    centred = y - y.mean()
+    along = centred @ U
+    unfitted = alphas / (singular[:, None] ** 2 + alphas)  # the share of each singular direction
+    residuals = U @ (unfitted * along[:, None])
+    one_minus_leverage = U**2 @ unfitted
+    if n > d:  # Add the directions that X does not span.
+        residuals += (centred - U @ along)[:, None]
+        one_minus_leverage += (1 - 1 / n - (U**2).sum(axis=1))[:, None]
+    return ((residuals / one_minus_leverage) ** 2).mean(axis=0)
 
-    ours, theirs = GDRegressorCV(alphas=alphas, cv="loo"), RidgeCV(alphas)
-    race(
-        table,
-        case,
-        "fastgd",
-        lambda: ours.fit(X, y),
-        lambda m: abs(m.mse_path_[:, 0] / right - 1).max(),
-    )
-    race(
-        table,
-        case,
-        "RidgeCV",
-        lambda: theirs.fit(X, y),
-        lambda m: abs(m.best_score_ / right.min() + 1),
-    )
+
+def leave_one_out_case(n, d):
+    X, y = autoregressive(n, d)
+    alphas = np.geomspace(1e5, 1e-1, 30)
+    right = leave_one_out_errors(X, y, alphas)
+    entrants = {
+        "fastgd": Contestant(
+            lambda: GDRegressorCV(alphas=alphas, cv="loo").fit(X, y),
+            lambda model: abs(model.mse_path_[:, 0] / right - 1).max(),
+        ),
+        "RidgeCV": Contestant(
+            lambda: RidgeCV(alphas).fit(X, y),
+            lambda model: abs(model.best_score_ / right.min() + 1),
+        ),
+    }
+    return Case("leave-one-out, 30 alphas", f"{n:,} × {d:,}", entrants)
+
+
+@contestants("fastgd", "RidgeCV")
+@each_shape
+def test_leave_one_out(race, n, d, name):
+    race(name, leave_one_out_case, n, d)
