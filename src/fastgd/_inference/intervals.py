@@ -85,7 +85,7 @@ class Spread(NamedTuple):
             found[block.codes_of(category) < 0, 1] = np.nan
         return [found]
 
-    def at(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike) -> Array:
         """The prediction and its standard error, which is NaN where the data cannot give one."""
         check_order_is_fixed(X, "the intervals")
         coding = Coding(*self.coding)
