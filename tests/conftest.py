@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kinds import held_as
-from routes import PENALISED_ROUTES, ROUTES, force_penalised_route, force_route
+from penalised_routes import PENALISED_PLANNERS, small_working_sets
+from routes import ROUTES, on_route, planned_by
 
 # Dask's profiler reads the frames of running threads, which can crash free-threaded Python.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
@@ -50,16 +51,24 @@ def cupy(card):
 
 
 @pytest.fixture(params=ROUTES)
-def route(request, monkeypatch):
+def route(request):
     """Send a small problem down each of the routes that a large one may take."""
-    force_route(monkeypatch, request.param)
-    return request.param
+    with on_route(request.param):
+        yield request.param
 
 
-@pytest.fixture(params=PENALISED_ROUTES)
+@pytest.fixture(params=PENALISED_PLANNERS)
 def penalised_route(request, monkeypatch):
-    force_penalised_route(monkeypatch, request.param)
-    return request.param
+    """Do the same for a problem with an L1 term or `positive`."""
+    if request.param in ("working sets", "descent"):
+        small_working_sets(monkeypatch)
+    if request.param == "root":
+        monkeypatch.setattr(
+            "fastgd._solvers.active_set.quadratic.Quadratic.needs_root",
+            staticmethod(lambda *_: True),
+        )
+    with planned_by(PENALISED_PLANNERS[request.param]):
+        yield request.param
 
 
 @pytest.fixture

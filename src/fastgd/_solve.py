@@ -1,4 +1,4 @@
-"""`solve`, and what it shares with the estimator: the start, and the warning."""
+"""The function `solve`, and the steps of a fit that the estimator and `lstsq` share with it."""
 
 import warnings
 from dataclasses import replace
@@ -11,7 +11,8 @@ from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
-from fastgd._solvers.planning import plan
+from fastgd._solvers.fit import fit
+from fastgd._solvers.planning.factors import can_factor
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Callback, Trace
 from fastgd._types import Array, ArrayLike
@@ -82,7 +83,7 @@ def solve(
 
 
 def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: ArrayLike) -> Array:
-    """Either part may be None, for zero."""
+    """Return the θ to start from, of shape (k, 1 + d), from the caller's values or else zeros."""
     theta = np.zeros((data.n_targets, 1 + data.n_columns))
     for name, given, place, shapes in (
         ("coef_init", coef, theta[:, 1:], [(*data.target_shape, data.n_columns)]),
@@ -101,6 +102,7 @@ def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: Arra
 
 
 def _warn_unconverged(result: Result, tol: float, n_iter: int, stacklevel: int) -> None:
+    """Warn that a fit fell short, with the cause that its solver found and a remedy."""
     from sklearn.exceptions import ConvergenceWarning
 
     if result.solver == "gd":
@@ -114,30 +116,35 @@ def _warn_unconverged(result: Result, tol: float, n_iter: int, stacklevel: int) 
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 
-def _solved(
-    data: Data, settings: Settings, trace: Trace, *, by_factor: bool = False
-) -> tuple[Result, float]:
-    tol = settings.tolerance(data.rounding)
+def _fit_quietly(data: Data, trace: Trace, tol: float, *, wants_rank: bool = False) -> Result:
     # Overflow and NaN are looked for where they matter, and reported with their cause.
     with trace.progress_bar(), np.errstate(all="ignore"):
-        return plan.fit(data, settings, trace, tol, by_factor=by_factor), tol
+        return fit(data, trace.settings, trace, tol, wants_rank=wants_rank)
 
 
 def solve_data(data: Data, settings: Settings, start: Array, callback: Callback = None) -> Solution:
+    """Fit checked data from the θ `start`, and warn if the fit falls short of its tolerance."""
     trace = Trace(settings, start, data.target_shape, callback)
-    result, tol = _solved(data, settings, trace)
-    if result.status not in (Status.CONVERGED, Status.STOPPED) and (tol or not settings.textbook):
+    tol = settings.tolerance(data.rounding)
+    result = _fit_quietly(data, trace, tol)
+    counts_steps_only = settings.textbook and not tol
+    if result.status not in (Status.CONVERGED, Status.STOPPED) and not counts_steps_only:
         _warn_unconverged(result, tol, trace.n_iter, stacklevel=4)
     return trace.solution(result)
 
 
 def solve_with_rank(data: Data, settings: Settings) -> tuple[Solution, int | None]:
-    """Descent can show only that a rank is full. Any other takes a factor, or stays unknown."""
-    for by_factor in (False, True):
+    """Fit checked data from zero, and return X's rank too, or None if it cannot be found.
+
+    Conjugate gradients can show only that the rank is full. If they do not, the fit is made again
+    by a direct solver, provided that X is small enough for one.
+    """
+    tol = settings.tolerance(data.rounding)
+    is_wide = data.costs.n_rows < data.n_columns
+    for wants_rank in (is_wide, True):
         trace = Trace(settings, first_theta(data, settings, None, None), data.target_shape)
-        by_factor |= data.costs.n_rows < data.n_columns
-        result, tol = _solved(data, settings, trace, by_factor=by_factor)
-        if by_factor or result.rank is not None or not plan.can_factor(data):
+        result = _fit_quietly(data, trace, tol, wants_rank=wants_rank)
+        if wants_rank or result.rank is not None or not can_factor(data):
             break
     if result.status is not Status.CONVERGED:
         _warn_unconverged(result, tol, trace.n_iter, stacklevel=5)

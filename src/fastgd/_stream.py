@@ -13,7 +13,8 @@ from fastgd._limits import SAFE_MAGNITUDE
 from fastgd._model.penalty import Penalty
 from fastgd._solution import Solution
 from fastgd._solve import solve_data
-from fastgd._solvers.planning.plan import fit_factored, r_factor_of, require_factorable
+from fastgd._solvers.fit import fit_factored
+from fastgd._solvers.planning.factors import r_factor_of, require_factorable
 from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array, DoubleDouble
 

@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from panels import SHAPES, dummies, panel, partitioned
+from routes import Planner, planned_by
 from scipy import sparse
 
 from fastgd import GDRegressor, GDRegressorCV, lstsq, solve
 from fastgd._solvers.fixed_effects import elimination
-from fastgd._solvers.planning.prices import Prices
 
 X, y = panel()
 WEIGHT = np.random.default_rng(1).integers(4, size=600) / 3
@@ -41,26 +41,31 @@ def _one_dask_thread():
         yield
 
 
+class WithoutDirectSolvers(Planner):
+    """It takes any table with categories to be too large to factor."""
+
+    def survey(self, data):
+        facts = super().survey(data)
+        if not facts.has_categories:
+            return facts
+        prices = facts.prices._replace(cholesky=np.inf, dual_cholesky=np.inf, qr=np.inf)
+        return facts._replace(prices=prices, is_small=False)
+
+
 @pytest.fixture(params=["factor", "elimination", "descent on the core", "unformed core"])
 def level_route(request, monkeypatch):
     """Returns the solver that a large table would take."""
     if request.param == "factor":
-        return None
-    original = Prices.__init__
-
-    def without_a_factor(self, data, tol):
-        original(self, data, tol)
-        if data.categories:
-            self.is_small, self.cholesky, self.dual, self.qr = False, np.inf, np.inf, np.inf
-
-    monkeypatch.setattr(Prices, "__init__", without_a_factor)
+        yield None
+        return
     if request.param != "elimination":
         monkeypatch.setattr(elimination, "_SMALL_CORE", 4)
         forms = request.param == "descent on the core"
         monkeypatch.setattr(
             elimination.Elimination, "_is_too_slow", lambda self, *_: forms and self.core is None
         )
-    return "cg"
+    with planned_by(WithoutDirectSolvers()):
+        yield "cg"
 
 
 def assert_same_model(model, right, atol=1e-10):

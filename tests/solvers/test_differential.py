@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pytest
 from random_problems import EPS, draw
-from routes import ROUTES, force_route
+from routes import ROUTES, on_route
 from scipy import sparse
 
 from fastgd import GDRegressor
@@ -33,10 +33,12 @@ def fit(problem, X, route):
         for rows in np.array_split(np.arange(len(y)), 3):
             model.partial_fit(X[rows], y[rows], None if weight is None else weight[rows])
         return model
-    with pytest.MonkeyPatch.context() as patch, dask.config.set(scheduler="synchronous"):
-        force_route(patch, route)
-        with warnings.catch_warnings(action="ignore" if route == "no factor" else "error"):
-            return model.fit(X, y, weight)
+    with (
+        on_route(route),
+        dask.config.set(scheduler="synchronous"),
+        warnings.catch_warnings(action="ignore" if route == "no factor" else "error"),
+    ):
+        return model.fit(X, y, weight)
 
 
 def ways_to_fit(problem):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import indicators, one_hot
 from numpy.testing import assert_allclose
-from routes import force_route
+from routes import on_route
 from scipy import linalg, sparse
 from sklearn.exceptions import ConvergenceWarning
 
@@ -37,9 +37,8 @@ def assert_optimal(X, y, solution, alpha=0.0):
 
 @pytest.mark.parametrize("alpha", [0, 1e-10])
 @pytest.mark.parametrize("extra", ["nothing", "rating", "count"])
-@pytest.mark.parametrize("route", ["small", "no factor"])
-def test_wide_text(rng, monkeypatch, route, extra, alpha):
-    force_route(monkeypatch, route)
+@pytest.mark.parametrize("route", ["small", "no factor"], indirect=True)
+def test_wide_text(rng, route, extra, alpha):
     n = 2100
     top = {"nothing": 1, "rating": 6, "count": 300}[extra]
     X = sparse.hstack([word_counts(rng, n, 60_000, 30), rng.integers(0, top, (n, 1))], "csr")
@@ -47,20 +46,19 @@ def test_wide_text(rng, monkeypatch, route, extra, alpha):
     assert_allclose(solve(X, y, alpha=alpha).coef, least_norm_by_rows(X, y, alpha), atol=1e-9)
 
 
-def test_running_out_of_steps_beside_a_heavy_column_keeps_what_was_gained(rng, monkeypatch):
-    force_route(monkeypatch, "no factor")
+def test_running_out_of_steps_beside_a_heavy_column_keeps_what_was_gained(rng):
     X = sparse.hstack([word_counts(rng, 2100, 60_000, 30), rng.lognormal(12, 1, (2100, 1))])
-    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+    with on_route("no factor"), pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         solution = solve(X, rng.standard_normal(2100), max_iter=30)
     assert solution.loss < solution.loss_curve[0] / 10
 
 
-def test_tall_text(rng, monkeypatch):
+def test_tall_text(rng):
     X, y = word_counts(rng, 1500, 1400, 6), rng.standard_normal(1500)
     centred = X.toarray() - X.mean(axis=0)
     right = linalg.lstsq(centred, y - y.mean(), cond=1e-10, lapack_driver="gelsy")[0]
-    force_route(monkeypatch, "no factor")
-    assert_allclose(solve(X, y).coef, right, atol=1e-9)
+    with on_route("no factor"):
+        assert_allclose(solve(X, y).coef, right, atol=1e-9)
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-10])
@@ -75,10 +73,9 @@ def test_each_set_of_dummies_sums_to_zero(rng, alpha):
     assert_allclose([coef.sum() for coef in sets], 0, atol=1e-9)
 
 
-@pytest.mark.parametrize("route", ["small", "no factor"])
-def test_thousands_of_nested_groups(rng, route, monkeypatch):
+@pytest.mark.parametrize("route", ["small", "no factor"], indirect=True)
+def test_thousands_of_nested_groups(rng, route):
     """Adding to a group and taking from each of its members changes no prediction."""
-    force_route(monkeypatch, route)
     member, y = rng.integers(0, 22_000, 80_000), rng.standard_normal(80_000)
     member[:22_000] = np.arange(22_000)
     X = sparse.hstack([indicators(member), indicators(member // 10)], "csr")

@@ -19,7 +19,7 @@ from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
 from fastgd._solvers.base import Task
-from fastgd._solvers.direct.refinement import QR, Cholesky
+from fastgd._solvers.direct.refinement import QR, Cholesky, solve_from_r_factor
 
 ALPHAS = [0, 1e-9, 2.0, 1e9, 1e250]
 
@@ -59,7 +59,7 @@ def test_the_summaries_of_folds_serve_every_split_and_alpha(rng, fit_intercept):
         loss = Loss(merged, exponents, folds[0].rounding, fit_intercept)
         for alpha in ALPHAS:
             problem = Standardised(loss, Penalty(alpha))
-            theta = QR.solve_factored(problem, trace_for(folds[0])).theta[0]
+            theta = solve_from_r_factor(problem, trace_for(folds[0])).theta[0]
             settings = {"alpha": alpha, "fit_intercept": fit_intercept}
             right = solve(X[rows], y[rows], sample_weight=weight[rows], **settings)
             assert fit_error(theta[1:], right.coef, X, y) <= 1e-12

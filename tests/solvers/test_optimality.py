@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import indicators, make_data
+from helpers import indicators
 from numpy.testing import assert_allclose
 from penalised_problems import objective, violation
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from tasks import task_for
 
 from fastgd import GDRegressor, solve
 from fastgd._data import wrap
@@ -16,9 +15,6 @@ from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.active_set.optimality import OptimalityTest
-from fastgd._solvers.base import Solver
-from fastgd._solvers.planning import plan
-from fastgd._solvers.result import Status
 
 
 def wide_in_raw_units(seed, n=20, d=120):
@@ -106,36 +102,6 @@ def test_nested_categories_converge(rng, settings):
     table = pd.DataFrame({"city": city, "state": city // 10}).astype("category")
     X = sparse.hstack([indicators(city), indicators(city // 10)], "csr")
     assert violation(GDRegressor(**settings).fit(table, y), X, y) < 1e-11
-
-
-class Jump(Solver):
-    """It steps to a multiple of the optimum, and gives a status."""
-
-    name = "cg"
-
-    def __init__(self, coef, status):
-        self.coef, self.status = coef[None], status
-
-    def _run(self, task):
-        point = task.problem.evaluate(self.coef)
-        task.step_to(point.intercept.high, point.coef, point.value)
-        return self.status
-
-
-@pytest.mark.parametrize("status", [Status.TOO_LARGE, Status.OUT_OF_STEPS])
-def test_a_fallback_that_does_worse_leaves_the_earlier_point(status):
-    X, y = make_data(40, 3)
-    task, right = task_for(wrap(X, y, None, None)), solve(X, y).coef
-
-    def steps():
-        yield Jump(0.9 * right, Status.STALLED), "it is first"
-        return (yield Jump(-right, status), "it is next")
-
-    solution = task.trace.solution(plan._follow(steps(), task))
-    assert not solution.converged
-    assert_allclose(solution.coef, 0.9 * right)
-    residuals = X @ solution.coef + solution.intercept - y
-    assert_allclose([solution.loss, solution.loss_curve[-1]], residuals @ residuals / 2)
 
 
 @pytest.mark.parametrize("max_iter", [1, 2, 3])

@@ -6,7 +6,7 @@ import pytest
 from exact import solve_exactly
 from helpers import fit_error, lapack_coef, one_hot
 from numpy.testing import assert_allclose
-from routes import ROUTES, force_route
+from routes import ROUTES, on_route
 from scipy import sparse
 
 from fastgd import GDRegressor
@@ -15,7 +15,7 @@ N = 3000
 
 
 @pytest.fixture(params=[*ROUTES, "stream", "sparse", "sparse without a factor"])
-def fit(request, monkeypatch):
+def fit(request):
     def by_this_route(X, y, weight=None, **settings):
         model = GDRegressor(**settings)
         if request.param == "stream":
@@ -29,8 +29,8 @@ def fit(request, monkeypatch):
         return model.fit(X, y, weight)
 
     others = {"stream": "small", "sparse": "rough", "sparse without a factor": "no factor"}
-    force_route(monkeypatch, others.get(request.param, request.param))
-    return by_this_route
+    with on_route(others.get(request.param, request.param)):
+        yield by_this_route
 
 
 def cubic_in_the_year(rng, n=N):

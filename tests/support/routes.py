@@ -1,71 +1,89 @@
-"""Other prices for the planner, which send a small problem the way that a large one may go."""
+"""Planners that send a small problem down the routes that a large one may take.
 
-import numpy as np
+They go through the planner's own seam, `PLANNER`. Most only state other prices, and leave the
+choosing to the real planner.
+"""
 
-from fastgd._solvers.active_set import column_descent, lasso_path, working_set
-from fastgd._solvers.planning import path, plan
-from fastgd._solvers.planning.prices import Prices
+import contextlib
+from math import inf
 
-ROUTES = ["default", "small", "gram", "diagonal", "impatient", "rough"]
-FACTOR_PASSES = {"impatient": 4, "diagonal": 2000, "rough": 2000, "no factor": np.inf}
+from fastgd._solvers.planning.choose import choose_iterative
+from fastgd._solvers.planning.plan import Plan
+from fastgd._solvers.planning.planner import PLANNER, Planner
 
 
-def force_route(monkeypatch, name):
-    """Besides ROUTES there is "no factor", on which hard problems need not converge.
+@contextlib.contextmanager
+def planned_by(planner):
+    """Make every fit within the block use this planner."""
+    token = PLANNER.set(planner)
+    try:
+        yield planner
+    finally:
+        PLANNER.reset(token)
 
-    Each fit must then begin with the route's own kind of solver.
+
+class General(Planner):
+    """The default choices, but without the compiled fit."""
+
+    tries_compiled_fit = False
+
+
+class Direct(General):
+    """It factors X, and treats no X as small, so refinement stops at tol."""
+
+    def survey(self, data):
+        return super().survey(data)._replace(is_small=False)
+
+    def choose(self, facts):
+        return super().choose(facts._replace(wants_rank=True))
+
+
+class Iterative(General):
+    """It begins with conjugate gradients, as if a factorisation cost so many passes.
+
+    An approximate factor costs `preconditioner` passes.
     """
-    original, follow = Prices.__init__, plan._follow
 
-    def checked(steps, task):
-        solver, reason = step = next(steps)
-        if len(task.problem.varying):
-            assert (solver.name == "cg") == (name != "gram"), reason
-        while True:
-            try:
-                step = steps.send((yield step))
-            except StopIteration as end:
-                return end.value
+    def __init__(self, factorisation, preconditioner=inf):
+        self.factorisation, self.preconditioner = factorisation, preconditioner
 
-    def with_other_prices(self, data, tol):
-        original(self, data, tol)
-        self.is_small = False
-        if name != "gram":
-            self.cholesky = FACTOR_PASSES[name] if self.cholesky < np.inf else np.inf
-            self.preconditioned = 2 if name == "rough" and self.preconditioned < np.inf else np.inf
-            self.dual = FACTOR_PASSES[name] if self.dual < np.inf else np.inf
-            self.qr = 2 * FACTOR_PASSES[name]
+    def survey(self, data):
+        facts = super().survey(data)
+        wanted = {
+            "cholesky": self.factorisation,
+            "dual_cholesky": self.factorisation,
+            "qr": 2 * self.factorisation,
+            "float32_factor": self.preconditioner,
+            "sparse_factor": self.preconditioner,
+        }
+        possible = {
+            name: price for name, price in wanted.items() if getattr(facts.prices, name) < inf
+        }
+        prices = facts.prices._replace(**possible)
+        return facts._replace(prices=prices, is_small=False, collinearity=lambda: 1.0)
 
-    if name != "default":
-        monkeypatch.setattr(plan, "_quick", lambda *arguments: None)
-    if name not in ("default", "small"):
-        monkeypatch.setattr(plan, "_follow", lambda steps, task: follow(checked(steps, task), task))
-        monkeypatch.setattr(Prices, "__init__", with_other_prices)
-        reason = "the test asks for it" if name == "gram" else None
-        monkeypatch.setattr(Prices, "reason_to_factor", lambda self: reason)
-        monkeypatch.setattr(Prices, "is_worth", lambda self, price: False)
+    def choose(self, facts):
+        if not (facts.is_smooth and facts.has_varying_columns):
+            return super().choose(facts)
+        plan = super().choose(facts._replace(has_gram=False))
+        if plan.attempts[0].method.name == "cg":
+            return plan
+        # At such a price the factorisation would go first.
+        return Plan(choose_iterative(facts).attempts + plan.attempts)
 
 
-PENALISED_ROUTES = ["default", "whole", "working sets", "root", "descent"]
+SMOOTH_PLANNERS = {
+    "default": Planner(),
+    "small": General(),
+    "gram": Direct(),
+    "diagonal": Iterative(2000),
+    "impatient": Iterative(4),
+    "rough": Iterative(2000, preconditioner=0),
+    "no factor": Iterative(inf),  # Hard problems need not converge on this one.
+}
+ROUTES = [name for name in SMOOTH_PLANNERS if name != "no factor"]
 
 
-def force_penalised_route(monkeypatch, name):
-    """For an L1 term or `positive`. Descent has the active set to fall back on."""
-    if name != "default":
-        monkeypatch.setattr(plan, "_quick", lambda *arguments: None)
-    if name in ("working sets", "descent"):
-        monkeypatch.setattr(Prices, "suits_whole_gram", False)
-        monkeypatch.setattr("fastgd._tuning.search.suits_gram", lambda *arguments: False)
-        monkeypatch.setattr(working_set, "_LEAST_FIRST", 2)
-        monkeypatch.setattr(working_set, "_MOST_FIRST", 2)
-        monkeypatch.setattr(column_descent, "_FEW_COLUMNS", 4)
-        monkeypatch.setattr(lasso_path, "_FIRST_STRETCH", 2)
-    if name == "root":
-        monkeypatch.setattr(lasso_path.Quadratic, "needs_root", staticmethod(lambda *_: True))
-    if name == "descent":
-        monkeypatch.setattr(Prices, "suits_column_descent", False)
-        monkeypatch.setattr(
-            plan, "affords_matrix", lambda problem, by_root, patience=1: patience > 10
-        )
-        monkeypatch.setattr(plan, "_ACTIVE_SET_ROUNDS", 1e12)
-        monkeypatch.setattr(path, "_suits_spectrum", lambda *arguments: False)
+def on_route(name):
+    """Return a context in which least squares and ridge take the route of this name."""
+    return planned_by(SMOOTH_PLANNERS[name])

@@ -16,6 +16,8 @@ def trace_for(data, max_iter=10_000, callback=None):
     return Trace(settings, start, data.target_shape, callback)
 
 
-def task_for(data, alpha=0, fit_intercept=True, tol=1e-12, begin=Task.begin, **limits):
-    problem = Problem(DataLoss(data, fit_intercept, gram=False), Penalty(alpha))
+def task_for(data, alpha=0, fit_intercept=True, tol=1e-12, begin=Task.begin, **settings):
+    """The other settings are the penalty's, `max_iter` and `callback`."""
+    limits = {name: settings.pop(name) for name in ("max_iter", "callback") if name in settings}
+    problem = Problem(DataLoss(data, fit_intercept, gram=False), Penalty(alpha, **settings))
     return begin(problem, trace_for(data, **limits), tol)

@@ -14,6 +14,8 @@ from helpers import fit_error, make_data, one_hot
 from kinds import KINDS
 from numpy.testing import assert_allclose, assert_array_equal
 from penalised_problems import DESIGNS, draw, spread
+from penalised_routes import PENALISED_PLANNERS
+from routes import planned_by
 from scipy import sparse
 from sklearn import model_selection as selection
 from sklearn.pipeline import make_pipeline
@@ -24,7 +26,7 @@ from sklearn.utils.estimator_checks import (
 )
 
 from fastgd import GDRegressor, GDRegressorCV
-from fastgd._solvers.planning import plan
+from fastgd._solvers.planning import run_path
 
 pytestmark = pytest.mark.filterwarnings("ignore:the least of the alphas")
 PENALTIES = {
@@ -108,15 +110,17 @@ def test_each_route(settings, shape, penalised_route):
     assert_as_a_loop(GDRegressorCV(alphas=7, cv=2, **settings).fit(X, y), X, y)
 
 
-def test_one_descent_serves_every_ridge_where_no_factor_is_affordable(rng, monkeypatch):
-    monkeypatch.setattr("fastgd._solvers.planning.path._suits_spectrum", lambda *arguments: False)
+def test_one_descent_serves_every_ridge_where_no_factor_is_affordable(rng):
     X, (_, y) = (
         sparse.random_array((80, 200), density=0.1, random_state=rng).tocsr(),
         make_data(80, 1),
     )
-    with mock.patch.object(plan, "minimise", wraps=plan.minimise) as minimise:
+    with (
+        planned_by(PENALISED_PLANNERS["descent"]),
+        mock.patch.object(run_path, "minimise", wraps=run_path.minimise) as minimise,
+    ):
         model = GDRegressorCV(alphas=6, cv=3).fit(X, y)
-    assert minimise.call_count == 1  # the last fit
+    assert not minimise.called  # No alpha was left to be fitted by itself.
     assert_as_a_loop(model, X.toarray(), y)
 
 

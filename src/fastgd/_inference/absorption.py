@@ -14,11 +14,11 @@ from fastgd._data.selection import Selection
 from fastgd._inference.absorbed_rank import AbsorbedLevels, Rank
 from fastgd._inference.design import Design
 from fastgd._linalg import dots
+from fastgd._linalg.conjugate_gradients import Recurrence
 from fastgd._model.loss import DataLoss, PartLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.fixed_effects.schur import Eliminated, eliminate_levels
-from fastgd._solvers.iterative.krylov import Recurrence
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 

@@ -21,7 +21,7 @@ from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.groups import Clusters
 from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.loss import DataLoss
-from fastgd._solvers.planning.plan import factorise
+from fastgd._solvers.planning.factors import factorise
 from fastgd._types import Array
 
 _COVARIANCE_ERROR = 1e-8  # by a pessimistic bound; past it, QR takes over from Cholesky

@@ -29,7 +29,7 @@ from fastgd._inputs.settings import check_choice
 from fastgd._linalg import condition_number
 from fastgd._model.loss import DataLoss
 from fastgd._solution import Solution
-from fastgd._solvers.planning.plan import require_factorable
+from fastgd._solvers.planning.factors import require_factorable
 from fastgd._summary import Summary
 from fastgd._types import Array
 

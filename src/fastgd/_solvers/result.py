@@ -1,6 +1,7 @@
-"""What a solver reports."""
+"""What a solver reports: where it stopped, why, and how near to the optimum that is."""
 
 import enum
+import math
 from typing import NamedTuple
 
 from fastgd._types import Array
@@ -12,31 +13,34 @@ class Status(enum.Enum):
     CONVERGED = "it converged"
     STOPPED = "the callback stopped it"
     OUT_OF_STEPS = "it ran out of steps"
-    TOO_SLOW = "it would need more passes than a stronger method costs"
-    TOO_LARGE = "the columns that it must weigh together are too many for one matrix"
-    UNPROVEN = "it only comes near the optimum"
+    TOO_SLOW = "it was converging more slowly than another method would"
+    TOO_LARGE = "too many coefficients are not zero for it to factor their columns"
+    UNPROVEN = "it only finds a starting point"
     NO_PRECONDITIONER = "its preconditioner could not be built"
     ILL_CONDITIONED = "some columns are too nearly dependent for it to resolve"
-    STALLED = "rounding in the gradient outweighs the error that is left"
-    STRAYED = "some columns are dependent, and rounding led it into their null space"
+    STALLED = "rounding errors stopped its progress"
+    STRAYED = "some columns are dependent, and rounding errors made their coefficients drift"
     NOT_LEAST_NORM = "it found an optimum, but could not make sure of the one of least norm"
-    RANK_UNCERTAIN = "it converged, but some directions may be only the rounding of X's values"
+    RANK_UNCERTAIN = "it could not tell whether some columns differ by more than rounding"
 
 
 class Result(NamedTuple):
-    """The point at which a solver stopped, and why it stopped there.
+    """The point at which a solver stopped, with the solver's verdict on that very point.
 
-    The fit's `Solution` is made from one result, so its status is never that of another θ.
+    A result never changes, and a fit's `Solution` is made from exactly one. So a status or a bound
+    is never reported beside another θ than the one that it was found for.
     """
 
-    theta: Array
+    theta: Array  # read-only, (k, 1 + d): each target's intercept, then its coefficients
     status: Status
-    solver: str | None
-    loss: float  # J at θ
+    solver: str | None  # as `solver_` gives it
+    loss: float  # the objective J at θ
     n_iter: int  # the step at which θ was reached
-    rank: int | None = None  # of X, centred if there is an intercept, where it has been found
+    # A bound on the error in the standardised coefficients, relative to their size, as `tol` is.
+    error_bound: float = math.inf
+    rank: int | None = None  # of X, centred if there is an intercept, if the solver has found it
 
     @property
     def is_final(self) -> bool:
-        """Whether there is no use in trying another solver."""
+        """Say whether there is no use in trying another solver."""
         return self.status in (Status.CONVERGED, Status.STOPPED, Status.OUT_OF_STEPS)

@@ -1,6 +1,7 @@
-"""The record of a descent: its losses and path, the callback and the progress bar."""
+"""The record of a fit's steps. It enforces `max_iter`, and runs the callback and progress bar."""
 
 import contextlib
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,17 +14,21 @@ from fastgd._solution import Solution
 from fastgd._solvers.result import Result, Status
 from fastgd._types import Array
 
-Callback = Callable[[Solution], object] | None
+type Callback = Callable[[Solution], object] | None
 
 
 class Halt(Exception):
-    """Ends a solver's run from within a step. Its argument is the `Status`."""
+    """Ends a solver's run from anywhere within it, for a reason other than convergence."""
+
+    def __init__(self, status: Status = Status.STALLED) -> None:
+        super().__init__(status)
+        self.status = status
 
 
 def progress_bar(
     settings: Settings, total: int | None, unit: str
 ) -> contextlib.AbstractContextManager[Any]:
-    """A context, which gives None unless `verbose`."""
+    """Return a context that gives a tqdm bar if the settings are `verbose`, and else None."""
     if not settings.verbose:
         return contextlib.nullcontext()
     from tqdm.auto import tqdm
@@ -32,46 +37,58 @@ def progress_bar(
     return bar
 
 
-def _append(buffer: Array, used: int, values: Array) -> Array:
-    end = used + len(values)
+def _append(buffer: Array, n_used: int, values: Array) -> Array:
+    """Write values after the used part of a buffer, and return it. It doubles when it is full."""
+    end = n_used + len(values)
     if end > len(buffer):
-        buffer = np.concatenate([buffer[:used], np.empty((end, *values.shape[1:]))])
-    buffer[used:end] = values
+        buffer = np.concatenate([buffer[:n_used], np.empty((end, *values.shape[1:]))])
+    buffer[n_used:end] = values
     return buffer
 
 
 class Trace:
-    """θ is (k, 1 + d): each target's intercept, then its coefficients, in the caller's units."""
+    """The objective J after each step of a fit, and θ after the last one or after each.
+
+    θ has shape (k, 1 + d): each target's intercept, then its coefficients, in the caller's units.
+    Step 0 is the start. Several solvers may write to one trace in turn, so it holds no verdict:
+    that belongs to a `Result`.
+    """
 
     def __init__(
         self, settings: Settings, start: Array, shape: tuple[int, ...], callback: Callback = None
     ) -> None:
-        self.settings, self.target_shape, self.callback = settings, shape, callback
-        self.max_iter, self.keeps_path = settings.max_iter, settings.store_path
-        self._theta: Array | Callable[[], Array] = start
+        """`shape` is that of one row of the caller's y, so () for a single target."""
+        self.settings = settings
+        self.target_shape = shape
+        self.callback = callback
+        self.max_iter = settings.max_iter
+        self.keeps_path = settings.store_path
+        self.learning_rate: float | None = None  # of gradient descent, once it has chosen one
         self.n_iter = -1  # until the start is recorded
-        self._columns: Array | slice = slice(None)
+        self._theta: Array | Callable[[], Array] = start
+        self._losses = np.empty(0)
+        self._path = np.empty((0, *start.shape))
+        self._columns: Array | slice = slice(None)  # of the caller's θ, that solvers see
         self._width = start.shape[1]
         self._solver: str | None = None
-        self._n_earlier = 0  # steps, by other solvers
-        self.rank: int | None = None
-        self.learning_rate: float | None = None
-        self._losses, self._path = np.empty(0), np.empty((0, *start.shape))
+        self._n_earlier_steps = 0  # taken by solvers before the present one
         self._bar: Any = None
 
     @property
     def theta(self) -> Array:
+        """θ after the last step."""
         if callable(self._theta):
             self._theta = self._theta()
         return self._theta
 
     def narrow(self, columns: Array) -> None:
-        """Leave out the other columns, whose coefficients stay zero. Solutions have them all."""
+        """Show solvers only these columns of X. A `Solution` has zeros for the others."""
         self._columns = np.append(0, columns + 1)
         self._theta = self.theta.take(self._columns, axis=1)
         self._path = np.empty((0, *self._theta.shape))
 
     def _widened(self, thetas: Array) -> Array:
+        """Return θs with the zeros that `narrow` left out."""
         if isinstance(self._columns, slice):
             return thetas
         whole = np.zeros((*thetas.shape[:-1], self._width))
@@ -79,23 +96,29 @@ class Trace:
         return whole
 
     def progress_bar(self) -> contextlib.AbstractContextManager[Any]:
+        """Return a context within which the steps are shown, if the settings are `verbose`."""
         bar = progress_bar(self.settings, self.max_iter if self.settings.textbook else None, "step")
         self._bar = bar if self.settings.verbose else None
         return bar
 
     def report(self, news: str) -> None:
+        """Write a line to standard error, if the settings are `verbose`."""
         if self.settings.verbose:
-            (print if self._bar is None else self._bar.write)(f"fastgd: {news}", file=sys.stderr)
+            write = print if self._bar is None else self._bar.write
+            write(f"fastgd: {news}", file=sys.stderr)
 
     def hand_to(self, solver: str | None) -> None:
-        self._solver, self._n_earlier, self.rank = solver, max(self.n_iter, 0), None
+        """Credit the steps from here on to the solver of this name."""
+        self._solver = solver
+        self._n_earlier_steps = max(self.n_iter, 0)
 
     def aside(self, start: Array, max_iter: int) -> Trace:
-        """A silent trace, for a descent whose steps are not the fit's."""
+        """Return a new, silent trace, for a subproblem whose steps are not those of the fit."""
         quiet = replace(self.settings, max_iter=max_iter, store_path=False, verbose=False)
         return Trace(quiet, start, ())
 
     def _record(self, last: Array | Callable[[], Array], losses: Array, path: Array | None) -> None:
+        """Record a step for each of the losses. `last` is the final θ, and `path` all of them."""
         if self.n_iter + len(losses) > self.max_iter:
             raise Halt(Status.OUT_OF_STEPS)
         self._losses = _append(self._losses, self.n_iter + 1, losses)
@@ -110,47 +133,54 @@ class Trace:
             raise Halt(Status.STOPPED)
 
     def extend(self, thetas: Array, losses: Array) -> None:
+        """Record several steps at once."""
         self._record(thetas[-1].copy(), losses, thetas)
 
     def add(self, theta: Array, loss: float) -> None:
-        """It keeps θ, which must not change afterwards."""
+        """Record one step. θ is kept without a copy, so the caller must not change it."""
         self._record(theta, np.array([loss]), theta[None])
 
     def add_lazily(self, theta: Callable[[], Array], loss: float) -> None:
-        if self.keeps_path or self.n_iter + 1 == self.max_iter:  # The next would be refused.
+        """Record one step, whose θ is computed only if it is read before the next step."""
+        # A solver changes its state before it learns that a step is one too many, so the last
+        # step that is allowed cannot wait.
+        if self.keeps_path or self.n_iter + 1 == self.max_iter:
             self.add(theta(), loss)
         else:
             self._record(theta, np.array([loss]), None)
 
-    def replay(self, solver: str, thetas: Array, losses: Array) -> Status:
-        """Record the start, and the steps of a solver that has already converged."""
-        self.hand_to(solver)
+    def replay(self, thetas: Array, losses: Array) -> None:
+        """Record a whole fit that compiled code has run. `losses` begins with the start's."""
         if not (self.callback or self.keeps_path):
             self._record(thetas[-1], losses, None)
-            return Status.CONVERGED
-        try:
-            for theta, loss in zip([self.theta, *thetas], losses, strict=True):
-                self.add(theta, loss)
-        except Halt:
-            return Status.STOPPED
-        return Status.CONVERGED
+            return
+        for theta, loss in zip([self.theta, *thetas], losses, strict=True):
+            self.add(theta, loss)
 
     def correct_loss(self, loss: float) -> None:
         """Replace the last step's predicted loss with the measured one, if it is this solver's."""
-        if self.n_iter > self._n_earlier:
+        if self.n_iter > self._n_earlier_steps:
             self._losses[self.n_iter] = loss
 
-    def result(self, status: Status) -> Result:
-        """Return the latest step, with the status that its solver gives it."""
+    def result(
+        self, status: Status, error_bound: float = math.inf, rank: int | None = None
+    ) -> Result:
+        """Bind the last step to the verdict that its solver gives it."""
+        theta = self.theta.view()
+        theta.setflags(write=False)
         loss = float(self._losses[self.n_iter])
-        return Result(self.theta, status, self._solver, loss, self.n_iter, self.rank)
+        return Result(theta, status, self._solver, loss, self.n_iter, error_bound, rank)
 
     def solution(self, result: Result | None = None) -> Solution:
         """Return the fit that ends at this result, or by default the fit so far."""
         result = result or self.result(Status.STOPPED)
-        has_intercept, n_points = bool(self.settings.fit_intercept), result.n_iter + 1
+        has_intercept = bool(self.settings.fit_intercept)
+        n_points = result.n_iter + 1
         targets = slice(None) if self.target_shape else 0
-        theta, path = self._widened(result.theta), self._widened(self._path[:n_points])
+        theta = self._widened(result.theta)
+        path = None
+        if self.keeps_path:
+            path = self._widened(self._path[:n_points])[:, targets, 1 - has_intercept :]
         return Solution(
             coef=theta[targets, 1:].copy(),
             intercept=theta[targets, 0].copy() if has_intercept else np.float64(0),
@@ -158,7 +188,7 @@ class Trace:
             n_iter=result.n_iter,
             converged=result.status is Status.CONVERGED,
             loss_curve=self._losses[:n_points],
-            path=path[:, targets, 1 - has_intercept :] if self.keeps_path else None,
+            path=path,
             alpha=float(self.settings.alpha),
             fit_intercept=has_intercept,
             learning_rate=self.learning_rate,

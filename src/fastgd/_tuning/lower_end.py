@@ -18,7 +18,7 @@ from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.direct.rank import chance
-from fastgd._solvers.planning.path import fit_alone, is_cheap_to_extend
+from fastgd._solvers.planning.run_path import fit_alone, is_cheap_to_extend
 from fastgd._tuning.grid import LEAST_ALPHA, effective_rows
 from fastgd._types import Array
 

@@ -14,8 +14,9 @@ from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solution import Solution
-from fastgd._solvers.planning import plan
-from fastgd._solvers.planning.path import fit_path, ridge_bands, suits_gram
+from fastgd._solvers.planning.factors import require_factorable, with_constants_held
+from fastgd._solvers.planning.run import minimise
+from fastgd._solvers.planning.run_path import fit_path, ridge_bands, suits_gram
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Trace, progress_bar
 from fastgd._tuning import cells
@@ -102,7 +103,7 @@ class _Search(ABC):
         for folds in batches:
             for split in range(len(folds.cells.train)):
                 train = folds.training_loss(self.loss, split)
-                yield folds, split, plan.with_constants_held(train, self.penalty)
+                yield folds, split, with_constants_held(train, self.penalty)
 
 
 class _BySplits(_Search):
@@ -114,7 +115,7 @@ class _BySplits(_Search):
         first, *self._later_batches = splitter(self.max_cells)
         self._first_batch, gram = Folds(first), suits_gram(data, self.penalty, n_alphas)
         loss = DataLoss(data, settings.fit_intercept, gram=gram, measure=self._first_batch.measure)
-        self.loss = plan.with_constants_held(loss, self.penalty)
+        self.loss = with_constants_held(loss, self.penalty)
         # The last alpha that was tried, and its fit on each split and then on all the rows.
         self._last_alpha, self._last_coefs = 0.0, list[Array]()
 
@@ -140,11 +141,11 @@ class _LeavingOneOut(_Search):
         super().__init__(data, settings, bar)
         is_tall = data.count_rows() > data.n_columns
         if is_tall or data.costs.row_gram == math.inf:
-            plan.require_factorable(data.n_columns, 'cv="loo"', "Use an integer cv.")
+            require_factorable(data.n_columns, 'cv="loo"', "Use an integer cv.")
         loss = DataLoss(data, settings.fit_intercept, gram=is_tall)
         if loss.moments.n_rows < 2:
             raise ValueError('cv="loo" needs two rows of positive weight, but X has 1 sample')
-        self.loss = plan.with_constants_held(loss, self.penalty)
+        self.loss = with_constants_held(loss, self.penalty)
 
     def _errors_and_path(self, alphas: Array) -> tuple[Array, Array]:
         coef = np.empty((len(alphas), len(self.loss.y_std), self.loss.n_columns))
@@ -199,7 +200,7 @@ def _fit_at_best(
         trace.narrow(columns)
     trace.report(f"alpha = {settings.alpha:g} has the least error")
     tol = settings.tolerance(loss.callers_data.rounding)
-    result = plan.minimise(Problem(loss, Penalty.of(settings)), trace, tol)
+    result = minimise(Problem(loss, Penalty.of(settings)), trace, tol)
     solution = trace.solution(result)
 
     coef_path[best] = solution.coef

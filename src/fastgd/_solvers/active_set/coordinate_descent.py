@@ -14,9 +14,10 @@ from fastgd._limits import MAX_CANCELLATION
 from fastgd._linalg import norms
 from fastgd._solvers.active_set import working_set
 from fastgd._solvers.active_set.optimality import OptimalityTest
-from fastgd._solvers.active_set.quadratic import Affords, Expansion, Optima, Quadratic
-from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.result import Status
+from fastgd._solvers.active_set.quadratic import Expansion, Optima, Quadratic, is_affordable
+from fastgd._solvers.base import Solver, Task, relative_error
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.routes import Route
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
@@ -40,8 +41,8 @@ class _Descent:
 
     model: Quadratic
 
-    def __init__(self, task: Task, affords: Affords) -> None:
-        self.task, self.problem, self.affords = task, task.problem, affords
+    def __init__(self, task: Task, matrix_budget: float) -> None:
+        self.task, self.problem, self.matrix_budget = task, task.problem, matrix_budget
         self.terms = self.problem.own_terms
         start = working_set.feasible_start(task)
         self.point, self.is_measured = start or self.problem.origin(), start is not None
@@ -58,7 +59,7 @@ class _Descent:
         part = working_set.on_columns(self.problem, columns)
         by_root |= Quadratic.needs_root(len(columns), part.loss.max_rank, has_ridge)
         by_root |= len(self.columns) > 0 and self.model.is_root
-        if not self.affords(part, by_root):
+        if not is_affordable(part, by_root, self.matrix_budget):
             raise Halt(Status.TOO_LARGE)
         self.columns, self.model = columns, Quadratic(part, has_ridge=has_ridge, by_root=by_root)
 
@@ -200,11 +201,15 @@ class CoordinateDescent(Solver):
     """
 
     name = "cd"
-    affords: Affords
+    matrix_budget: float = np.inf  # the most that a working set's matrix may cost, in passes
     whole: bool = False
 
-    def _run(self, task: Task) -> Status:
-        descent, problem = _Descent(task, self.affords), task.problem
+    @property
+    def route(self) -> Route:
+        return Route.WHOLE_ACTIVE_SET if self.whole else Route.WORKING_SETS
+
+    def _run(self, task: Task) -> Result:
+        descent, problem = _Descent(task, self.matrix_budget), task.problem
         if self.whole:
             descent.work_on(np.arange(len(problem.varying)))
         last_length, n_stalls = np.inf, 0
@@ -225,16 +230,16 @@ class CoordinateDescent(Solver):
                 if not len(doubtful) and descent.is_optimal(step, test):
                     if not descent.is_recorded:  # The start was right, but for its intercept.
                         descent.record(point.value)
-                    return Status.CONVERGED
+                    return task.converged(relative_error(step.length + step.error, step.size))
 
             descent.take(step)
             if descent.is_optimal_by_gram(step):
-                return Status.CONVERGED
+                return task.converged(relative_error(step.error, step.size))
             last_length = length if is_compensated else np.inf
             if has_stalled and not descent.model.is_root:
                 descent.work_on(descent.columns, by_root=True)
                 last_length = np.inf
             elif (n_stalls := n_stalls + has_stalled) > _MAX_STALLS:
-                return Status.STALLED
+                return task.fell_short(Status.STALLED)
             needs_digits = is_near or descent.needs_compensation(step, is_checked=is_checked)
             descent.measure(compensated=is_compensated or needs_digits)

@@ -1,14 +1,18 @@
 """Fits at descending alphas with an L1 term or `positive`. Each starts from the last."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from fastgd._limits import PATH_TOL, STRAY
-from fastgd._model.penalty import Terms
+from fastgd._model.loss import DataLoss
+from fastgd._model.penalty import Penalty, Terms
 from fastgd._model.problem import Problem
 from fastgd._model.rows import CentredRows
 from fastgd._solvers.active_set import working_set
 from fastgd._solvers.active_set.optimality import allowed_slope
-from fastgd._solvers.active_set.quadratic import Affords, Optima, Quadratic
+from fastgd._solvers.active_set.quadratic import Optima, Quadratic, is_affordable
+from fastgd._solvers.routes import Route
 from fastgd._types import Array, DoubleDouble
 
 # Heuristics.
@@ -40,13 +44,13 @@ def _follow(model: Quadratic, u: Array, terms: Terms, strengths: Array) -> Array
 
 
 def in_all_columns(
-    problem: Problem, start: Array, terms: Terms, strengths: Array, affords: Affords
+    problem: Problem, start: Array, terms: Terms, strengths: Array, matrix_budget: float
 ) -> Array:
     """u for each target and strength, as far as the Gram matrix, and then the root, can go."""
     has_ridge, paths = bool(problem.penalty.l2), [np.empty((len(start), 0, start.shape[1]))]
     by_root = Quadratic.needs_root(start.shape[1], problem.loss.max_rank, has_ridge)
     for is_root in (False, True)[by_root:]:
-        if not (len(strengths) and affords(problem, is_root)):
+        if not (len(strengths) and is_affordable(problem, is_root, matrix_budget)):
             break
         model = Quadratic(problem, has_ridge=has_ridge, by_root=is_root)
         paths.append(path := _follow(model, start, terms, strengths))
@@ -69,7 +73,7 @@ def _gradients(problem: Problem, part: Problem, u: Array, columns: Array) -> Arr
 
 
 def by_working_sets(
-    problem: Problem, u: Array, terms: Terms, strengths: Array, affords: Affords
+    problem: Problem, u: Array, terms: Terms, strengths: Array, matrix_budget: float
 ) -> Array:
     """The same for one target. A stretch of alphas shares a working set, and then one pass checks
     them all. Where it fails, it shows which columns the next set needs."""
@@ -83,7 +87,7 @@ def by_working_sets(
         columns = working_set.foremost(np.where(needed, np.inf, priority), size)
         part, ahead = working_set.on_columns(problem, columns), strengths[done:][:stretch]
         ahead = strengths[done:] if part is problem else ahead
-        found = in_all_columns(part, u[:, columns], terms.on(columns), ahead, affords)[0]
+        found = in_all_columns(part, u[:, columns], terms.on(columns), ahead, matrix_budget)[0]
         if not len(found):
             break
         tried = path[done : done + len(found)]
@@ -106,3 +110,37 @@ def by_working_sets(
         stretch = stretch * 3 // 2 if n_right == stretch else max(stretch - n_right, _FIRST_STRETCH)
         tried[n_right:] = 0
     return path[None, :done]
+
+
+@dataclass(frozen=True)
+class ActiveSetPath:
+    """The active-set method at each alpha in turn, on all the columns or on working sets."""
+
+    route = Route.ACTIVE_SET_PATH
+    matrix_budget: float = np.inf  # the most that a working set's matrix may cost, in passes
+    whole: bool = False
+
+    def follow(
+        self, loss: DataLoss, penalty: Penalty, alphas: Array, start: Array, out: Array
+    ) -> int:
+        """Write the coef at each descending alpha to `out`, and return how many are right."""
+        alphas = alphas[alphas > 0]
+        if not len(alphas):
+            return 0
+        problem = Problem(loss, penalty._replace(alpha=alphas[-1]))
+        if not len(problem.varying):
+            return len(alphas)
+        terms, strengths = problem.terms(penalty._replace(alpha=alphas[0])), alphas / alphas[0]
+        u, budget = problem.u_of(start), self.matrix_budget
+        if self.whole:
+            paths = list(in_all_columns(problem, u, terms, strengths, budget))
+        else:
+            paths = [
+                by_working_sets(
+                    problem.part(target=t), u[[t]], terms._replace(l1=l1[None]), strengths, budget
+                )[0]
+                for t, l1 in enumerate(terms.l1)
+            ]
+        for target, path in enumerate(paths):
+            out[: len(path), target] = problem.coef_of(path)
+        return min(map(len, paths))

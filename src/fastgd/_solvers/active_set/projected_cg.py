@@ -4,7 +4,6 @@ A *face* is a set of coefficients that are not zero, with their signs. On one, t
 plain quadratic. The iterate u holds the standardised coefficients.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +14,12 @@ from fastgd._model.problem import Face, Point, Problem
 from fastgd._solvers.active_set import working_set
 from fastgd._solvers.active_set.optimality import OptimalityTest
 from fastgd._solvers.base import LEAST_TOL, Solver, Task
+from fastgd._solvers.fixed_effects.schur import by_levels
+from fastgd._solvers.iterative.cg import conjugate_gradients
+from fastgd._solvers.iterative.preconditioners import Jacobi
+from fastgd._solvers.prices import Prices
 from fastgd._solvers.result import Result, Status
+from fastgd._solvers.routes import Route
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
@@ -41,9 +45,14 @@ def _first_zero(u: Array, goal: Array, crosses: Array) -> tuple[Array, float]:
     return np.where(shares == shares.min(), 0, u + shares.min() * (goal - u)), shares.min()
 
 
+def _pass_budget(part: Problem, patience: float) -> float:
+    """Return so many times the price of the active-set method on these columns, in passes."""
+    return patience * Prices.of(part.loss.data).active_set
+
+
 class _Descent:
-    def __init__(self, task: Task, pass_budget: Callable[[Problem], float]) -> None:
-        self.task, self.problem, self.pass_budget = task, task.problem, pass_budget
+    def __init__(self, task: Task, patience: float) -> None:
+        self.task, self.problem, self.patience = task, task.problem, patience
         self.n_passes, self.most_passes = 0, np.inf
         self.terms = self.problem.own_terms
         self.point: Point = working_set.feasible_start(task) or self.problem.origin()
@@ -119,7 +128,7 @@ class _Descent:
                     self.problem, self.u[0], excess, is_wanted, len(self.columns)
                 )
                 self.part = working_set.on_columns(self.problem, self.columns)
-                self.most_passes = self.pass_budget(self.part)
+                self.most_passes = _pass_budget(self.part, self.patience)
             near = max(_SLOPE_LEFT_BY_A_ROUND * slope * is_wanted.any(), slope_tol / 2)
             columns, u = self.columns, np.zeros_like(self.u)
             terms, gradient = self.terms.on(columns), self.point.gradient
@@ -158,8 +167,9 @@ class ProjectedConjugateGradients(Solver):
     """
 
     name = "cg"
-    on_face: Callable[[Task], Result]
-    pass_budget: Callable[[Problem], float]  # given the working set
+    route = Route.PROJECTED_CG
+    patience: float = np.inf  # It gives up after this many times the active-set method's price.
+    eliminates_levels: bool = False  # to precondition the solve on a face
 
     def _face_optimum(self, descent: _Descent) -> tuple[Array, Status]:
         """Return an optimum near the iterate for the columns in use, with their signs held."""
@@ -172,18 +182,25 @@ class ProjectedConjugateGradients(Solver):
         (trace := task.trace.aside(theta, task.trace.max_iter)).add(theta, 0)
         # The errors of all the coefficients add up in the fitted values, which tol bounds too.
         tol = max(task.tol / np.sqrt(len(columns)), LEAST_TOL)
-        result = self.on_face(Task(face, trace, tol, start, least_norm=False))
+        eliminated = (
+            by_levels(face) if self.eliminates_levels and face.loss.data.categories else None
+        )
+        result = conjugate_gradients(
+            Task(face, trace, tol, start, least_norm=False),
+            eliminated or Jacobi(face),
+            _pass_budget(face, self.patience),
+        )
         u[:, columns] = face.u_of(face.loss.from_callers(result.theta)[1])
         return u, result.status
 
-    def _run(self, task: Task) -> Status:
-        descent, problem, n_failures = _Descent(task, self.pass_budget), task.problem, 0
+    def _run(self, task: Task) -> Result:
+        descent, problem, n_failures = _Descent(task, self.patience), task.problem, 0
         for _ in range(_MAX_FACES):
             descent.descend(_SETTLED_SLOPE / 100**n_failures * problem.size(descent.u)[0])
             size, signs = problem.size(descent.u), np.sign(descent.u)
             u, status = self._face_optimum(descent)
             if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
-                return status
+                return task.fell_short(status)
             u = working_set.without_strays(u, size, task.tol)
             crosses = u * signs < 0
             if status is Status.CONVERGED and (u * signs < -_SLIGHT_WRONG_SIGN * size).any():
@@ -195,7 +212,7 @@ class ProjectedConjugateGradients(Solver):
                 is_flat = abs(descent.slopes()) <= allowed
                 is_near = (abs(u[crosses]) <= task.tol * size).all()
                 if is_flat.all() and is_near and descent.verify_or_improve():
-                    return status
+                    return task.converged(task.tol)
             if (n_failures := n_failures + 1) > _MAX_FAILURES:
-                return Status.STALLED if status is Status.CONVERGED else status
-        return Status.STALLED
+                return task.fell_short(Status.STALLED if status is Status.CONVERGED else status)
+        return task.fell_short(Status.STALLED)

@@ -1,6 +1,5 @@
 """A problem in few enough columns to hold as one matrix, minimised by the compiled active set."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +9,22 @@ from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, norms, products_of_rows
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
 from fastgd._solvers.direct.rank import chance
+from fastgd._solvers.prices import Prices
 from fastgd._types import EPS, Array
 
 _PIVOT_MARGIN = 8  # a heuristic: a squared pivot under this times the Gram matrix's error is zero
 _FULL_STRENGTH = np.ones(1)
 
-# Whether a `Quadratic` of this problem is within the budget, given whether it is by its root.
-Affords = Callable[[Problem, bool], bool]
+
+def is_affordable(problem: Problem, by_root: bool, budget: float) -> bool:
+    """Say whether a `Quadratic` of this problem costs less than so many passes over its columns.
+
+    An R factor is asked for only where no iterative method would do, so any finite price will do.
+    """
+    if problem.loss.has_gram and not by_root:
+        return True
+    prices = Prices.of(problem.loss.data)
+    return prices.qr < np.inf if by_root else prices.active_set < budget
 
 
 class Expansion(NamedTuple):

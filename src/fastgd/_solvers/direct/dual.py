@@ -15,10 +15,11 @@ from fastgd._kernels.fastgd_driver import largest, scaled_triangle
 from fastgd._limits import FACTORISATION_ERROR, SUMMING_ERROR
 from fastgd._linalg import blas_threads, dots, length, norms, products_of_rows
 from fastgd._model.rows import CentredRows
-from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.base import Solver, Task, relative_error
 from fastgd._solvers.direct.deflation import LEAST_PIVOT, null_vectors, pivoted_cholesky
 from fastgd._solvers.direct.inverse import InverseFactor, inverse_cholesky, probes
-from fastgd._solvers.result import Status
+from fastgd._solvers.result import Result, Status
+from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array, DoubleDouble
 
 # Heuristics, as are the small factors of safety below.
@@ -137,16 +138,20 @@ class DualCholesky(Solver):
     goal: float | None = None  # an error to refine to, beyond the task's tol
     single: bool = False  # K in float32
 
-    def _run(self, task: Task) -> Status:
+    @property
+    def route(self) -> Route:
+        return Route.FLOAT32_DUAL_CHOLESKY if self.single else Route.DUAL_CHOLESKY
+
+    def _run(self, task: Task) -> Result:
         factor = _Factor(CentredRows(task.problem), single=self.single)
         limit = 1e-2 if self.goal else _MAX_CONTRACTION
         if factor.factorise(limit) or (not self.single and factor.leave_out_dependent_rows(limit)):
-            task.trace.rank = len(factor.scale) - len(factor.null)
             return _refine(task, factor, self.goal or task.tol)
-        return Status.ILL_CONDITIONED
+        return task.fell_short(Status.ILL_CONDITIONED)
 
 
-def _refine(task: Task, factor: _Factor, goal: float) -> Status:
+def _refine(task: Task, factor: _Factor, goal: float) -> Result:
+    rank = len(factor.scale) - len(factor.null)
     problem, loss, rows, k = task.problem, task.problem.loss, factor.rows, len(task.problem.y_std)
     residual = rows.centred_y()
     target = factor.projected(residual)
@@ -185,10 +190,10 @@ def _refine(task: Task, factor: _Factor, goal: float) -> Status:
             is_close = done | (error <= task.tol * size)
             is_close &= gain * factor.null_error * unfitted <= task.tol * size
             if is_close.all():
-                return Status.CONVERGED
-            return Status.OUT_OF_STEPS if is_last else Status.ILL_CONDITIONED
+                return task.converged(relative_error(error, size), rank)
+            return task.fell_short(Status.OUT_OF_STEPS if is_last else Status.ILL_CONDITIONED)
         if not (done | (lengths[:k] < previous / 2)).all():
-            return Status.STALLED
+            return task.fell_short(Status.STALLED)
 
         residual_error, previous = SUMMING_ERROR * norms(coef * loss.x_rms), lengths[:k]
         if is_compensated := bool((gain * per_residual * residual_error > goal / 2 * size).any()):

@@ -9,22 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION
 from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.base import Solver, Task
+from fastgd._solvers.base import Solver, Task, relative_error
 from fastgd._solvers.direct.factor import Factorisation, cholesky_factorisation, qr_factorisation
 from fastgd._solvers.direct.inverse import InverseFactor
-from fastgd._solvers.iterative.preconditioners import float32_cholesky
 from fastgd._solvers.result import Result, Status
+from fastgd._solvers.routes import Route
 from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array
 
 # Heuristics. The second is how far a bound on rounding is ever taken to overstate it.
 _PLAIN_CHANCES, _MAX_SLACK = 2, 100
-_MAX_FLOAT32_CONTRACTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,19 +32,18 @@ class Direct(Solver):
     @abstractmethod
     def factorise(self, problem: Problem) -> Factorisation | None: ...
 
-    def _run(self, task: Task) -> Status:
+    def _run(self, task: Task) -> Result:
         problem, goal, start = task.problem, self.goal or task.tol, task.start
         if (factor := self.factorise(problem)) is None:
-            return Status.ILL_CONDITIONED
-        task.trace.rank = factor.inverse.rank
+            return task.fell_short(Status.ILL_CONDITIONED)
         if start and not (task.least_norm and factor.dependence):
             return _refine(task, factor, goal, start.coef, start.value)
         u, coef = factor.optimum, problem.coef_of(factor.optimum)
         value = np.maximum(problem.y_std**2 - dots(u, problem.cross), 0)
         task.step_to(problem.loss.intercepts(coef).high, coef, value)
-        is_close = factor.optimum_error * (norms(u) + problem.y_std) <= goal * problem.size(u)
-        if (is_close & (value * MAX_CANCELLATION >= problem.y_std**2)).all():
-            return Status.CONVERGED
+        error, size = factor.optimum_error * (norms(u) + problem.y_std), problem.size(u)
+        if ((error <= goal * size) & (value * MAX_CANCELLATION >= problem.y_std**2)).all():
+            return task.converged(relative_error(error, size), factor.inverse.rank)
         return _refine(task, factor, goal, coef, value)
 
 
@@ -59,46 +56,35 @@ class Cholesky(Direct):
     """
 
     name = "cholesky"
+    route = Route.CHOLESKY
     max_contraction: float = MAX_CONTRACTION
 
     def factorise(self, problem: Problem) -> Factorisation | None:
         return cholesky_factorisation(problem, self.max_contraction)
 
 
-class Float32Cholesky(Direct):
-    """The same at half the price, for a well-conditioned X. It always needs refining."""
-
-    name = "cholesky"
-
-    def factorise(self, problem: Problem) -> Factorisation | None:
-        error = SINGLE_PRECISION_ERROR * np.sqrt(len(problem.varying))
-        inverse = float32_cholesky(problem)
-        if not inverse or (contraction := error * inverse.norm**2) > _MAX_FLOAT32_CONTRACTION:
-            return None
-        if inverse.sensitivity(problem.column_errors().total) >= 1:
-            return None
-        return Factorisation(contraction, inverse, inverse.apply(problem.cross), None)
-
-
 class QR(Direct):
     """Householder QR of [X, y], by blocks of rows: [R | c], and u = R⁻¹·c. It never squares X."""
 
     name = "qr"
+    route = Route.QR
 
     def factorise(self, problem: Problem) -> Factorisation:
         return qr_factorisation(problem, problem.loss.data.n_threads)
 
-    @classmethod
-    def solve_factored(cls, problem: Standardised, trace: Trace) -> Result:
-        """From zero in one step, where no rows are left to refine it on."""
-        loss, u = problem.loss, qr_factorisation(problem, trace.settings.n_threads).optimum
-        R, c = np.split(problem.r_factor(), [u.shape[1]], axis=1)
-        residual = products_of_rows(u, R, trace.settings.n_threads) - c.T
-        value, coef = dots(residual, residual) + dots(problem.ridge * u, u), problem.coef_of(u)
-        trace.hand_to(cls.name)
-        trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
-        trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
-        return trace.result(Status.CONVERGED)
+
+def solve_from_r_factor(problem: Standardised, trace: Trace) -> Result:
+    """Solve from zero in one step, where no rows are left to refine the answer on."""
+    factor = qr_factorisation(problem, trace.settings.n_threads)
+    loss, u = problem.loss, factor.optimum
+    R, c = np.split(problem.r_factor(), [u.shape[1]], axis=1)
+    residual = products_of_rows(u, R, trace.settings.n_threads) - c.T
+    value, coef = dots(residual, residual) + dots(problem.ridge * u, u), problem.coef_of(u)
+    trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
+    trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
+    # Without refinement, QR's error grows with the condition number, and with its square where
+    # there are residuals.
+    return trace.result(Status.CONVERGED, factor.contraction * max(factor.inverse.norm, 1))
 
 
 def _step_error(inverse: InverseFactor, summing: Array, in_residuals: Array | float) -> Array:
@@ -106,7 +92,7 @@ def _step_error(inverse: InverseFactor, summing: Array, in_residuals: Array | fl
     return np.asarray(summing * inverse.amplification + in_residuals * inverse.max_row_norm)
 
 
-def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: Array) -> Status:
+def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: Array) -> Result:
     """Step until the error is within `goal`; or, if the steps run out first, within tol.
 
     A compensated pass over many targets costs several plain ones, and the bound that calls for it
@@ -135,14 +121,15 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
             error, chances = np.minimum(error, 4 * length), chances - 1
         error += inverse.max_row_norm * factor.contraction * distance
         if task.trace.n_iter == task.trace.max_iter:
-            is_close = length + error <= task.tol * size
-            return Status.CONVERGED if is_close.all() else Status.OUT_OF_STEPS
+            if (length + error <= task.tol * size).all():
+                return task.converged(relative_error(length + error, size), inverse.rank)
+            return task.fell_short(Status.OUT_OF_STEPS, inverse.rank)
         done |= error <= goal * size
         if point.compensated:  # No float64 coef lies nearer to the optimum than its own rounding.
             rounding = EPS * (abs(u).sum(axis=1) + problem.y_std)
             done |= distance <= rounding + point.gradient_error * inverse.norm
         if not (done | (distance < previous / 2)).all():
-            return Status.STALLED
+            return task.fell_short(Status.STALLED, inverse.rank)
         task.step_to(intercept, coef, value)
         previous = previous if is_chance else distance
-    return Status.CONVERGED
+    return task.converged(relative_error(error, size), inverse.rank)

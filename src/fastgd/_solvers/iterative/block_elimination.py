@@ -1,9 +1,18 @@
-"""For a few troublesome columns beside an X that is too large to factor.
+"""Block elimination of a few troublesome columns, beside an X that is too large to factor.
 
-Timestamps that nearly coincide, or prices in millions beside words, need a factor's care.
+Timestamps that nearly coincide, or prices in millions beside counts of words, stall conjugate
+gradients, and need the care of a QR factorisation. So X is split into those columns, the *border*
+B, and the rest, S.
+
+1. Conjugate gradients regress B and y on S, which gives the slopes M and m.
+2. Whatever B's coefficients b are, those of S are then m − M·b, with a ridge or without. So they
+   lie in the span of M and m. With an orthonormal basis Q of that span, what is left is a small
+   dense problem in the columns [B, S·Q], which QR solves.
+
+This file chooses the border and sets up those two subproblems. `planning/run.py` solves them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,116 +23,137 @@ from fastgd._limits import FACTORISATION_ERROR
 from fastgd._linalg import blas_threads
 from fastgd._model.loss import DataLoss
 from fastgd._model.problem import Problem
-from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.direct.refinement import QR
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.base import Task
+from fastgd._solvers.result import Status
+from fastgd._solvers.routes import Route
+from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
-# Heuristics. Units are logarithms, measured from the median column's.
-_WIDTHS = (8, 128)  # Each column of the border is one more target in every pass.
-_INNER_TOL = 1e-14
-_HEAVY, _TOO_FAR_TO_MIX, _ODD_DUMMY = np.log([1000, 100, 30])
-_LARGE_SHARE = 0.05  # of a border column, in standard deviations
-_MAX_STRETCH = 1e4  # keeps every column of Q far above its own error
+# These are heuristics. Each column of the border is one more target in every pass.
+_MAX_BORDER = 128
+_REGRESSION_TOL = 1e-14
+# Logarithms of the ratio of a column's units to the median column's. Above the first, a column
+# stalls an iteration in the caller's units. Beyond the second, it must not be mixed with others.
+# Within the third, a dummy is an ordinary one.
+_HEAVY = np.log(1000)
+_TOO_FAR_TO_MIX = np.log(100)
+_ODD_DUMMY = np.log(30)
+# A column of S nearly repeats a border column if its standardised slope is larger than this.
+_LARGE_SLOPE = 0.05
+# The most that a column of Q may magnify the slopes' error, which keeps it far above that error.
+_MAX_MAGNIFICATION = 1e4
 
 
-def _units(problem: Problem) -> Array:
+def _log_units(problem: Problem) -> Array:
+    """Return the logarithm of each varying column's units over those of the median column."""
     return np.asarray(problem.log_units - np.median(problem.log_units))
 
 
-def heavy_columns(problem: Problem) -> Array:
-    """The few columns whose units would stall a descent that must keep to the caller's."""
-    heavy = problem.varying[_units(problem) > _HEAVY]
-    return heavy if len(heavy) <= _WIDTHS[-1] else np.arange(0)
+@dataclass(frozen=True)
+class HeavyColumns:
+    """Picks as the border the columns in far larger units than the rest, if they are few."""
 
-
-def odd_columns(problem: Problem) -> Iterator[Array]:
-    """Ever wider guesses at the border: the columns least like the rest, in units and offset."""
-    moments, varying = problem.loss.moments, problem.varying
-    mean = moments.mean.high[varying]
-    # Ordinary dummies are dependent exactly or not at all, which descent can tell for itself.
-    is_dummy = np.isclose(moments.squares[varying] / moments.weight, mean * (1 - mean), 1e-9, 0)
-    oddness = abs(_units(problem)) + np.log(np.maximum(problem.rms, 1))
-    suspects = np.flatnonzero(~is_dummy | (oddness > _ODD_DUMMY))
-    suspects = suspects[np.argsort(-oddness[suspects], kind="stable")]
-    for width in sorted({min(width, len(suspects), len(varying) - 1) for width in _WIDTHS} - {0}):
-        yield np.sort(varying[suspects[:width]])
-
-
-def _span(inner: Problem, theta: Array, width: int, error: float) -> tuple[Array, Array] | None:
-    """Orthonormal columns whose span holds θ's slopes, the first `width` being M; and their errors.
-
-    Mixing columns of unlike units would lose the digits of some, and mixing those that a border
-    column repeats would blur that dependence. So these keep a unit vector each. None if they are
-    too many.
-    """
-    is_far = abs(_units(inner)) > _TOO_FAR_TO_MIX
-    if is_far.sum() > _WIDTHS[-1]:
-        return None
-    u = inner.u_of(inner.loss.from_callers(theta)[1])
-    u /= inner.size(u)[:, None] + 1e-300
-    shares = np.where(is_far, np.inf, abs(u[:width]).max(axis=0))
-    largest = np.argsort(-shares, kind="stable")[: _WIDTHS[-1]]
-    alone = largest[shares[largest] > _LARGE_SHARE]
-    if len(shares) - len(alone) <= len(u):  # Mixing so few would only blur S's dependences.
-        alone = np.arange(len(shares))
-    mixed = np.delete(np.arange(len(shares)), alone)
-    block, lengths = np.empty((len(mixed), 0)), np.empty(0)
-    if len(mixed):
-        with blas_threads(u.size * len(u), inner.loss.data.n_threads):
-            # Where slopes differ only by their error, the difference may be a null vector of S.
-            q, r, _ = linalg.qr(u[:, mixed].T, mode="economic", pivoting=True)
-            is_real = abs(r.diagonal()) > error
-            block = np.linalg.qr(q[:, is_real] * np.exp(-_units(inner)[mixed, None]))[0]
-            lengths = abs(r.diagonal()[is_real])
-    Q = np.zeros((inner.loss.n_columns, len(alone) + block.shape[1]))
-    Q[inner.varying[alone], np.arange(len(alone))] = 1
-    Q[inner.varying[mixed], len(alone) :] = block
-    # Stretching a short difference of slopes to unit length stretches its error too.
-    stretch = np.append(np.ones(len(alone)), np.clip(1 / lengths, 1, _MAX_STRETCH))
-    return Q, error * stretch
-
-
-def _part(task: Task, data: Data, tol: float, error: Array | float = FACTORISATION_ERROR) -> Task:
-    """The task's model on other data, whose columns have this error."""
-    loss = DataLoss(data, task.problem.loss.fit_intercept, gram=False)
-    trace = task.trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), task.trace.max_iter)
-    return Task.begin(Problem(loss, task.problem.penalty, error), trace, tol)
+    def __call__(self, problem: Problem) -> Array:
+        heavy = problem.varying[_log_units(problem) > _HEAVY]
+        return heavy if len(heavy) <= _MAX_BORDER else np.arange(0)
 
 
 @dataclass(frozen=True)
-class BlockElimination(Solver):
-    """One step to the optimum, with X split into the columns of `border`, B, and the rest, S.
+class OddColumns:
+    """Picks as the border the columns that are least like the rest, in their units and offset.
 
-    `regress` fits B and y on S, giving M and m. Whatever B's coefficients b are, S's are then
-    m − M·b, with or without a ridge. That leaves a small dense problem in B and S·Q, where Q spans
-    M and m.
+    It picks none unless it can pick `at_least` so many.
     """
 
-    name = "cg"  # which does nearly all of the work
-    border: Array
-    regress: Callable[[Task], Result]
+    at_least: int
+    at_most: int = _MAX_BORDER
 
-    def _run(self, task: Task) -> Status:
-        data, border = task.problem.loss.callers_data, self.border
-        rest = np.setdiff1d(task.problem.varying, border)
-        inner = _part(task, data.set_aside(rest, as_targets=border), _INNER_TOL)
-        # Out of steps, what it has gained is still worth a step.
-        if not (regression := self.regress(inner)).is_final:
-            return regression.status
-        # An exact dependence of B on S now holds only as nearly as descent has found it.
-        error = max(FACTORISATION_ERROR, _INNER_TOL * np.sqrt(len(rest)))
-        if not (span := _span(inner.problem, regression.theta, len(border), error)):
-            return Status.ILL_CONDITIONED
+    def __call__(self, problem: Problem) -> Array:
+        moments, varying = problem.loss.moments, problem.varying
+        mean, variance = moments.mean.high[varying], moments.squares[varying] / moments.weight
+        oddness = abs(_log_units(problem)) + np.log(np.maximum(problem.rms, 1))
+        # Ordinary dummies are dependent exactly or not at all, which an iteration can tell.
+        is_dummy = np.isclose(variance, mean * (1 - mean), rtol=1e-9, atol=0)
+        suspects = np.flatnonzero(~is_dummy | (oddness > _ODD_DUMMY))
+        suspects = suspects[np.argsort(-oddness[suspects], kind="stable")]
+        width = min(self.at_most, len(suspects), len(varying) - 1)
+        return np.sort(varying[suspects[: width if width >= self.at_least else 0]])
 
-        Q, errors = span[0], np.append(np.full(len(border), error), span[1])
-        basis = np.zeros((data.n_columns, len(errors)))
-        basis[border, np.arange(len(border))], basis[rest, len(border) :] = 1, Q
-        small = _part(task, data.times(basis), task.tol, errors)
-        # Only QR applies the rank rule whatever the penalty, which would else fit S·Q's rounding.
-        theta, status, _, loss, *_ = QR().solve(small)
-        if status is Status.STALLED:
-            return status
-        coef = np.einsum("ij,kj->ik", theta[:, 1:], basis)
-        task.trace.add(np.column_stack([theta[:, 0], coef]), loss)
-        return regression.status if status is Status.CONVERGED else status
+
+@dataclass(frozen=True)
+class BlockElimination:
+    """The route, as a plan lists it. `border` returns the columns of X to set aside."""
+
+    name = "cg"  # as `solver_` gives it, since the regression is nearly all of the work
+    route = Route.BLOCK_ELIMINATION
+    border: Callable[[Problem], Array]
+
+
+class Split:
+    """The two subproblems of a task, for one border."""
+
+    def __init__(self, task: Task, border: Array) -> None:
+        self.task = task
+        self.border = border
+        self.data = task.problem.loss.callers_data
+        self.rest = np.setdiff1d(task.problem.varying, border)
+        # Its targets are the border's columns, and then y's.
+        regression = self.data.set_aside(self.rest, as_targets=border)
+        self.regression_task = self._subtask(regression, _REGRESSION_TOL, FACTORISATION_ERROR)
+
+    def _subtask(self, data: Data, tol: float, column_errors: Array | float) -> Task:
+        """Return a task with the same penalty on other data, whose columns have these errors."""
+        problem, trace = self.task.problem, self.task.trace
+        loss = DataLoss(data, problem.loss.fit_intercept, gram=False)
+        aside = trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), trace.max_iter)
+        return Task.begin(Problem(loss, problem.penalty, column_errors), aside, tol)
+
+    def reduced(self, regression_theta: Array) -> tuple[Task, Array]:
+        """Return the task in the columns [B, S·Q], and the matrix that turns X into those."""
+        width = len(self.border)
+        # An exact dependence of B on S holds only as nearly as the regression has found it.
+        error = max(FACTORISATION_ERROR, _REGRESSION_TOL * np.sqrt(len(self.rest)))
+        Q, errors = _span_of_slopes(self.regression_task.problem, regression_theta, width, error)
+        basis = np.zeros((self.data.n_columns, width + Q.shape[1]))
+        basis[self.border, np.arange(width)] = 1
+        basis[self.rest, width:] = Q
+        errors = np.append(np.full(width, error), errors)
+        return self._subtask(self.data.times(basis), self.task.tol, errors), basis
+
+
+def _span_of_slopes(
+    regression: Problem, theta: Array, width: int, error: float
+) -> tuple[Array, Array]:
+    """Return Q, whose orthonormal columns span the regression's slopes, and each column's error.
+
+    The first `width` rows of θ are the border's. Mixing columns of unlike units would lose the
+    digits of some, and mixing those that a border column repeats would blur that dependence. So
+    each of those keeps a unit vector to itself. If they are too many, this halts the attempt.
+    """
+    log_units = _log_units(regression)
+    is_far = abs(log_units) > _TOO_FAR_TO_MIX
+    if is_far.sum() > _MAX_BORDER:
+        raise Halt(Status.ILL_CONDITIONED)
+    slopes = regression.u_of(regression.loss.from_callers(theta)[1])
+    slopes /= regression.size(slopes)[:, None] + 1e-300
+    priority = np.where(is_far, np.inf, abs(slopes[:width]).max(axis=0))
+    foremost = np.argsort(-priority, kind="stable")[:_MAX_BORDER]
+    alone = foremost[priority[foremost] > _LARGE_SLOPE]
+    if len(priority) - len(alone) <= len(slopes):
+        alone = np.arange(len(priority))  # Mixing so few would only blur S's own dependences.
+    mixed = np.delete(np.arange(len(priority)), alone)
+
+    block, lengths = np.empty((len(mixed), 0)), np.empty(0)
+    if len(mixed):
+        with blas_threads(slopes.size * len(slopes), regression.loss.data.n_threads):
+            q, r, _ = linalg.qr(slopes[:, mixed].T, mode="economic", pivoting=True)
+            # Where slopes differ only by their error, the difference may be a null vector of S.
+            is_real = abs(r.diagonal()) > error
+            block = np.linalg.qr(q[:, is_real] * np.exp(-log_units[mixed, None]))[0]
+            lengths = abs(r.diagonal()[is_real])
+    Q = np.zeros((regression.loss.n_columns, len(alone) + block.shape[1]))
+    Q[regression.varying[alone], np.arange(len(alone))] = 1
+    Q[regression.varying[mixed], len(alone) :] = block
+    # Scaling a short difference of slopes up to unit length magnifies its error too.
+    magnification = np.append(np.ones(len(alone)), np.clip(1 / lengths, 1, _MAX_MAGNIFICATION))
+    return Q, error * magnification

@@ -1,31 +1,131 @@
-"""Preconditioned conjugate gradients, to the optimum of least norm."""
+"""Preconditioned conjugate gradients on the normal equations, to the optimum of least norm.
+
+It solves A·u = b, where u holds the standardised coefficients, with a row for each target, and
+A = XᵀWX plus any ridge, scaled to a unit diagonal. A is never formed: each step multiplies by it in
+one pass over X. The method is that of Hestenes and Stiefel (1952), "Methods of conjugate gradients
+for solving linear systems". This file adds what is needed to trust its answer:
+
+- The error is at most the preconditioned gradient over λmin, the least eigenvalue of M⁻¹A for the
+  preconditioner M. So a `Lanczos` estimate of λmin rides in the same passes.
+- The recurrence updates the gradient rather than measuring it, and so drifts by rounding. When
+  that drift could matter, the gradient is measured on X and the recurrence restarts.
+- If A is singular, the optimum is then moved along A's null space to the one of least norm.
+"""
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._limits import MAX_CANCELLATION
+from fastgd._linalg.conjugate_gradients import Recurrence
 from fastgd._model.problem import Point
-from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.iterative.krylov import Lanczos, Rank, Recurrence
+from fastgd._solvers.base import Task, relative_error
+from fastgd._solvers.iterative.lanczos import Lanczos, Rank
 from fastgd._solvers.iterative.null_space import NullSpace, OutOfReach
-from fastgd._solvers.iterative.preconditioners import CallersUnits, Jacobi, Precondition
-from fastgd._solvers.result import Status
+from fastgd._solvers.iterative.preconditioners import CallersUnits, Jacobi, Preconditioner
+from fastgd._solvers.result import Result, Status
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
-# Heuristics, as are the small factors of safety below.
-_MAX_RESTARTS, _MAX_ALTERNATIONS, _REFRESH = 8, 3, 4
-_NEGLIGIBLE = 20  # times less than tol
-_STRAY_STEP = 16  # leaves room for the error in the estimate of λmin
-_HARMLESS_DRIFT = 16  # The bound on it is pessimistic by more than this.
-_MAX_UNIT_RATIO = 1e4  # Past this, descent in the caller's units runs out of digits.
+# These are heuristics, as are the small factors of safety in the code.
+_MAX_RESTARTS = 8
+# Rounds of shortening the optimum and then putting its fit right.
+_MAX_ALTERNATIONS = 3
+# The passes between two updates of the tolerances, which change slowly.
+_REFRESH_INTERVAL = 4
+# A preconditioner may ignore a part of the gradient that is this many times less than tol.
+_NEGLIGIBLE = 20
+# No step within X's row space is longer than 1 / λmin. This leaves room for λmin's own error.
+_STRAY_STEP = 16
+# The bound on the drift into the null space, in multiples of tol, is pessimistic by this much.
+_HARMLESS_DRIFT = 16
+# Past this ratio between columns' units, iterating in the caller's units runs out of digits.
+_MAX_UNIT_RATIO = 1e4
+
+
+class _Outcome(NamedTuple):
+    """Where one run of the iteration has ended."""
+
+    status: Status
+    coef: Array
+    error_bound: float  # relative, as tol is
+    drift: float  # a bound on how far rounding has moved coef in the null space, in tols
+
+
+def conjugate_gradients(
+    task: Task,
+    preconditioner: Preconditioner,
+    pass_budget: float = math.inf,
+    least_norm_budget: float = 0,
+) -> Result:
+    """Minimise the task's smooth problem, recording each step.
+
+    It gives up once the rest of the way looks longer than `pass_budget` passes over X. The way from
+    an optimum to that of least norm may take `least_norm_budget` passes, if that is more.
+    """
+    try:
+        return _minimise(task, preconditioner, pass_budget, max(pass_budget, least_norm_budget))
+    except Halt as halt:
+        return task.fell_short(halt.status)
+
+
+def _minimise(
+    task: Task, preconditioner: Preconditioner, pass_budget: float, least_norm_budget: float
+) -> Result:
+    problem, known_null = task.problem, preconditioner.known_null
+    lanczos = Lanczos(problem, preconditioner)
+    start, n_earlier_steps = _start(task, preconditioner), task.trace.n_iter
+    outcome = _Iteration(task, lanczos, start, pass_budget).run()
+    if not task.trace.n_iter or (known_null and task.trace.n_iter == n_earlier_steps):
+        # No coefficient had to move, but the intercept, or the null part, has yet to be put right.
+        task.step_to(start.intercept.high, start.coef, start.value)
+
+    if task.least_norm and lanczos.rank is Rank.DEFICIENT:
+        is_least = isinstance(preconditioner, CallersUnits) and outcome.drift <= _HARMLESS_DRIFT
+        is_optimum = outcome.status is Status.CONVERGED
+        if outcome.status is Status.STRAYED or (is_optimum and not is_least):
+            null_space, passes_afresh = None, math.inf
+            try:
+                null_space = NullSpace(lanczos, budget=3 * lanczos.passes + 20)
+                passes_afresh = _passes_in_callers_units(lanczos, null_space.involved)
+                passes = min(least_norm_budget, task.trace.max_iter, 2 * passes_afresh)
+                null_space.budget += passes * len(outcome.coef)
+                outcome = _shortened(task, null_space, outcome, pass_budget)
+            except OutOfReach:
+                if null_space is None or passes_afresh >= least_norm_budget:
+                    return task.fell_short(Status.NOT_LEAST_NORM)
+                # Starting again within X's row space is then the shorter way.
+                units = CallersUnits(problem, null_space.involved)
+                return _minimise(task, units, least_norm_budget, least_norm_budget)
+
+    rank = len(problem.varying) if lanczos.rank is Rank.FULL and not known_null else None
+    if outcome.status is not Status.CONVERGED:
+        return task.fell_short(outcome.status, rank)
+    # A direction as small as the rounding of X's stored values might have to be left out.
+    if not preconditioner.sensitivity(problem.column_errors().total) ** 2 < lanczos.lambda_min:
+        return task.trace.result(Status.RANK_UNCERTAIN, outcome.error_bound, rank)
+    return task.converged(outcome.error_bound, rank)
+
+
+def _start(task: Task, preconditioner: Preconditioner) -> Point:
+    """Return the task's start, less any part in the null space that is known not to be wanted."""
+    problem, start = task.problem, task.start
+    if start is None or isinstance(preconditioner, CallersUnits):
+        return problem.origin()
+    if preconditioner.known_null and task.least_norm and start.coef.any():
+        u = preconditioner.known_null.remove(problem.u_of(start.coef))
+        return problem.evaluate(problem.coef_of(u))
+    return start
 
 
 def _passes_in_callers_units(lanczos: Lanczos, involved: Array) -> float:
-    """A heuristic: Jacobi's count times the ratio of units, after the few heaviest columns."""
+    """Estimate the passes that a fresh start would take, with these columns in the caller's units.
+
+    That is Jacobi's count times the ratio of their units, after a few passes for each of the
+    heaviest columns. It is a heuristic.
+    """
     log_units = lanczos.problem.log_units[involved]
     ratios = np.sort(np.exp(log_units - log_units.min()))[::-1]
     if type(lanczos.preconditioner) is not Jacobi or ratios[0] > _MAX_UNIT_RATIO:
@@ -33,139 +133,151 @@ def _passes_in_callers_units(lanczos: Lanczos, involved: Array) -> float:
     return float((4 * np.arange(len(ratios)) + lanczos.passes * ratios).min())
 
 
-@dataclass(frozen=True)
-class ConjugateGradients(Solver):
-    """Solves A·u = cross by `Recurrence`, with one pass over X for each step.
+def _shortened(
+    task: Task, null_space: NullSpace, outcome: _Outcome, pass_budget: float
+) -> _Outcome:
+    """Move an optimum along the null space to the one of least norm.
 
-    A small gradient proves a small error only once λmin is known, so a `Lanczos` estimate rides
-    in the same passes. It gives up once the rest of the way looks longer than `pass_budget`.
+    The null vectors are not exact, so the fit must then be put right, which may lengthen it again.
+    The two alternate until the second no longer moves it.
     """
+    problem = task.problem
+    for _ in range(_MAX_ALTERNATIONS):
+        u = null_space.shorten(problem.u_of(outcome.coef), task.tol)
+        point = problem.evaluate(problem.coef_of(u))
+        task.step_to(np.add(*point.intercept), point.coef, point.value)
+        outcome = _Iteration(task, null_space.lanczos, point, pass_budget).run()
+        has_moved = abs(problem.u_of(outcome.coef) - u) > null_space.allowed(u, task.tol)
+        if outcome.status is not Status.CONVERGED or not has_moved.any():
+            return outcome
+    return outcome._replace(status=Status.NOT_LEAST_NORM)
 
-    name = "cg"
-    precondition: Precondition = Jacobi
-    pass_budget: float = math.inf
-    least_norm_budget: float = 0  # if it is more, since a preconditioner may not help with that
 
-    def _run(self, task: Task) -> Status:
-        problem, preconditioner = task.problem, self.precondition(task.problem)
-        if preconditioner is None:
-            return Status.NO_PRECONDITIONER
-        lanczos = Lanczos(problem, preconditioner)
-        in_row_space = isinstance(preconditioner, CallersUnits)
-        start = problem.origin() if in_row_space or task.start is None else task.start
-        n_steps, known_null = task.trace.n_iter, preconditioner.known_null
-        if known_null and task.least_norm and start.coef.any():
-            start = problem.evaluate(problem.coef_of(known_null.remove(problem.u_of(start.coef))))
-        status, coef, drift = self._iterate(task, lanczos, start)
-        is_full = lanczos.rank is Rank.FULL and not known_null
-        task.trace.rank = len(problem.varying) if is_full else None
-        # If no coef had to move, this step puts the intercept right.
-        if not task.trace.n_iter or (known_null and task.trace.n_iter == n_steps):
-            task.step_to(start.intercept.high, start.coef, start.value)
-        if task.least_norm and lanczos.rank is Rank.DEFICIENT:
-            is_least = in_row_space and drift <= _HARMLESS_DRIFT
-            if status is Status.STRAYED or (status is Status.CONVERGED and not is_least):
-                status = self._to_least_norm(task, lanczos, coef)
-        if status is not Status.CONVERGED:
-            return status
-        sensitivity = preconditioner.sensitivity(problem.column_errors().total)
-        return status if sensitivity**2 < lanczos.lambda_min else Status.RANK_UNCERTAIN
+class _Iteration:
+    """One run from a measured point to any optimum. Arrays have an entry for each target."""
 
-    def _is_over_budget(self, reductions: list[float], tol: float) -> bool:
-        """Given how far the gradient had shrunk before each pass, and has now."""
-        budget, passes, reduction = self.pass_budget, len(reductions) - 1, reductions[-1]
-        if passes >= 2 * budget:
-            return True  # However near the end looks, this bounds the time wasted.
-        if budget == math.inf or passes < max(1, budget // 20) or not min(reductions) > tol:
-            return False
-        # The first passes take out the large eigenvalues, and flatter the rest.
-        recent = min(reductions[passes // 2 :]) / min(reductions[: passes // 2 + 1])
-        return recent >= 1 or passes / 2 * math.log(tol / reduction, recent) > budget
+    def __init__(self, task: Task, lanczos: Lanczos, start: Point, pass_budget: float) -> None:
+        self.task = task
+        self.problem = task.problem
+        self.lanczos = lanczos
+        self.pass_budget = pass_budget
+        self.n_passes = 0
+        self.longest_step = 0.0
+        self.allowed = start.gradient_error  # the error that each target may be left with
+        # Before each pass, the size of the preconditioned gradient beside its first.
+        self.reductions: list[float] = []
+        self._restart(start)
+        self.first_rho = self.cg.rho.sum()
 
-    def _iterate(self, task: Task, lanczos: Lanczos, point: Point) -> tuple[Status, Array, float]:
-        """To any optimum. With its coef comes a bound, in tols, on drift in the null space."""
-        problem, preconditioner = task.problem, lanczos.preconditioner
-        negligible = task.tol / _NEGLIGIBLE * problem.y_std / preconditioner.amplification
-        cg, value = Recurrence(point.gradient, preconditioner, negligible), point.value.copy()
-        start, first_rho = problem.u_of(point.coef), cg.rho.sum()
-        status, passes, restarts, drift, longest = Status.ILL_CONDITIONED, 0, 0, 0.0, 0.0
-        allowed = rounding = point.gradient_error
-        reductions: list[float] = []
+    def _restart(self, point: Point) -> None:
+        """Begin the recurrence afresh from a measured point."""
+        preconditioner = self.lanczos.preconditioner
+        negligible = self.task.tol / _NEGLIGIBLE * self.problem.y_std / preconditioner.amplification
+        self.point = point
+        self.u = self.problem.u_of(point.coef)
+        self.cg = Recurrence(point.gradient, preconditioner, negligible)
+        self.value = point.value.copy()
+        self.gradient_error = point.gradient_error
+
+    @property
+    def coef(self) -> Array:
+        """The coefficients that the iteration has reached."""
+        return self.problem.moved(self.point, self.cg.move)[1]
+
+    @property
+    def amplification(self) -> float:
+        """The most that an error in the gradient is multiplied by, as an error in u."""
+        return self.lanczos.preconditioner.amplification / self.lanczos.lambda_min
+
+    def _errors(self) -> tuple[Array, Array]:
+        """Return two bounds on the error in u: from the gradient that is left, and its rounding."""
+        problem, amplification = self.problem, self.amplification
+        error = self.cg.error(self.lanczos.lambda_min)
+        may_stop = (error <= np.maximum(self.allowed, self.gradient_error * amplification)).any()
+        if may_stop or self.n_passes % _REFRESH_INTERVAL == 0:
+            allowed = self.task.tol * problem.size(self.u + self.cg.move)
+            self.allowed = np.maximum(allowed, 2.5 * problem.given_error * amplification)
+            self.gradient_error = self.point.gradient_error + problem.hessp_error(self.cg.move)
+        return error, self.gradient_error * amplification
+
+    def run(self) -> _Outcome:
+        """Iterate until every target is within tol, or until there is a reason to give up."""
+        lanczos, n_restarts, drift = self.lanczos, 0, 0.0
+        status, error_bound = Status.ILL_CONDITIONED, math.inf
         while lanczos.rank is not Rank.UNRESOLVED:
-            # No step within X's row space is longer than 1 / λmin.
-            if lanczos.rank and longest * lanczos.lambda_min > _STRAY_STEP:
+            if lanczos.rank and self.longest_step * lanczos.lambda_min > _STRAY_STEP:
                 status = Status.STRAYED
                 break
-            error = cg.error(lanczos.lambda_min)
-            amplification = preconditioner.amplification / lanczos.lambda_min
-            # These change slowly, so they are brought up to date only now and then, or to stop.
-            if (
-                not passes % _REFRESH
-                or (error <= np.maximum(allowed, rounding * amplification)).any()
-            ):
-                allowed = task.tol * problem.size(start + cg.move)
-                allowed = np.maximum(allowed, 2.5 * problem.given_error * amplification)
-                # The gradient is updated, not measured, so it has drifted from the true one.
-                rounding = point.gradient_error + problem.hessp_error(cg.move)
-            floor = rounding * amplification
-            active = np.flatnonzero(error > np.maximum(allowed - floor, floor))
-
-            if lanczos.rank and not len(active):
-                drift = max(drift, (floor / allowed)[allowed > 0].max(initial=0))
-                has_digits = value * MAX_CANCELLATION >= point.value
-                done = ((error + floor <= allowed) & has_digits).all()
-                if done or (restarts := restarts + 1) > _MAX_RESTARTS:
-                    status = Status.CONVERGED if done else Status.STALLED
+            error, rounding = self._errors()
+            # A target goes on while it is outside tol, unless its gradient is mostly rounding.
+            active = np.flatnonzero(error > np.maximum(self.allowed - rounding, rounding))
+            if len(active) or not lanczos.rank:
+                if self._is_over_budget():
+                    status = Status.TOO_SLOW
                     break
-                coef = problem.moved(point, cg.move)[1]
-                plain = np.add(*problem.plain_errors(problem.u_of(coef), value, problem.y_std))
-                point = task.measure(coef, compensated=any(4 * amplification * plain > allowed))
-                cg = Recurrence(point.gradient, preconditioner, negligible)
-                value = point.value.copy()
-                start, rounding = problem.u_of(coef), point.gradient_error
+                if not self._take_pass(active):
+                    break
                 continue
 
-            reductions[passes:] = [math.sqrt(abs(cg.rho.sum()) / first_rho) if first_rho else 0.0]
-            # The gradient must fall further than the error, by λmin.
-            if self._is_over_budget(reductions, task.tol * max(lanczos.lambda_min, 1e-6)):
-                status = Status.TOO_SLOW
+            drift = max(drift, relative_error(rounding, self.allowed))
+            has_digits = self.value * MAX_CANCELLATION >= self.point.value  # in the predicted loss
+            if ((error + rounding <= self.allowed) & has_digits).all():
+                status = Status.CONVERGED
+                sizes = self.problem.size(self.u + self.cg.move)
+                error_bound = relative_error(error + rounding, sizes)
                 break
-            if (passes := passes + 1) > 3 * task.trace.max_iter + 100:
-                raise Halt(Status.OUT_OF_STEPS)  # The probe's passes are not steps, but must end.
-            requests = [cg.directions(active)] + ([] if lanczos.rank else [lanczos.request])
-            penalised = slice(len(active) if problem.ridge_is_negligible else None)
-            product, curvature = problem.hessp(np.vstack(requests), penalised)
-            if not lanczos.rank:
-                lanczos.accept(product[-1:], curvature[-1:])
-            if len(active):
-                rho = cg.rho[active]
-                if not (step := cg.step(active, product[: len(active)], curvature[: len(active)])):
-                    break
-                longest = max(longest, step[0].max())
-                value[active] = np.maximum(value[active] - step[0] * rho, 0)
-                task.step_lazily(functools.partial(problem.moved, point, cg.move), value)
-        return status, problem.moved(point, cg.move)[1], drift
+            n_restarts += 1
+            if n_restarts > _MAX_RESTARTS:
+                status = Status.STALLED
+                break
+            self._measure_and_restart()
+        return _Outcome(status, self.coef, error_bound, drift)
 
-    def _to_least_norm(self, task: Task, lanczos: Lanczos, coef: Array) -> Status:
-        """By null vectors; or, if that costs more, afresh in the caller's units."""
-        problem, afresh = task.problem, math.inf
-        budget = max(self.pass_budget, self.least_norm_budget)
-        try:
-            null_space = NullSpace(lanczos, budget=3 * lanczos.passes + 20)
-            afresh = _passes_in_callers_units(lanczos, null_space.involved)
-            passes = min(budget, task.trace.max_iter, 2 * afresh)
-            null_space.budget += passes * len(coef)
-            for _ in range(_MAX_ALTERNATIONS):
-                u = null_space.shorten(problem.u_of(coef), task.tol)
-                point = problem.evaluate(problem.coef_of(u))
-                task.step_to(np.add(*point.intercept), point.coef, point.value)
-                # Null vectors are not exact, so the fit is put right, which may lengthen it again.
-                status, coef, _ = self._iterate(task, lanczos, point)
-                moved = abs(problem.u_of(coef) - u) > null_space.allowed(u, task.tol)
-                if status is not Status.CONVERGED or not moved.any():
-                    return status
-        except OutOfReach:
-            if afresh < budget:
-                units = CallersUnits(problem, null_space.involved)
-                return ConjugateGradients(lambda _: units, budget)._run(task)
-        return Status.NOT_LEAST_NORM
+    def _measure_and_restart(self) -> None:
+        """Measure the gradient on X, in compensated arithmetic if a plain pass is too rough."""
+        problem, coef = self.problem, self.coef
+        plain_error = np.add(*problem.plain_errors(problem.u_of(coef), self.value, problem.y_std))
+        is_too_rough = any(4 * self.amplification * plain_error > self.allowed)
+        self._restart(self.task.measure(coef, compensated=is_too_rough))
+
+    def _is_over_budget(self) -> bool:
+        """Say whether the passes still to go, at the recent rate, are more than the budget."""
+        budget, n_passes, reductions = self.pass_budget, self.n_passes, self.reductions
+        reduction = math.sqrt(abs(self.cg.rho.sum()) / self.first_rho) if self.first_rho else 0.0
+        reductions[n_passes:] = [reduction]
+        if n_passes >= 2 * budget:
+            return True  # However near the end looks, this bounds the time that is wasted.
+        # The gradient must fall further than the error, by a factor of λmin.
+        goal = self.task.tol * max(self.lanczos.lambda_min, 1e-6)
+        if budget == math.inf or n_passes < max(1, budget // 20) or not min(reductions) > goal:
+            return False
+        # The first passes take out the large eigenvalues, and flatter the rest. So the rate is
+        # judged by the second half of the passes.
+        half = n_passes // 2
+        recent = min(reductions[half:]) / min(reductions[: half + 1])
+        return recent >= 1 or n_passes / 2 * math.log(goal / reduction, recent) > budget
+
+    def _take_pass(self, active: Array) -> bool:
+        """Step these targets, and Lanczos's probe, in one pass. Return False on breakdown."""
+        problem, lanczos, cg, n_active = self.problem, self.lanczos, self.cg, len(active)
+        self.n_passes += 1
+        if self.n_passes > 3 * self.task.trace.max_iter + 100:
+            raise Halt(Status.OUT_OF_STEPS)  # The probe's passes are not steps, but must end too.
+        vectors = [cg.directions(active)] + ([] if lanczos.rank else [lanczos.request])
+        # The probe must see X's null space, even if a negligible ridge fills it.
+        penalised = slice(n_active if problem.ridge_is_negligible else None)
+        product, curvature = problem.hessp(np.vstack(vectors), penalised)
+        if not lanczos.rank:
+            lanczos.accept(product[-1:], curvature[-1:])
+        if not n_active:
+            return True
+
+        rho = cg.rho[active]
+        step = cg.step(active, product[:n_active], curvature[:n_active])
+        if step is None:
+            return False
+        lengths = step[0]
+        self.longest_step = max(self.longest_step, lengths.max())
+        self.value[active] = np.maximum(self.value[active] - lengths * rho, 0)
+        self.task.step_lazily(functools.partial(problem.moved, self.point, cg.move), self.value)
+        return True

@@ -1,23 +1,30 @@
-"""From any optimum to the one of least norm, when there is no factor to give X's null space.
+"""Moves an optimum to the one of least norm, when there is no factorisation to give the null space.
 
-Descent on vᵀA·v takes any v to a null vector. Applied to the gradient of the norm, that gives a
-direction in which the norm falls and the fit stays. The optimum is made orthogonal to all such
-directions so far, in the caller's units: a Krylov method, which ends within as many turns as the
-null space has dimensions, and at once if the preconditioner keeps to the caller's units.
+A is the Hessian in the standardised coefficients u, and has the null space of X. Minimising vᵀA·v
+by conjugate gradients takes any vector v to a null vector. Applied to the gradient of the norm,
+that gives a direction in which the norm falls while the fit stays the same. The optimum is then
+made orthogonal, in the caller's units, to all such directions so far. This is a Krylov method: it
+ends within as many turns as the null space has dimensions, and after one turn if the
+preconditioner keeps to the caller's units. Vectors are the rows of arrays.
 """
 
 import numpy as np
 from scipy import linalg
 
 from fastgd._linalg import blas_threads, norms
-from fastgd._solvers.iterative.krylov import Lanczos, Recurrence
+from fastgd._linalg.conjugate_gradients import Recurrence
+from fastgd._solvers.iterative.lanczos import Lanczos, is_mostly_rounding
 from fastgd._types import EPS, Array
 
-# Heuristics, as are the small factors of safety below.
-_ZERO = 1e-13  # An entry of a null vector this small beside the largest is rounding.
+# These are heuristics, as are the small factors of safety in the code.
+# An entry of a null vector that is this small beside the largest is rounding.
+_ZERO = 1e-13
 _MAX_BASIS_ELEMENTS = 2e7
+# Rounds of orthogonalising new null vectors and refining them again.
 _MAX_ROUNDS = 6
-_MOST_BY_CHANCE, _BY_CHANCE = 64, 1e-9  # null vectors; and the least part of one that counts
+# The most null vectors to seek from random starts, and the least part of one that counts as new.
+_MAX_RANDOM_VECTORS = 64
+_LEAST_RANDOM_PART = 1e-9
 
 
 class OutOfReach(Exception):
@@ -25,12 +32,18 @@ class OutOfReach(Exception):
 
 
 class NullSpace:
-    """It starts from the null vector that the probe became. `budget` counts Hessian products."""
+    """A growing orthonormal basis of a part of the null space.
+
+    It starts from the null vector that Lanczos's probe has become. `budget` is the number of
+    products of A with a vector that it may still take. Its methods raise `OutOfReach`.
+    """
 
     def __init__(self, lanczos: Lanczos, budget: float) -> None:
-        self.lanczos, self.problem, self.budget = lanczos, lanczos.problem, budget
-        self.basis = np.empty((0, lanczos.probe.shape[1]))  # orthonormal rows
-        self._chance = np.random.default_rng(1)
+        self.lanczos = lanczos
+        self.problem = lanczos.problem
+        self.budget = budget
+        self.basis = np.empty((0, lanczos.probe.shape[1]))
+        self._rng = np.random.default_rng(1)
         self._extend(lanczos.probe, floor=0)
         # The probe was random, so it has a part in every column that any null vector has.
         self.involved = abs(self.basis[0]) > _ZERO * abs(self.basis).max()
@@ -39,24 +52,31 @@ class NullSpace:
         self.weights[self.involved] = np.exp(log_units.min() - log_units)
 
     def _null_parts(self, vectors: Array, goal: float) -> Array:
-        """To within `goal`, or as near as rounding lets one measured gradient lead."""
+        """Return each vector's part in the null space, to within `goal` or to rounding."""
         if not len(vectors):
             return vectors
-        problem, goals = self.problem, np.maximum(goal, EPS * abs(vectors).max(axis=1))
-        rows = slice(0 if problem.ridge_is_negligible else None)
-        gradient = problem.hessp(vectors, rows, compensated=True)[0]
-        descent = Recurrence(gradient, self.lanczos.preconditioner)
-        while True:
-            error = descent.error(self.lanczos.lambda_min)
-            if not len(active := np.flatnonzero((error > goals) & ~descent.is_rounding(problem))):
-                return np.asarray(vectors + descent.move)
-            self.budget -= len(active)
-            step = descent.step(active, *problem.hessp(descent.directions(active), rows))
-            if self.budget < 0 or step is None:
+        problem, preconditioner = self.problem, self.lanczos.preconditioner
+        goals = np.maximum(goal, EPS * abs(vectors).max(axis=1))
+        penalised = slice(0 if problem.ridge_is_negligible else None)
+        gradient = problem.hessp(vectors, penalised, compensated=True)[0]
+        recurrence = Recurrence(gradient, preconditioner)
+
+        def unfinished() -> Array:
+            is_far = recurrence.error(self.lanczos.lambda_min) > goals
+            return np.flatnonzero(is_far & ~is_mostly_rounding(recurrence, preconditioner, problem))
+
+        def multiply(directions: Array) -> tuple[Array, Array]:
+            self.budget -= len(directions)
+            if self.budget < 0:
                 raise OutOfReach
+            return problem.hessp(directions, penalised)
+
+        if not recurrence.run(multiply, unfinished):
+            raise OutOfReach
+        return np.asarray(vectors + recurrence.move)
 
     def _orthogonalised(self, vectors: Array, floor: float) -> Array:
-        """The rows made orthogonal to the basis and each other, less those left under `floor`."""
+        """Make the vectors orthogonal to the basis and each other. Drop any left under `floor`."""
         if not len(vectors):
             return vectors
         flops = vectors.size * (len(vectors) + len(self.basis))
@@ -67,7 +87,10 @@ class NullSpace:
         return np.asarray(vectors[abs(vectors).max(axis=1) > floor])
 
     def _extend(self, vectors: Array, floor: float) -> int:
-        """Add the rows' null parts to the basis, as far as they are new by more than `floor`."""
+        """Add the vectors' null parts to the basis, where they are new by more than `floor`.
+
+        Return how many were added.
+        """
         if len(self.basis) > 4 * len(vectors) and self.basis.size > _MAX_BASIS_ELEMENTS:
             raise OutOfReach
         vectors = self._null_parts(vectors, floor / 4)
@@ -82,7 +105,7 @@ class NullSpace:
         raise OutOfReach
 
     def _projected(self, u: Array, tol: float) -> Array:
-        """The point of least norm in u plus the span of the basis."""
+        """Return the point of least norm in u plus the span of the basis."""
         basis = self.basis * self.involved
         with blas_threads(basis.size * len(basis), self.problem.loss.data.n_threads):
             q, r = linalg.qr((basis * self.weights).T, mode="economic")
@@ -94,29 +117,35 @@ class NullSpace:
         return u
 
     def allowed(self, u: Array, tol: float) -> Array:
-        """How far each target's entries may lie from those of least norm, as a column."""
+        """Return how far each target's entries may lie from those of least norm, as (k, 1)."""
         return np.asarray(max(tol, _ZERO) * self.problem.size(u)[:, None] + 1e-300)
 
-    def _exhaust(self) -> None:
-        """Find a basis for all of it. The null parts of random vectors span it."""
-        known_null, (count, d) = self.lanczos.preconditioner.known_null, self.basis.shape
-        while known_null and count <= _MOST_BY_CHANCE:
-            vectors = self._chance.standard_normal((min(count, 4), d))
-            if self._extend(known_null.remove(vectors), _BY_CHANCE) < len(vectors):
+    def _complete_basis(self) -> None:
+        """Extend the basis to the whole null space, which the null parts of random vectors span.
+
+        That is affordable only if the preconditioner already knows most of the null vectors.
+        """
+        known_null = self.lanczos.preconditioner.known_null
+        while known_null and len(self.basis) <= _MAX_RANDOM_VECTORS:
+            count, d = self.basis.shape
+            vectors = self._rng.standard_normal((min(count, 4), d))
+            if self._extend(known_null.remove(vectors), _LEAST_RANDOM_PART) < len(vectors):
                 return
-            count = len(self.basis)
         raise OutOfReach
 
     def shorten(self, u: Array, tol: float) -> Array:
-        """The optimum of least norm, given another."""
+        """Return the optimum of least norm, given any other optimum u."""
         preconditioner = self.lanczos.preconditioner
-        if preconditioner.known_null:  # A descent that strayed far has left rounding there too.
+        if preconditioner.known_null:  # An iteration that strayed far has left rounding there too.
             u = preconditioner.known_null.remove(u)
-        if preconditioner.null_metric is None:
-            self._exhaust()
+        metric = preconditioner.null_metric
+        if metric is None:
+            self._complete_basis()
             return self._projected(u, tol)
-        # Scaled so, the gradient's null part is at least as large as what u has left to lose.
-        gain = self.weights**2 / preconditioner.null_metric
+
+        # The norm's preconditioned gradient is gain · u. Scaled so, its null part is at least as
+        # large as what u has left to lose.
+        gain = self.weights**2 / metric
         gain /= gain[self.involved].min()
         if not np.isfinite(gain).all():
             raise OutOfReach
@@ -124,13 +153,13 @@ class NullSpace:
         while True:
             allowed = self.allowed(u, tol)
             rounding = (EPS * abs(gain * u) / allowed).max()
-            if rounding > 1:  # Such a null vector could hide.
+            if rounding > 1:  # A null vector that matters could hide in it.
                 raise OutOfReach
             # Steps of up to 1 / λmin carry that rounding into the null space, where it can cancel
-            # what is sought, or point elsewhere. So the more there may be of it, the smaller a find
-            # or a move that counts.
+            # what is sought, or point elsewhere. So the more there may be of it, the smaller is
+            # the new vector, or the move, that still counts.
             floor = np.clip((self.lanczos.lambda_min / (2 * rounding)) ** 2, 0.01, 0.5)
-            gradient = preconditioner.apply(gain * preconditioner.null_metric * u)
+            gradient = preconditioner.apply(gain * metric * u)
             if not self._extend(gradient / allowed, floor):
                 return u
             before, u = u, self._projected(u, tol)

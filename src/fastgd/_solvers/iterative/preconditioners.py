@@ -1,6 +1,10 @@
-"""Preconditioners for conjugate gradients. They are cheap, and promise nothing."""
+"""What conjugate gradients ask of a preconditioner, and the simple ones.
 
-from collections.abc import Callable
+A is the Hessian in the standardised coefficients u, and has a unit diagonal. A preconditioner
+multiplies by M⁻¹, for some M that is near A and cheap to solve with. A poor one costs steps, but
+never accuracy. Vectors are the rows of arrays of shape (n_vectors, d).
+"""
+
 from typing import Protocol
 
 import numpy as np
@@ -11,41 +15,42 @@ from fastgd._types import Array
 
 
 class NullVectors(Protocol):
-    def remove(self, u: Array) -> Array: ...
+    """Null vectors of X that are known from its structure, such as those of categories."""
+
+    def remove(self, u: Array) -> Array:
+        """Return the point of least norm that each row of u can reach along these vectors."""
 
 
 class Preconditioner(Protocol):
-    """M⁻¹, for an M near A."""
+    """The operator M⁻¹, with what the bounds on the error need to know of it."""
 
     @property
     def known_null(self) -> NullVectors | None:
-        """M⁻¹ has no part in these, which are orthogonal to the optimum."""
+        """Null vectors along which M⁻¹ never moves, if any are known."""
 
     @property
     def null_metric(self) -> Array | None:
-        """The diagonal matrix that M equals on X's null space, if any."""
+        """The diagonal of the matrix that M equals on X's null space, if that is diagonal."""
 
     @property
     def amplification(self) -> float:
-        """The most that it multiplies an error in each entry of a gradient by."""
+        """The most that M⁻¹ multiplies an error in each entry of a gradient by."""
 
     def apply(self, gradient: Array, floor: Array | float = 0.0) -> Array:
-        """It may leave out a part of each row whose length is within the floor."""
+        """Return M⁻¹ times each row. A part of a row that is shorter than `floor` may be lost."""
 
     def sensitivity(self, column_errors: Array) -> float:
-        """A bound on ‖M^-½ · diag(column_errors)‖."""
-
-
-Precondition = Callable[[Problem], Preconditioner | None]
+        """Return a bound on the 2-norm of M^-½ · diag(column_errors)."""
 
 
 class Jacobi:
-    """M = diag(A), which standardising has made the identity."""
+    """M⁻¹ = diag(weights). By default that is the identity, which is A's own diagonal."""
 
     amplification = 1.0
     known_null: NullVectors | None = None
 
     def __init__(self, problem: Problem, weights: Array | None = None) -> None:
+        """No weight may exceed 1."""
         self._is_identity = weights is None
         self.weights = np.ones(len(problem.varying)) if weights is None else weights
         self.null_metric: Array | None = 1 / self.weights
@@ -58,17 +63,22 @@ class Jacobi:
 
 
 class CallersUnits(Jacobi):
-    """From zero, descent in the caller's units stays in X's row space, and so has least norm.
+    """Undoes the standardising, so that the iteration runs in the caller's units.
 
-    Columns that have no part in the null space can stay standardised.
+    From zero, every step is then a combination of X's rows, so the optimum that it reaches has
+    least norm. Only the columns that are `involved` in some null vector need be treated so.
     """
 
     def __init__(self, problem: Problem, involved: Array | slice = slice(None)) -> None:
-        weights, log_units = np.ones(len(problem.varying)), problem.log_units[involved]
+        log_units = problem.log_units[involved]
+        weights = np.ones(len(problem.varying))
         weights[involved] = np.exp(2 * (log_units - log_units.max()))
         super().__init__(problem, weights)
 
 
 def float32_cholesky(problem: Problem) -> InverseFactor | None:
-    lower, data = problem.single_precision_gram(), problem.loss.data
-    return inverse_cholesky(lower, problem.ridge, data.n_targets + 1, data.n_threads)
+    """Return the inverse of a float32 Cholesky factor of A, or None if that breaks down."""
+    data = problem.loss.data
+    n_vectors = data.n_targets + 1  # Lanczos's probe is one more.
+    lower = problem.single_precision_gram()
+    return inverse_cholesky(lower, problem.ridge, n_vectors, data.n_threads)

@@ -4,13 +4,17 @@ In v = s·coef the ridge is σ·I, so Lanczos's A·V = V·T + β·vₖ₊₁·e�
 (T + σ·I)·y = ‖b‖·e₁. The residual is β·|yₖ|, and the error is at most that over σ.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from fastgd._limits import PATH_TOL
 from fastgd._linalg import blas_threads, length, norms, products_of_rows
+from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
+from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array
 
 # Heuristics.
@@ -57,3 +61,24 @@ def shifted_path(problem: Problem, penalty: Penalty, alphas: Array) -> Array:
         return np.empty((0, len(root)))
     n_threads = problem.loss.data.n_threads
     return np.asarray(products_of_rows(y[:n_right], basis[: step + 1].T, n_threads) * scale / root)
+
+
+@dataclass(frozen=True)
+class ShiftedLanczos:
+    """One Lanczos process for each target, which serves all its alphas."""
+
+    route = Route.SHIFTED_LANCZOS
+
+    def follow(
+        self, loss: DataLoss, penalty: Penalty, alphas: Array, start: Array, out: Array
+    ) -> int:
+        """Write the coef at each descending alpha to `out`, and return how many are right."""
+        alphas = alphas[alphas > 0]
+        if not len(alphas):
+            return 0
+        plain, n_right = Problem(loss, Penalty()), len(alphas)
+        for target in range(len(loss.y_std)):
+            path = shifted_path(plain.part(target=target), penalty, alphas)
+            out[: len(path), target] = plain.coef_of(path)
+            n_right = min(n_right, len(path))
+        return n_right

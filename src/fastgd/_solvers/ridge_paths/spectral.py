@@ -1,6 +1,7 @@
 """Ridge fits at many alphas from one eigendecomposition, and their leave-one-out errors."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.rows import CentredRows
 from fastgd._solvers.direct.factor import Factorisation, cholesky_factorisation, qr_factorisation
+from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array, DoubleDouble
 
 _MAX_ERROR = 10 * PATH_TOL  # by bounds that are pessimistic by more than this
@@ -186,3 +188,22 @@ def bands(
         band = Band(loss, penalty, alphas[start:stop])
         yield slice(stop - band.filters.shape[1], stop), band
         stop -= band.filters.shape[1]
+
+
+@dataclass(frozen=True)
+class RidgeSpectrum:
+    """Every ridge fit from eigendecompositions: first that of X·Xᵀ, if `by_rows`."""
+
+    by_rows: bool = False
+
+    @property
+    def route(self) -> Route:
+        return Route.DUAL_RIDGE_SPECTRUM if self.by_rows else Route.RIDGE_SPECTRUM
+
+    def follow(
+        self, loss: DataLoss, penalty: Penalty, alphas: Array, start: Array, out: Array
+    ) -> int:
+        """Write the coef at each descending alpha to `out`, and return how many are right."""
+        for places, band in bands(loss, penalty, alphas, by_rows=self.by_rows):
+            out[places] = band.coef()
+        return len(alphas)
