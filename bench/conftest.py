@@ -30,6 +30,8 @@ MIN_ROUNDS = 3
 MAX_ROUNDS = 300
 # A call that takes this many times the test's `max_time` is made only once.
 SLOW = 3
+# One that takes fewer seconds than this is always repeated, since it may only have been importing.
+COLD_START = 1.0
 
 # pytest-benchmark's record of each test that it has timed.
 TIMED = pytest.StashKey[list]()
@@ -91,7 +93,7 @@ def run_rounds(benchmark, call, max_time):
 
     def stop_if_time_is_up():
         seconds = benchmark.stats.stats.data
-        is_slow = seconds[0] >= SLOW * max_time
+        is_slow = seconds[0] >= max(SLOW * max_time, COLD_START)
         if is_slow or (len(seconds) >= MIN_ROUNDS and sum(seconds) >= max_time):
             raise TimeIsUp
 
