@@ -123,17 +123,3 @@ class Problem(Standardised):
     def moved(self, point: Point, move: Array) -> tuple[Array, Array]:
         """The same, after a move in u."""
         return self.changed(point.coef, point.intercept, self.coef_of(move))
-
-
-class Face(Problem):
-    """Where u keeps these signs, the L1 term is linear. This extends that quadratic everywhere."""
-
-    def __init__(self, problem: Problem, signs: Array) -> None:
-        super().__init__(problem.loss, problem.penalty)
-        self.tilt = problem.own_terms.l1 * signs
-        self.cross = problem.cross - self.tilt
-        self.given_error = 2 * EPS * float(abs(self.tilt).max())
-
-    def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
-        gradient += self.tilt
-        value += 2 * abs(dots(self.tilt, u))  # Bounds on rounding take its square root.

@@ -10,8 +10,9 @@ import numpy as np
 
 from fastgd._linalg import dots
 from fastgd._model.penalty import Terms
-from fastgd._model.problem import Face, Point, Problem
+from fastgd._model.problem import Point, Problem
 from fastgd._solvers.active_set import working_set
+from fastgd._solvers.active_set.face import Face
 from fastgd._solvers.active_set.optimality import OptimalityTest
 from fastgd._solvers.base import LEAST_TOL, Solver, Task
 from fastgd._solvers.fixed_effects.schur import by_levels
