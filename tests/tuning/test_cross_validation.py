@@ -151,7 +151,7 @@ SPLITTERS = {
 @pytest.mark.parametrize("cv", SPLITTERS.values(), ids=SPLITTERS)
 @pytest.mark.parametrize("kind", ["rows", "sparse", "dask", "gpu"])
 def test_any_splitter(held, cv, monkeypatch):
-    monkeypatch.setattr("fastgd._tuning.search._CELL_LIMITS", (10, 10))
+    monkeypatch.setattr("fastgd._tuning.held_out._CELL_LIMITS", (10, 10))
     X, y = make_data(45, 4)
     assert_as_a_loop(GDRegressorCV(alphas=2, cv=cv, l1_ratio=1).fit(*held(X, y)), X, y)
 

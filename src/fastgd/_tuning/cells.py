@@ -1,6 +1,9 @@
-"""Splits as unions of *cells*: sets of rows that every split treats alike.
+"""Describes the splits of a cross-validation by *cells*: sets of rows that all splits treat alike.
 
-One reading then gives each cell's summary, and a split's are merged from those.
+For K-fold, the cells are the folds. For any other splitter they are the coarsest partition of the
+rows in which every training set and every test set is a union of cells. One pass over X then gives
+each cell's sums, and a split's sums are merged from those. Many splits may make too many cells to
+hold, so they come in batches.
 """
 
 import itertools
@@ -14,67 +17,77 @@ from fastgd._types import Array, ArrayLike
 
 
 class Cells(NamedTuple):
-    rows: list[RowSet]
-    # How many times each split takes each cell, of shape (splits, cells).
-    train: Array
-    test: Array
+    """A batch of splits. A split may take a cell more than once, as a bootstrap does."""
+
+    rows: list[RowSet]  # of each cell
+    train: Array  # (n_splits, n_cells): how many times each training set takes each cell
+    test: Array  # the same for each test set
 
     def rows_of(self, counts: Array) -> tuple[RowSet, ...]:
+        """Return the cells' rows, each repeated as often as one row of `train` or `test` says."""
         return tuple(self.rows[cell] for cell in np.repeat(np.arange(len(counts)), counts))
 
 
 def folds(n_rows: int, n_splits: int, max_cells: int) -> Iterator[Cells]:
-    """scikit-learn's `KFold`, without an index for each row."""
+    """Yield the splits of scikit-learn's `KFold`, as slices rather than an index for each row."""
     if n_splits > n_rows:
         raise ValueError(f"cv={n_splits} needs as many rows, but X has only n_samples={n_rows}")
     size, n_longer = divmod(n_rows, n_splits)
     edges = [i * size + min(i, n_longer) for i in range(n_splits + 1)]
     for first in range(0, n_splits, max_cells):
-        inner = edges[first : first + max_cells + 1]
-        pairs = list(itertools.pairwise(sorted({0, *inner, n_rows})))
-        test = 1 * np.equal.outer(inner[:-1], [start for start, _ in pairs])
-        yield Cells(list(itertools.starmap(slice, pairs)), 1 - test, test)
+        # The rows before this batch's folds make one more cell, and so do those after them.
+        batch_edges = edges[first : first + max_cells + 1]
+        spans = list(itertools.pairwise(sorted({0, *batch_edges, n_rows})))
+        test = np.equal.outer(batch_edges[:-1], [start for start, _ in spans]).astype(int)
+        yield Cells([slice(*span) for span in spans], 1 - test, test)
 
 
-def _counts(rows: ArrayLike, n_rows: int) -> Array:
-    """How often each row is named, by position or by a mask."""
-    try:
-        rows = np.arange(n_rows)[rows if np.size(rows) else slice(0)]
-    except IndexError as error:
-        raise ValueError(f"cv must give positions among X's {n_rows} rows: {error}") from None
-    return np.bincount(rows, minlength=n_rows)
+class _Partition:
+    """Cells that are cut ever finer, as each new set of rows is added."""
 
+    def __init__(self, n_rows: int) -> None:
+        self.labels = np.zeros(n_rows, int)  # each row's cell
+        self.counts = np.empty((0, 1), int)  # (n_sets, n_cells): how often each set takes each
 
-def _cells(labels: Array, counts: Array) -> Cells:
-    ends = np.cumsum(np.bincount(labels))
-    order = np.argsort(labels.astype(np.min_scalar_type(len(ends))), kind="stable")
-    rows = [
-        slice(int(part[0]), int(part[-1]) + 1) if part[-1] - part[0] < len(part) else part
-        for part in np.split(order, ends[:-1])
-    ]
-    return Cells(rows, counts[::2], counts[1::2])
+    def add(self, rows: ArrayLike) -> None:
+        """Add a set of rows, given by their positions or by a mask."""
+        n_rows = len(self.labels)
+        try:
+            positions = np.arange(n_rows)[rows if np.size(rows) else slice(0)]
+        except IndexError as error:
+            raise ValueError(f"cv must give positions among X's {n_rows} rows: {error}") from None
+        times_taken = np.bincount(positions, minlength=n_rows)
+        # A new cell is a pair of an old cell and a number of times, coded as one integer.
+        base = int(times_taken.max()) + 1
+        pairs = self.labels * base + times_taken
+        is_present = np.bincount(pairs) > 0
+        old_cells, times = np.divmod(np.flatnonzero(is_present), base)
+        self.labels = (np.cumsum(is_present) - 1)[pairs]
+        self.counts = np.vstack([self.counts[:, old_cells], times])
 
-
-def _refined(labels: Array, counts: Array, taken: Array) -> tuple[Array, Array]:
-    """Cut each cell by how many times its rows are taken."""
-    base = int(taken.max()) + 1
-    codes = labels * base + taken
-    is_present = np.bincount(codes) > 0
-    parents, times = np.divmod(np.flatnonzero(is_present), base)
-    return (np.cumsum(is_present) - 1)[codes], np.vstack([counts[:, parents], times])
+    def cells(self) -> Cells:
+        """Return the cells, given that training sets and test sets were added in turn."""
+        ends = np.cumsum(np.bincount(self.labels))
+        # NumPy sorts short integers by radix, which is far quicker.
+        order = np.argsort(self.labels.astype(np.min_scalar_type(len(ends))), kind="stable")
+        rows = [
+            slice(int(part[0]), int(part[-1]) + 1) if part[-1] - part[0] < len(part) else part
+            for part in np.split(order, ends[:-1])
+        ]
+        return Cells(rows, train=self.counts[::2], test=self.counts[1::2])
 
 
 def of_splits(
     n_rows: int, splits: Iterable[tuple[ArrayLike, ArrayLike]], max_cells: int
 ) -> Iterator[Cells]:
-    """As many splits at a time as leave about so many cells."""
-    state = fresh = np.zeros(n_rows, int), np.empty((0, 1), int)
+    """Yield any (train, test) pairs in batches, each of which ends once it has `max_cells`."""
+    partition = _Partition(n_rows)
     for train, test in splits:
-        if state[1].shape[1] >= max_cells:
-            yield _cells(*state)
-            state = fresh
-        for rows in (train, test):
-            state = _refined(*state, _counts(rows, n_rows))
-    if state is fresh:
+        if partition.counts.shape[1] >= max_cells:
+            yield partition.cells()
+            partition = _Partition(n_rows)
+        partition.add(train)
+        partition.add(test)
+    if not len(partition.counts):
         raise ValueError("cv gave no splits; if it is a generator, it may have been used up")
-    yield _cells(*state)
+    yield partition.cells()

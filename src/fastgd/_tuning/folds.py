@@ -1,4 +1,9 @@
-"""Each split's loss on its training rows, and its errors on the rest, from the cells' summaries."""
+"""Each split's loss on its training rows, and its errors on its test rows.
+
+The rows are grouped into *cells*, of which every training set and test set is a union. One pass
+over X gathers each cell's moments, and a split's are merged from those. Coefficients along a path
+have shape (n_alphas, k, d), for k targets and d columns.
+"""
 
 import functools
 from operator import add, methodcaller
@@ -6,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import Data, StoredRows
 from fastgd._data.selection import Selection
 from fastgd._data.summaries import Moments, RFactor
 from fastgd._kernels.fastgd_driver import scaled_symmetric
@@ -18,78 +23,98 @@ from fastgd._types import Array, DoubleDouble
 
 
 class _Unions:
-    """Merges summaries in a tree whose whole branches are kept.
+    """Merges the summaries of cells in a binary tree, and keeps each branch that is taken whole.
 
-    Subtracting one cell from the total would be quicker, but would cancel digits.
+    Leaving out one of m cells then takes about log m merges. Subtracting it from the total would
+    take one, but would cancel digits.
     """
 
     def __init__(self, summaries: list[Any]) -> None:
-        self._whole = {(cell, cell + 1): summary for cell, summary in enumerate(summaries)}
+        self._branches = {(cell, cell + 1): summary for cell, summary in enumerate(summaries)}
 
     def of(self, counts: Array, start: int = 0) -> Any:
-        """With each cell taken so many times. None if none is."""
-        branch, is_whole = (start, start + len(counts)), (counts == 1).all()
-        if not counts.any() or (is_whole and branch in self._whole):
-            return self._whole[branch] if is_whole else None
+        """Return the union that takes cell `start` + i counts[i] times, or None if it is empty."""
+        if not counts.any():
+            return None
+        branch = start, start + len(counts)
+        is_whole = (counts == 1).all()
+        if is_whole and branch in self._branches:
+            return self._branches[branch]
         half = len(counts) // 2
-        parts = [self._whole.get(branch)] * counts[0]
         if half:
             parts = [self.of(counts[:half], start), self.of(counts[half:], start + half)]
+        else:
+            parts = [self._branches[branch]] * counts[0]
         union = functools.reduce(lambda a, b: a.merge(b), filter(None, parts))
-        return self._whole.setdefault(branch, union) if is_whole else union
+        if is_whole:
+            self._branches[branch] = union
+        return union
 
 
-def _squares_of(coef: Array, intercepts: Array, columns: Array | None, block: Data) -> Array:
-    """Σ w r² for each alpha and target."""
+def _squares_in_block(
+    coef: Array, intercepts: Array, columns: Array | None, block: StoredRows
+) -> Array:
+    """Return Σ w·r² over a block of rows, as (n_alphas, k). coef is of these columns only."""
     block = block.select(Selection(columns))
-    return np.column_stack(
-        [
-            block.select(Selection(target=t, copies=len(coef)))
-            .gradient(coef[:, t], DoubleDouble.of(intercepts[:, t]))
-            .squares
-            for t in range(block.n_targets)
-        ]
-    )
+    squares = []
+    for target in range(block.n_targets):
+        # With a copy of the target for each alpha, one pass serves them all.
+        copies = block.select(Selection(target=target, copies=len(coef)))
+        sums = copies.gradient(coef[:, target], DoubleDouble.of(intercepts[:, target]))
+        squares.append(sums.squares)
+    return np.column_stack(squares)
 
 
 def _squares_by_gram(
     train: DataLoss, test: Moments, coef: Array, n_threads: int | None
 ) -> Array | None:
-    """The same without a pass, if there is a Gram matrix and few digits would cancel."""
+    """Return Σ w·r² over the test rows, as (n_alphas, k), from their moments alone.
+
+    With X and y centred on the test rows, that is yᵀWy − 2·coefᵀXᵀWy + coefᵀXᵀWX·coef, plus Σ w
+    times the squared mean residual. Return None if there is no Gram matrix, or if too many digits
+    would cancel.
+    """
     if test.gram is None:
         return None
     n_alphas, k, d = coef.shape
-    high, low = map(np.append, train.x_mean, train.y_mean, strict=True)
-    gap, flat = (test.mean.high - high) + (test.mean.low - low), coef.reshape(-1, d)
-    fitted = dots(flat, products_of_rows(flat, scaled_symmetric(test.gram, np.ones(d)), n_threads))
+    rows = coef.reshape(-1, d)
+    gram = scaled_symmetric(test.gram, np.ones(d))
     squares = test.squares[d:] - 2 * np.einsum("akj,kj->ak", coef, test.cross)
-    squares += fitted.reshape(n_alphas, k)
-    squares += test.weight * (np.einsum("akj,j->ak", coef, gap[:d]) - gap[d:]) ** 2
-    terms = test.summed[d:] + np.einsum("akj,j->ak", coef * coef, test.summed[:d])
-    return squares if (test.relative_error * terms <= PATH_TOL * squares).all() else None
+    squares += dots(rows, products_of_rows(rows, gram, n_threads)).reshape(n_alphas, k)
+
+    # The intercept fits the means of the training rows, which differ from those of the test rows.
+    high, low = map(np.append, train.x_mean, train.y_mean, strict=True)
+    gap = (test.mean.high - high) + (test.mean.low - low)
+    mean_residual = np.einsum("akj,j->ak", coef, gap[:d]) - gap[d:]
+    squares += test.weight * mean_residual**2
+
+    size_of_terms = test.summed[d:] + np.einsum("akj,j->ak", coef * coef, test.summed[:d])
+    return squares if (test.relative_error * size_of_terms <= PATH_TOL * squares).all() else None
 
 
 class Folds:
+    """One batch of splits. Call `measure` before anything else."""
+
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
 
     def measure(self, data: Data, gram: bool) -> Moments:
-        """Take each cell's moments, in one reading. Returns those of all the rows."""
+        """Gather each cell's moments in one pass, and return the moments of all the rows."""
+        assert isinstance(data, StoredRows)
+        self.data = data
         ask = methodcaller("moments", gram=gram)
-        self.data, self._moments = (
-            data,
-            _Unions(data.over_rows(self.cells.rows, ask, Moments.merge)),
-        )
+        self._moments = _Unions(data.over_rows(self.cells.rows, ask, Moments.merge))
         moments: Moments = self._moments.of(np.ones(len(self.cells.rows), int))
         return moments
 
     @functools.cached_property
     def _r_factors(self) -> _Unions:
-        return _Unions(
-            self.data.over_rows(self.cells.rows, methodcaller("r_factor"), RFactor.merge)
-        )
+        """The cells' R factors, which take another pass and are needed only for hard data."""
+        ask = methodcaller("r_factor")
+        return _Unions(self.data.over_rows(self.cells.rows, ask, RFactor.merge))
 
-    def _weighed(self, counts: Array, role: str) -> Moments:
+    def _moments_of(self, counts: Array, role: str) -> Moments:
+        """Return the moments of a training or test set, which must have some weight."""
         moments: Moments | None = self._moments.of(counts)
         if not (moments and moments.n_rows):
             raise ValueError(
@@ -99,23 +124,30 @@ class Folds:
         return moments
 
     def training_loss(self, whole: DataLoss, split: int) -> DataLoss:
+        """Return the loss on one split's training rows. That takes no pass."""
         counts = self.cells.train[split]
-        selection, moments = (
-            Selection(counted=self.cells.rows_of(counts)),
-            self._weighed(counts, "training"),
-        )
+        selection = Selection(counted=self.cells.rows_of(counts))
+        moments = self._moments_of(counts, "training")
         return PartLoss(whole, selection, moments, lambda: self._r_factors.of(counts))
 
     def test_squares(self, train: DataLoss, split: int, coef: Array) -> tuple[Array, float]:
-        """Σ w r² for each alpha and target, and Σ w."""
-        test = self._weighed(counts := self.cells.test[split], "test")
-        if (squares := _squares_by_gram(train, test, coef, self.data.n_threads)) is None:
-            used = np.flatnonzero(coef.any(axis=(0, 1)))
-            columns = used if 0 < 2 * len(used) < coef.shape[2] else None
+        """Return Σ w·r² over one split's test rows, as (n_alphas, k), and their Σ w."""
+        counts = self.cells.test[split]
+        test = self._moments_of(counts, "test")
+        squares = _squares_by_gram(train, test, coef, self.data.n_threads)
+        if squares is None:
             intercepts = np.array([train.intercepts(at_alpha).high for at_alpha in coef])
-            on_columns = coef if columns is None else coef[..., columns]
-            ask = functools.partial(_squares_of, on_columns, intercepts, columns)
-            squares = np.array(self.data.over_rows(self.cells.rows_of(counts), ask, add)).sum(
-                axis=0
-            )
+            used = np.flatnonzero(coef.any(axis=(0, 1)))
+            if 0 < 2 * len(used) < coef.shape[2]:  # A sparse path needs only some columns.
+                ask = functools.partial(_squares_in_block, coef[..., used], intercepts, used)
+            else:
+                ask = functools.partial(_squares_in_block, coef, intercepts, None)
+            by_cell = self.data.over_rows(self.cells.rows_of(counts), ask, add)
+            squares = np.array(by_cell).sum(axis=0)
         return squares, test.weight
+
+
+def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
+    """Average the last axis, which is in each target's units, in units that cannot overflow."""
+    y = loss.exponents.y
+    return np.asarray(np.ldexp(squares, 2 * (y - y.max())).mean(axis=-1))

@@ -13,9 +13,11 @@ from fastgd._model.standardised import Standardised
 from fastgd._types import Array
 
 # Heuristics. A guess that is too deep costs time, and one that is too shallow a second grid.
-_RIDGE_TOP = 100  # times the trace of XᵀX
-_RIDGE_DEPTH, _CHEAP_RIDGE_DEPTH = 1e-3, 1e-6  # times a guess at its least eigenvalue
-_L1_DEPTH, _WIDE_L1_DEPTH = 1e-3, 1e-2  # times the top
+_RIDGE_TOP = 100  # A ridge's grid starts at this many times the trace of XᵀX,
+_RIDGE_DEPTH = 1e-3  # and ends at this many times a guess at its least eigenvalue,
+_CHEAP_RIDGE_DEPTH = 1e-6  # or at this many, if one Gram matrix serves every alpha.
+_L1_DEPTH = 1e-3  # With an L1 term, the grid ends at this share of its first alpha,
+_WIDE_L1_DEPTH = 1e-2  # or at this share, if X is wide.
 _PAST_THE_BEST = 3  # A wider grid ends at about the best alpha divided by this.
 _STEEP = 0.02  # d log error / d log alpha; past it, a smaller alpha would gain over 1%
 LEAST_ALPHA = 1e-300
@@ -27,6 +29,7 @@ def effective_rows(loss: DataLoss) -> float:
 
 
 def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
+    """Return a ridge's first and last alpha, from the diagonal of XᵀWX in the penalty's units."""
     curvature = penalty._replace(alpha=1.0, l1_ratio=0.0).curvature(loss)
     diagonal = loss.moments.weight * loss.x_std**2 / curvature
     diagonal = diagonal[(loss.x_std > 0) & ((curvature > 0) | (not penalty.standardize))]
@@ -42,6 +45,7 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
 
 
 def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
+    """Return the least alpha at which an L1 term leaves every coefficient zero, and a last one."""
     plain = Standardised(loss, Penalty())
     covariance = plain.cross  # of each standardised column with y
     l1 = plain.of_columns(penalty._replace(alpha=1.0).threshold(loss))

@@ -19,6 +19,7 @@ from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.direct.rank import chance
 from fastgd._solvers.planning.run_path import fit_alone, is_cheap_to_extend
+from fastgd._tuning.folds import mean_over_targets
 from fastgd._tuning.grid import LEAST_ALPHA, effective_rows
 from fastgd._types import Array
 
@@ -28,19 +29,14 @@ _TIE = 0.002  # A scout that gains no more than this over a larger alpha does no
 
 # Heuristics.
 _SCOUTS_IN_A_DECADE = 6
-_SHORT_STRIDE, _LONG_STRIDE = 0.5, 4  # in decades
-_OVERFITTED = 1.1  # times the least error
+_SHORT_STRIDE = 0.5  # the decades that one round of scouts covers, where small alphas are dear
+_LONG_STRIDE = 4  # the same, where they are cheap or the error is falling fast
+_OVERFITTED = 1.1  # An error this many times the least shows that the fit follows the noise.
 _SPENT = 1e-5  # of y's deviation: an L1 term that moves the fit less has let every column in
 _ROUNDING = 1e-28  # of y's variance: an error that no fit can lessen
 
 # Given descending alphas, it returns their mean errors and the fit to all the rows at the last.
-Evaluate = Callable[[Array], tuple[Array, Array]]
-
-
-def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
-    """Average the last axis, which is in each target's units, in units that cannot overflow."""
-    y = loss.exponents.y
-    return np.asarray(np.ldexp(squares, 2 * (y - y.max())).mean(axis=-1))
+type Evaluate = Callable[[Array], tuple[Array, Array]]
 
 
 class LowerEnd:
@@ -57,6 +53,7 @@ class LowerEnd:
 
     @functools.cached_property
     def _unpenalised_coef(self) -> Array:
+        """The fit at alpha = 0, which is where the path ends."""
         return fit_alone(self._plain, np.zeros_like(self._loss.moments.cross), self._settings)[0]
 
     def _distance_to_unpenalised(self, coef: Array) -> float:
@@ -84,7 +81,10 @@ class LowerEnd:
         return bool((effective_rows(self._loss) * covariance**2 > chance(1) * point.value).any())
 
     def _is_reached(self, errors: Array, error_a_decade_up: float, coef: Array) -> bool:
-        """Say whether no alpha beneath the last can gain enough on the least of these errors."""
+        """Say whether no alpha beneath the last can gain enough on the least of these errors.
+
+        `error_a_decade_up` is the error at ten times the last alpha, and `coef` is the last fit.
+        """
         last, least = errors[-1], errors.min()
         if least <= _ROUNDING * self._variance:
             return True
@@ -103,7 +103,7 @@ class LowerEnd:
         may_rest = self._penalty.l1_ratio and distance > _SPENT * np.sqrt(self._variance)
         if self._loss.has_gram and (is_moving or may_rest):
             return False
-        # By the triangle inequality, the root of the error falls no further than the fit moves.
+        # By the triangle inequality, the RMS error falls no further than the fit moves.
         return bool(np.sqrt(last) - distance >= np.sqrt(enough))
 
     def better_alpha(
