@@ -43,7 +43,10 @@ def whole_numbers_with_known_optimum(rng, n, d, nearly_equal=0.0):
     return np.vstack([X, X]), np.concatenate([X @ coef + noise, X @ coef - noise]) + 7, coef
 
 
-@pytest.mark.parametrize("gap", [0, 2.0**-8, 2.0**-16, 2.0**-28])
+@pytest.mark.parametrize(
+    "gap",
+    [2.0**-16, *(pytest.param(gap, marks=pytest.mark.long) for gap in (0, 2.0**-8, 2.0**-28))],
+)
 def test_nearly_equal_columns_among_hundreds_are_noticed(rng, gap):
     X, y, right = whole_numbers_with_known_optimum(rng, 40_000, 700, gap)
     assert fit_error(solve(X, y).coef, right, X, y) <= 1e-12
@@ -59,8 +62,17 @@ def test_repeated_column_and_lone_level_among_hundreds(rng):
     assert fit_error(solve(X, y).coef, right, X, y) <= 1e-12
 
 
-@pytest.mark.parametrize("condition", [1, 30, 1e3])
-@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    ("condition", "order"),
+    [
+        (1, "F"),
+        (1e3, "C"),
+        *(
+            pytest.param(*case, marks=pytest.mark.long)
+            for case in [(1, "C"), (30, "C"), (30, "F"), (1e3, "F")]
+        ),
+    ],
+)
 def test_correlated_columns_match_lapack_and_repeat_bit_for_bit(condition, order):
     X, y = make_data(12_000, 600)
     X = np.asarray(correlate(X, condition), order=order)

@@ -82,7 +82,7 @@ def assert_same_optimum(model, right, X, other_X, weight):
     assert_allclose(model.loss_curve_[-1], right.loss_curve_[-1], rtol=1e-9)
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("weighted", [pytest.param(False, marks=pytest.mark.long), True])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_reaches_the_optimum_of_least_norm(level_route, shape, weighted):
     (X, y), weight = panel(shape, 400, 80), WEIGHT[:400] if weighted else None
@@ -356,7 +356,11 @@ def drawn_table(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [[*range(25), 761], pytest.param(range(25, 1000), marks=pytest.mark.long)]
+    "seeds",
+    [
+        [*range(12), 761],
+        *(pytest.param(range(s, s + 50), marks=pytest.mark.long) for s in range(12, 1000, 50)),
+    ],
 )
 def test_drawn_tables(level_route, seeds):
     for X, y, weight, settings in map(drawn_table, seeds):

@@ -35,7 +35,7 @@ def assert_optimal(X, y, solution, alpha=0.0):
     assert abs(X.T @ residual + alpha * solution.coef).max() < 1e-7
 
 
-@pytest.mark.parametrize("alpha", [0, 1e-10])
+@pytest.mark.parametrize("alpha", [0, pytest.param(1e-10, marks=pytest.mark.long)])
 @pytest.mark.parametrize("extra", ["nothing", "rating", "count"])
 @pytest.mark.parametrize("route", ["small", "no factor"], indirect=True)
 def test_wide_text(rng, route, extra, alpha):

@@ -7,8 +7,7 @@ rounding while its length does not, it has become a null vector.
 
 The same steps give the tridiagonal matrix of Lanczos's method. With the recurrence's α and β, it
 has 1/αⱼ + βⱼ₋₁/αⱼ₋₁ on its diagonal and √βⱼ/αⱼ beside it, and its least eigenvalue tends to λmin.
-See Saad (2003), "Iterative Methods for Sparse Linear Systems", on eigenvalue estimates from the
-conjugate-gradient coefficients.
+See Saad (2003), "Iterative Methods for Sparse Linear Systems", chapter 6.
 """
 
 import enum
