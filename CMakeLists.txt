@@ -66,7 +66,7 @@ if(TARGET_IS_X86_64)
 endif()
 
 foreach(isa IN LISTS INSTRUCTION_SETS)
-  add_extension(fastgd/_kernels ${isa} kernels.pyx)
+  add_extension(fastgd/_kernels ${isa} per_isa/kernels.pyx)
   target_compile_options(${isa} PRIVATE ${FLAGS_${isa}})
   target_compile_definitions(${isa} PRIVATE "SIMD_HEADER=\"simd_${isa}.hpp\"")
 endforeach()

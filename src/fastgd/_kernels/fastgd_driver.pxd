@@ -1,4 +1,4 @@
-from fastgd._kernels.job cimport Kernels
+from fastgd._kernels.shared.job cimport Kernels
 
 cdef const Kernels* chosen_kernels() noexcept nogil
 cdef double serial_loss_gradient(

@@ -6,7 +6,7 @@ threadpoolctl finds a library by its file name, hence this module's.
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
-from fastgd._kernels.job cimport Kernels
+from fastgd._kernels.shared.job cimport Kernels
 
 import importlib
 import os
@@ -14,7 +14,7 @@ import sys
 
 import numpy as np
 
-cdef extern from "cpu.hpp":
+cdef extern from "driver/cpu.hpp":
     bint has_avx2()
     bint has_avx512()
     bint is_amd()
@@ -42,28 +42,28 @@ cdef const Kernels* kernels = <const Kernels*>PyCapsule_GetPointer(
 )
 cdef object empty = np.empty, zeros = np.zeros, ndarray = np.ndarray
 
-include "buffers.pxi"
-include "double_double.pxi"
-include "plan.pxi"
-include "fields.pxi"
-include "sweeps.pxi"
-include "products.pxi"
-include "matrices.pxi"
-include "minimise.pxi"
-include "quick.pxi"
-include "quick_tall.pxi"
-include "quick_wide.pxi"
-include "quick_calls.pxi"
-include "quick_face.pxi"
-include "quick_stack.pxi"
-include "sparse_rows.pxi"
-include "coded_gram.pxi"
-include "elimination.pxi"
-include "table.pxi"
-include "textbook.pxi"
-include "selection.pxi"
-include "coordinates.pxi"
-include "one_call.pxi"
+include "driver/arrays/buffers.pxi"
+include "driver/arrays/double_double.pxi"
+include "driver/passes/plan.pxi"
+include "driver/arrays/fields.pxi"
+include "driver/passes/sweeps.pxi"
+include "driver/passes/products.pxi"
+include "driver/arrays/matrices.pxi"
+include "driver/solvers/minimise.pxi"
+include "driver/compiled_fit/state.pxi"
+include "driver/compiled_fit/tall.pxi"
+include "driver/compiled_fit/wide.pxi"
+include "driver/compiled_fit/calls.pxi"
+include "driver/compiled_fit/signs.pxi"
+include "driver/compiled_fit/stack.pxi"
+include "driver/sparse/sparse_rows.pxi"
+include "driver/sparse/coded_gram.pxi"
+include "driver/sparse/elimination.pxi"
+include "driver/passes/table.pxi"
+include "driver/solvers/textbook.pxi"
+include "driver/passes/selection.pxi"
+include "driver/solvers/coordinates.pxi"
+include "driver/passes/one_call.pxi"
 
 
 cdef const Kernels* chosen_kernels() noexcept nogil:

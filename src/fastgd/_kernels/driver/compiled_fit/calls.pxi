@@ -1,0 +1,116 @@
+# The compiled fit as Python calls it.
+
+from fastgd import _limits
+
+cdef enum:
+    MAX_SIDE = 128
+    MAX_TARGET_FLOPS = 2000000  # Beyond it, many targets are better solved by matrix products.
+
+cdef Py_ssize_t SMALL_ELEMENTS = _limits.SMALL_ELEMENTS
+cdef Limits limits = Limits(
+    summing_error=_limits.SUMMING_ERROR, residual_error=_limits.RESIDUAL_ERROR, gram_error=0,
+    factorisation_error=_limits.FACTORISATION_ERROR, last_digit=_limits.LAST_DIGIT,
+    safe_magnitude=_limits.SAFE_MAGNITUDE, max_shift=_limits.MAX_SHIFT,
+    max_cancellation=_limits.MAX_CANCELLATION, max_contraction=_limits.MAX_CONTRACTION,
+    constant_spread=_limits.CONSTANT_SPREAD,
+)
+cdef double DOUBLE_TOL = _limits.DOUBLE_TOL, SINGLE_TOL = _limits.SINGLE_TOL
+
+
+cpdef double dense_gram_error(Py_ssize_t n_terms) noexcept:
+    """A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds of
+    additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ."""
+    return EPS * (64 + n_terms / 2.0**18)
+
+
+cdef bint begin_fit(Fit* fit, const Job* job, Model model) noexcept:
+    """False if the problem is not of a shape for it."""
+    model.is_small = <double>job.n * (job.d + job.n_targets - 1) <= SMALL_ELEMENTS
+    fit.model, fit.limits = model, limits
+    fit.path = NULL
+    fit.limits.gram_error = dense_gram_error(max(job.n, job.d))
+    if not (is_dense(job) and job.n and job.n_targets):
+        return False
+    if is_nonsmooth(fit):
+        if job.n_targets > 1:
+            return False
+    elif job.n < job.d + model.fit_intercept and not (model.alpha or is_plain(fit, job)):
+        return False
+    cdef Py_ssize_t size = min(job.n, job.d) if is_plain(fit, job) else job.d
+    if size > MAX_SIDE or <double>size * size * job.n_targets > MAX_TARGET_FLOPS:
+        return False
+    if job.n < job.d and not model.is_small and job.n_targets > 2:  # All its passes are exact.
+        return False
+    plan_fit(fit, job)
+    return True
+
+
+cdef bint run_fit(Fit* fit, Resources resources) except -1:
+    choose_threads(&fit.products, resources)
+    choose_threads(&fit.exact, resources)
+    if has_other(fit):
+        choose_threads(&fit.other, resources)
+    lay_out_fit(fit, resources.reserve(lay_out_fit(fit, NULL)))
+    with nogil:
+        return solve_fit(fit)
+
+
+cdef compiled_fit(const Job* job, Model model, Resources resources):
+    cdef Fit fit
+    if not begin_fit(&fit, job, model):
+        return None, None
+    path = empty((MAX_STEPS, fit.k, 1 + fit.d))
+    fit.path = view(path).doubles()
+    if run_fit(&fit, resources):
+        losses = empty(fit.n_steps + 1)
+        copy(view(losses).doubles(), fit.losses, fit.n_steps + 1)
+        return (path[:fit.n_steps], losses, fit.rank), None
+    if fit.is_wide or not model.fit_intercept or model.is_small:
+        return None, None
+    shift, memory = empty(fit.d + fit.k), empty(fit.products.n_sums)
+    copy(view(shift).doubles(), fit.shift, fit.d)
+    copy(view(shift).doubles() + fit.d, fit.shift + fit.d + 1, fit.k)
+    copy(view(memory).doubles(), fit.products.sums, fit.products.n_sums)
+    return None, (shift, products_in(memory, &fit.products.job, True)[0])
+
+
+cdef struct Answers:
+    double* solutions  # (problems, d, k)
+    double* residuals  # (problems, k)
+
+
+cdef void write_answer(const Fit* fit, Answers answers, Py_ssize_t problem) noexcept nogil:
+    cdef Py_ssize_t d = fit.d, k = fit.k, t, j
+    for t in range(k):
+        answers.residuals[problem * k + t] = fit.value[t] * fit.weight
+        for j in range(d):
+            answers.solutions[(problem * d + j) * k + t] = fit.theta[t * (1 + d) + 1 + j]
+
+
+cdef inline Model plain_model(double rounding) noexcept:
+    return Model(0, SINGLE_TOL if rounding > EPS else DOUBLE_TOL, rounding, False, False, 0, False)
+
+
+def quick_lstsq(a, b, n_threads):
+    """(solution, residuals, rank, None) for arrays that need no conversion, or else None."""
+    if not (type(a) is ndarray and type(b) is ndarray):
+        return None
+    cdef Job job
+    cdef Fit fit
+    cdef View X, y
+    memset(&job, 0, sizeof(Job))
+    try:
+        X, y = view(a), view(b)
+    except (TypeError, ValueError):
+        return None
+    if not describe_dense(&job, X) or y.element != REAL or y.buffer.ndim > 2 or y.rows != X.rows:
+        return None
+    job.y, job.n_targets = y.strided, y.columns
+    cdef Resources resources = resources_for(n_threads)
+    cdef Model model = plain_model(2.0**-23 if job.single else EPS)
+    if not (begin_fit(&fit, &job, model) and run_fit(&fit, resources)):
+        return None
+    solution = empty(job.d) if y.buffer.ndim == 1 else empty((job.d, fit.k))
+    residuals = empty(fit.k)
+    write_answer(&fit, Answers(view(solution).doubles(), view(residuals).doubles()), 0)
+    return solution, residuals, fit.rank, None

@@ -1,0 +1,244 @@
+# The compiled fit, by the Gram matrix of X's columns.
+
+
+cdef bint standardise(Fit* fit) noexcept nogil:
+    """From the sums of products to the resources, the scales and A.
+
+    False for unsafe magnitudes, or for a column that may be constant but for rounding.
+    """
+    cdef Py_ssize_t d = fit.d, i, j, t
+    cdef const double* summed = fit.products.sums + fit.products.job.width
+    cdef const double* sums = product_row(fit, d)
+    cdef double weight = summed[d], per_weight = 1 / weight
+    cdef double curvature = fit.model.alpha * per_weight
+    cdef double gap, variance, scale, x_ratio = 1, y_ratio = 1, start = 0
+    cdef double least_spread = max(fit.limits.constant_spread, fit.model.rounding)
+    cdef double* gaps = fit.spare
+    fit.weight, fit.rank, fit.max_rms = weight, 0, 1
+    if not (is_safe(fit, weight) and curvature < fit.limits.safe_magnitude):
+        return False
+    for j in range(d + 1 + fit.k):
+        if j == d:
+            continue
+        gap = (sums[j] if j < d else product_row(fit, j)[d]) * per_weight
+        gaps[j] = gap if fit.model.fit_intercept else 0
+        variance = summed[j] * per_weight - gaps[j] * gaps[j]
+        fit.mean[j], fit.mean_low[j] = fit.shift[j], 0
+        two_sum(fit.mean + j, fit.mean_low + j, gaps[j], 0)
+        if not summed[j] * per_weight <= fit.limits.max_shift * variance:
+            return False
+        if not is_safe(fit, sqrt(variance + fit.mean[j] * fit.mean[j])):
+            # It must be all zeros. Squares that have underflowed still show in the other sums.
+            if variance or gap or fit.mean[j]:
+                return False
+            for t in range(fit.k if j < d else d):
+                if product_row(fit, d + 1 + t)[j] if j < d else product_row(fit, j)[t]:
+                    return False
+        if j > d:
+            fit.y_deviation[j - d - 1] = sqrt(variance)
+            y_ratio = max(y_ratio, summed[j] * per_weight / variance if variance else 0)
+            start += variance + fit.mean[j] * fit.mean[j]
+        elif 0 < variance < least_spread * least_spread * fit.mean[j] * fit.mean[j]:
+            return False
+        else:
+            scale = 1 / sqrt(variance + curvature) if variance else 0
+            fit.inverse_scale[j], fit.ridge[j] = scale, curvature * scale * scale
+            fit.deviation[j] = sqrt(variance) * scale
+            fit.rms[j] = sqrt(variance + fit.mean[j] * fit.mean[j]) * scale
+            fit.max_rms, fit.rank = max(fit.max_rms, fit.rms[j]), fit.rank + (scale > 0)
+            x_ratio = max(x_ratio, summed[j] * per_weight * scale * scale)
+    fit.losses[0] = start * weight / 2
+    fit.entry_error = fit.limits.gram_error * sqrt(x_ratio * max(x_ratio, y_ratio))
+
+    cdef double* row
+    cdef const double* products
+    for i in range(d):
+        row, products = fit.factor + i * fit.width, product_row(fit, i)
+        scale, gap = fit.inverse_scale[i] * per_weight, gaps[i]
+        for j in range(i):
+            row[j] = (products[j] - gap * sums[j]) * scale * fit.inverse_scale[j]
+        row[i] = 1
+    return True
+
+
+cdef bint keeps_every_direction(const Fit* fit) noexcept nogil:
+    """Whether none is as small as the rounding of X's values, which the rank rule would judge."""
+    cdef double stored = 0 if fit.model.alpha else fit.model.rounding, error, squares = 0
+    cdef Py_ssize_t j
+    for j in range(fit.d):
+        error = stored * fit.rms[j] + fit.limits.factorisation_error * fit.deviation[j]
+        squares += error * error * fit.row_squares[j]
+    return squares < 1
+
+
+cdef inline void best_intercept(
+    const Fit* fit, Py_ssize_t t, double* high, double* low
+) noexcept nogil:
+    cdef Py_ssize_t d = fit.d
+    high[0], low[0] = fit.mean[d + 1 + t], fit.mean_low[d + 1 + t]
+    if fit.model.fit_intercept:
+        kernels.subtract_dot(
+            high, low, fit.theta + t * (1 + d) + 1, fit.mean, fit.mean_low, d
+        )
+
+
+cdef struct Lengths:
+    # Of a target's u: the sum and the least of |u|, and the norms of u and of u · rms.
+    double summed, least, norm, weighed
+
+
+cdef inline Lengths measure(Fit* fit, Py_ssize_t t) noexcept nogil:
+    """It also sets the size that the target's errors are relative to."""
+    cdef const double* coef = fit.theta + t * (1 + fit.d) + 1
+    cdef double u, size = fit.y_deviation[t]
+    cdef Lengths lengths = Lengths(0, INFINITY, 0, 0)
+    cdef Py_ssize_t j
+    for j in range(fit.d):
+        if fit.inverse_scale[j]:
+            u = fabs(coef[j]) / fit.inverse_scale[j]
+            size, lengths.least = max(size, u * fit.deviation[j]), min(lengths.least, u)
+            lengths.summed, lengths.norm = lengths.summed + u, lengths.norm + u * u
+            lengths.weighed += u * u * fit.rms[j] * fit.rms[j]
+    fit.size_of[t] = size
+    lengths.norm, lengths.weighed = sqrt(lengths.norm), sqrt(lengths.weighed)
+    return lengths
+
+
+cdef inline double plain_error(
+    const Fit* fit, Py_ssize_t t, double value, Lengths lengths
+) noexcept nogil:
+    """In any entry of a step, from the rounding of a plain pass."""
+    cdef double summing = fit.limits.summing_error * fit.max_rms * sqrt(value) * fit.norm
+    cdef double terms = lengths.weighed + fit.y_deviation[t]
+    return (summing + fit.limits.residual_error * terms) * fit.row_norm
+
+
+cdef enum Need:
+    NOTHING
+    PLAIN_PASS
+    EXACT_PASS
+    GENERAL_SOLVER
+
+
+cdef inline Need next_pass(const Fit* fit, Py_ssize_t t, Lengths lengths) noexcept nogil:
+    if fit.model.is_small:
+        return EXACT_PASS
+    cdef double value = fit.value[t] + EPS * fit.y_deviation[t] * fit.y_deviation[t]
+    if plain_error(fit, t, value, lengths) <= fit.model.tol / 2 * fit.size_of[t]:
+        return PLAIN_PASS
+    return EXACT_PASS if fit.k <= 2 else GENERAL_SOLVER  # which can spare many exact passes
+
+
+cdef Need first_step(Fit* fit, Py_ssize_t t, double y_gap) noexcept nogil:
+    cdef Py_ssize_t d = fit.d, j
+    cdef const double* cross = product_row(fit, d + 1 + t)
+    cdef const double* sums = product_row(fit, d)
+    cdef double* theta = fit.theta + t * (1 + d)
+    cdef double deviation = fit.y_deviation[t], per_weight = 1 / fit.weight, high, low
+    for j in range(d):
+        fit.step[j] = cross[j] - y_gap * sums[j] - fit.model.l1 * fit.signs[j]
+        fit.step[j] = fit.step[j] * per_weight * fit.inverse_scale[j]
+    fit.value[t] = max(deviation * deviation - substitute(fit), 0.0)
+    for j in range(d):
+        theta[1 + j] = fit.step[j] * fit.inverse_scale[j]
+    best_intercept(fit, t, &high, &low)
+    theta[0] = high + low
+    if fit.model.is_small:
+        return EXACT_PASS
+    cdef Lengths lengths = measure(fit, t)
+    cdef double error = fit.entry_error * fit.row_norm * fit.norm * (lengths.norm + deviation)
+    if (
+        error <= fit.model.tol * fit.size_of[t]
+        and fit.value[t] * fit.limits.max_cancellation >= deviation * deviation
+    ):
+        return NOTHING
+    return next_pass(fit, t, lengths)
+
+
+cdef Need refine(Fit* fit, Py_ssize_t t, const Plan* plan) noexcept nogil:
+    """Newton's step from the gradient that the plan has measured."""
+    cdef Py_ssize_t d = fit.d, width = plan.job.width, j
+    cdef double* sums = plan.sums + t * width
+    cdef double* theta = fit.theta + t * (1 + d)
+    cdef double alpha = fit.model.alpha, l1 = fit.model.l1
+    for j in range(d if alpha or l1 else 0):  # The terms nearly cancel, so they are rounded once.
+        sums[j] = fma(alpha, theta[1 + j], sums[j] + l1 * fit.signs[j])
+    if plan.has_low_parts:
+        kernels.update(sums, sums + fit.k * width, -1, width)
+    cdef double per_weight = 1 / fit.weight, penalty = 0, moved = 0, carried = 0
+    cdef double residual = sums[width - 2] * per_weight if fit.model.fit_intercept else 0
+    cdef double squares = sums[width - 1] * per_weight
+    for j in range(d):
+        penalty += (alpha * theta[1 + j] + 2 * l1 * fit.signs[j]) * per_weight * theta[1 + j]
+        fit.step[j] = (residual * fit.mean[j] - sums[j] * per_weight) * fit.inverse_scale[j]
+    cdef double gain = substitute(fit), distance = sqrt(gain), step_squares = 0
+    fit.value[t] = max(squares - residual * residual, 0.0) + penalty
+    fit.losses[fit.n_steps] += fit.value[t] * fit.weight / 2
+    fit.value[t] = max(fit.value[t] - gain, 0.0)
+    for j in range(d):
+        moved = max(moved, fabs(fit.step[j]) * fit.deviation[j])
+        step_squares += fit.step[j] * fit.step[j]
+        theta[1 + j] += fit.step[j] * fit.inverse_scale[j]
+        carried += fit.step[j] * fit.inverse_scale[j] * fit.mean[j]
+    cdef Lengths lengths = measure(fit, t)
+    cdef double size = fit.size_of[t], high = plan.job.offset[t]
+    cdef double low = plan.job.offset[fit.k + t] * plan.has_low_parts - residual - carried
+    if moved > 1e-8 * size:  # as in Problem.changed
+        best_intercept(fit, t, &high, &low)
+    theta[0] = high + low
+
+    cdef double error = plain_error(fit, t, squares, lengths), goal = fit.model.tol * size
+    if plan.has_low_parts:
+        error *= fit.limits.summing_error
+        error += 2 * EPS * distance * fit.row_norm * fit.norm
+    # The factor's error shrinks the step by the contraction, in A's norm and in the plain one.
+    error += fit.contraction * min(fit.row_norm * distance, sqrt(step_squares))
+    if fit.model.is_small:
+        if fit.model.fit_intercept:
+            lengths.least = min(lengths.least, fabs(theta[0]) / (fit.max_rms * d))
+        goal = max(fit.limits.last_digit * size, EPS / 4 * lengths.least)
+    if error <= goal:
+        return NOTHING
+    if plan.has_low_parts and sqrt(step_squares) <= EPS * (lengths.summed + fit.y_deviation[t]):
+        # No float64 coef lies nearer to the optimum, so no further step would show more.
+        return NOTHING if error <= EPS * size else GENERAL_SOLVER
+    return next_pass(fit, t, lengths)
+
+
+cdef int solve_tall(Fit* fit) except -1 nogil:
+    cdef Py_ssize_t d = fit.d, k = fit.k, t
+    cdef Need need = NOTHING
+    cdef Plan* plan
+    cdef double* offset
+    cdef double high, low
+    if fit.model.fit_intercept:
+        find_shift(&fit.products.job, fit.shift)
+    execute(&fit.products)
+    if not standardise(fit):
+        return 0
+    if is_nonsmooth(fit):
+        with gil:
+            if not choose_signs(fit):
+                return 0
+    if not (factorise(fit) and keeps_every_direction(fit)):
+        return 0
+    for t in range(k):
+        high = product_row(fit, d + 1 + t)[d] / fit.weight if fit.model.fit_intercept else 0
+        need = max(need, first_step(fit, t, high))
+    record_step(fit)
+    while need != NOTHING:
+        if need == GENERAL_SOLVER or fit.n_steps == MAX_STEPS:
+            return 0
+        plan = &fit.exact if need == EXACT_PASS else &fit.other
+        offset = <double*>plan.job.offset
+        for t in range(k):
+            copy(plan.theta + t * plan.job.width, fit.theta + t * (1 + d) + 1, d)
+            best_intercept(fit, t, &high, &low)
+            offset[t], offset[k + t] = high, 0
+            two_sum(offset + t, offset + k + t, low, 0)
+        execute(plan)
+        need, fit.losses[fit.n_steps] = NOTHING, 0  # The measured loss replaces the predicted.
+        for t in range(k):
+            need = max(need, refine(fit, t, plan))
+        record_step(fit)
+    return not is_nonsmooth(fit) or keeps_its_signs(fit)

@@ -1,0 +1,235 @@
+# How a pass is cut into blocks, slices and tiles, and run on a team of threads.
+
+from libc.stdint cimport uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+from fastgd._kernels.shared.job cimport BAD_INDEX, Job, Kernel, is_dense, round_up
+
+from fastgd._kernels.threads import on_main_thread, thread_count
+
+cdef extern from "driver/passes/team.hpp" nogil:
+    enum:
+        MAX_SHARES
+
+    ctypedef struct Cuts:
+        Py_ssize_t n_rows, block_rows, slice_rows, n_parts
+
+    ctypedef int (*SliceWork)(void*, int, Py_ssize_t, Py_ssize_t, Py_ssize_t) noexcept nogil
+    int run_team(
+        int n_members, bint brief, bint on_main_thread, Cuts cuts, SliceWork work, void* context
+    ) except -1
+
+cdef enum:
+    KIB = 1024
+    SLICE_BYTES = 2048 * KIB
+    # Work is counted in the bytes that could be read meanwhile. It takes this much to repay
+    WAKING_WORK = 320 * KIB     # a call on a helper that is waiting,
+    STARTING_WORK = 2048 * KIB  # and the start of one.
+
+cdef struct Plan:
+    Job job
+    Kernel kernel
+    Cuts cuts
+    bint has_low_parts, on_main_thread
+    int n_members
+    double work
+    Py_ssize_t most_parts, n_blocks, n_sums, n_scratch
+    Py_ssize_t interleaved  # rows of theta, and of the sums
+    bint has_begun[MAX_SHARES]  # each member
+    double* theta       # k padded rows, then the 2·k offsets
+    double* sums        # n_sums for the first block, which end as the total
+    double* later_sums  # n_sums for each other block
+    double* scratch     # n_scratch for each member
+
+
+cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
+    return max(low, min(value, high))
+
+
+cdef inline Py_ssize_t row_bytes(const Job* job) noexcept nogil:
+    """Of X and y together."""
+    cdef Py_ssize_t size = 4 if job.single else 8
+    cdef Py_ssize_t beside = job.n_targets * (4 if job.y.single else 8)
+    if is_dense(job):
+        return job.d * size + beside
+    return (job.n_stored // max(job.n, 1) + 1) * (size + 4) + beside
+
+
+cdef void cut_rows(
+    Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks, double work_per_row
+) noexcept nogil:
+    """Into n_blocks, or fewer if they would be short."""
+    cdef Py_ssize_t n = max(plan.job.n, 1), tile_rows = plan.job.tile_rows
+    plan.work = n * work_per_row
+    cdef double most = max(plan.work / STARTING_WORK * 2, min(plan.work / WAKING_WORK, 2.0))
+    n_blocks = clamp(<Py_ssize_t>min(<double>n_blocks, most), 1, MAX_SHARES)
+    n_blocks -= n_blocks % 2 if n_blocks > 1 else 0
+    cdef Py_ssize_t block_rows = (n + n_blocks - 1) // n_blocks
+    block_rows = round_up(block_rows, tile_rows if block_rows > 8 * tile_rows else 8)
+    # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
+    plan.cuts = Cuts(plan.job.n, block_rows, (slice_rows // tile_rows | 1) * tile_rows, 1)
+    plan.n_blocks = (n + block_rows - 1) // block_rows
+    plan.job.one_slice = block_rows <= plan.cuts.slice_rows
+    plan.n_members, plan.job.part, plan.job.n_parts, plan.on_main_thread = 1, 0, 1, False
+
+
+cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
+    memset(values, 0, count * sizeof(double))
+
+
+cdef inline double* aligned(void* memory) noexcept nogil:
+    """The start of the next cache line."""
+    return <double*>memory + (-<uintptr_t>memory % 64) // 8
+
+
+cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
+    """Give every part a cache line of its own in `memory`, if any, and return the doubles needed.
+
+    The first block's sums go to `total` instead, unless that is NULL.
+    """
+    cdef Job* job = &plan.job
+    cdef Py_ssize_t n_rows = round_up(job.k, plan.interleaved)
+    cdef Py_ssize_t n_theta = round_up(n_rows * (job.width + 2), 8) + 8
+    cdef Py_ssize_t n_sums = (plan.n_blocks - (total != NULL)) * plan.n_sums
+    plan.n_scratch = round_up(plan.n_scratch, 8)
+    if memory:
+        job.amd, plan.theta = on_amd, aligned(memory)
+        job.theta, job.offset = plan.theta, plan.theta + n_rows * job.width
+        plan.sums = total if total else plan.theta + n_theta
+        plan.scratch = plan.theta + n_theta + n_sums
+        plan.later_sums = plan.scratch - (plan.n_blocks - 1) * plan.n_sums
+        clear(plan.theta, n_theta)
+        memset(plan.has_begun, 0, plan.n_members * sizeof(bint))
+    return 16 + n_theta + n_sums + plan.n_members * plan.n_scratch
+
+
+cdef inline double* sums_of(const Plan* plan, Py_ssize_t block) noexcept nogil:
+    return plan.later_sums + (block - 1) * plan.n_sums if block else plan.sums
+
+
+cdef int run_slice(
+    void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    cdef Plan* plan = <Plan*>context
+    cdef double* scratch = plan.scratch + member * plan.n_scratch
+    cdef Job job
+    # Memory is cleared by the thread that uses it, so that it is in that thread's cache.
+    if not plan.has_begun[member]:
+        plan.has_begun[member] = True
+        clear(scratch, plan.n_scratch)
+    if plan.job.n_parts > 1:
+        job = plan.job
+        job.part = share % job.n_parts
+        return plan.kernel(&job, start, stop, sums_of(plan, share // job.n_parts), scratch)
+    if start == share * plan.cuts.block_rows:
+        clear(sums_of(plan, share), plan.n_sums)
+    return plan.kernel(&plan.job, start, stop, sums_of(plan, share), scratch)
+
+
+cdef void add_blocks(Plan* plan) noexcept nogil:
+    """In a fixed order, so that the bits do not depend on which thread ran which block."""
+    cdef Py_ssize_t block, i, half = plan.n_sums // 2
+    cdef double* total = plan.sums
+    cdef const double* other
+    for block in range(plan.n_blocks - 1):
+        other = plan.later_sums + block * plan.n_sums
+        if plan.has_low_parts:
+            for i in range(half):
+                two_sum(total + i, total + half + i, other[i], other[half + i])
+        else:
+            for i in range(plan.n_sums):
+                total[i] += other[i]
+
+
+cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
+    return plan.n_blocks == 1 and plan.job.n_parts == 1 and plan.job.one_slice
+
+
+cdef int execute(Plan* plan) except -1 nogil:
+    """It touches the interpreter only `on_main_thread`, or to raise for a CSR matrix."""
+    cdef int fault
+    cdef Py_ssize_t block
+    for block in range(plan.n_blocks if plan.job.n_parts > 1 else 0):
+        clear(sums_of(plan, block), plan.n_sums)
+    if is_one_slice(plan):
+        fault = run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
+    else:
+        fault = run_team(
+            plan.n_members, plan.work < STARTING_WORK, plan.on_main_thread, plan.cuts,
+            run_slice, plan,
+        )
+        add_blocks(plan)
+    if fault:
+        with gil:
+            raise ValueError(DAMAGED_SPARSE) if fault == BAD_INDEX else UnsortedIndices
+    return 0
+
+
+cdef inline void copy(double* out, const double* values, Py_ssize_t count) noexcept nogil:
+    memcpy(out, values, count * sizeof(double))
+
+
+DAMAGED_SPARSE = "X is a damaged sparse matrix: its indices or indptr are out of range"
+
+
+class UnsortedIndices(Exception):
+    """A row of a CSR matrix repeats a column, or has its columns out of order."""
+
+
+@cython.final
+@cython.internal
+cdef class Resources:
+    """What passes may use, one after another: threads, and memory, which is slow when fresh."""
+
+    cdef object n_threads
+    cdef void* small
+    cdef View large
+    cdef Py_ssize_t size
+
+    def __dealloc__(self):
+        free(self.small)
+
+    cdef void* reserve(self, Py_ssize_t size) except NULL:
+        if size > self.size:
+            free(self.small)
+            self.small, self.large, self.size = NULL, None, 0
+            if size > SLICE_BYTES // 4:  # NumPy asks for large pages.
+                self.large = view(empty(size))
+            else:
+                self.small = malloc(size * sizeof(double))
+                if not self.small:
+                    raise MemoryError("no memory for the sums of a pass over X")
+            self.size = size
+        return self.small if self.small else self.large.buffer.buf
+
+
+cdef Resources resources_for(n_threads):
+    cdef Resources resources = Resources.__new__(Resources)
+    resources.n_threads = n_threads
+    return resources
+
+
+cdef int choose_threads(Plan* plan, Resources resources) except -1:
+    if plan.job.is_csc:
+        raise TypeError("a CSC matrix takes only plain sweeps and predictions")
+    cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
+    cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_shares, plan.work / WAKING_WORK)
+    if useful > 1:
+        plan.n_members = min(useful, thread_count(resources.n_threads))
+        n_parts = (plan.n_members + plan.n_blocks - 1) // plan.n_blocks
+        plan.cuts.n_parts = plan.job.n_parts = min(n_parts, n_shares // plan.n_blocks)
+    # A brief pass is over before Ctrl-C could be noticed.
+    plan.on_main_thread = plan.work >= STARTING_WORK and on_main_thread()
+    return 0
+
+
+cdef int prepare(Plan* plan, Resources resources, double* total=NULL) except -1:
+    choose_threads(plan, resources)
+    lay_out(plan, resources.reserve(lay_out(plan, NULL, total)), total)
+    return 0
+
+
+cdef int run(Plan* plan) except -1:
+    with nogil:
+        return execute(plan)

@@ -1,0 +1,289 @@
+# The Cholesky factor of the basic columns, as they come and go.
+
+from libc.math cimport fabs, hypot, sqrt
+from libc.string cimport memcpy, memmove, memset
+
+from fastgd._kernels.shared.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic
+
+# A heuristic. A pivot that only a fainter ridge supports would magnify the gradient's rounding, so
+# its column counts as dependent, and is followed only if its slope is more than rounding.
+cdef double FAINT_RIDGE = 1e-13
+
+
+cdef inline Lines one_group(Py_ssize_t length, Py_ssize_t step) noexcept nogil:
+    return Lines(GROUP, length, GROUP * step, step, Fetch(0, False, False), False)
+
+
+cdef inline const double* line_of(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    return q.lines + j * q.line_length
+
+
+cdef double dot(const double* a, const double* b, Py_ssize_t length) noexcept nogil:
+    cdef Vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t i = 0
+    cdef Mask mask
+    while i + 2 * LANES <= length:
+        even = mul_add(load(a + i), load(b + i), even)
+        odd = mul_add(load(a + i + LANES), load(b + i + LANES), odd)
+        i += 2 * LANES
+    while i < length:
+        mask = first_lanes(min(length - i, <Py_ssize_t>LANES))
+        even = mul_add(load_some(a + i, mask), load_some(b + i, mask), even)
+        i += LANES
+    return total(even + odd)
+
+
+cdef void add_lines(
+    const Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count, const double* factors,
+    double* out,
+) noexcept nogil:
+    """out += Σ factor · line."""
+    cdef const double* line[GROUP]
+    cdef double factor[GROUP]
+    cdef Py_ssize_t first = 0, i
+    while first < count:
+        for i in range(GROUP):
+            line[i] = line_of(q, columns[min(first + i, count - 1)])
+            factor[i] = factors[first + i] if first + i < count else 0
+        axpys_of(line, 1, one_group(q.line_length, 0), GROUP, 1, factor, 0, out, 0)
+        first += GROUP
+
+
+cdef void forward(const Quadratic* q, double* vectors, Py_ssize_t count) noexcept nogil:
+    """Each vector ← upper⁻ᵀ·vector."""
+    cdef double factors[BATCH * GROUP]
+    cdef Py_ssize_t first = 0, width = q.width, rows, t, i, j
+    cdef const double* block
+    cdef double* vector
+    cdef Lines lines
+    while first < q.size:
+        block, rows = q.upper + first * (width + 1), min(q.size - first, <Py_ssize_t>GROUP)
+        for i in range(rows):
+            for t in range(count):
+                vector = vectors + t * width + first
+                vector[i] /= block[i * width + i]
+                factors[t * GROUP + i] = -vector[i]
+                for j in range(i + 1, rows):
+                    vector[j] -= vector[i] * block[i * width + j]
+        first += GROUP
+        if first < q.size:
+            lines = one_group(q.size - first, width)
+            axpys(block + GROUP, &lines, count, factors, GROUP, vectors + first, width)
+
+
+cdef void backward(const Quadratic* q, double* vector) noexcept nogil:
+    """vector ← upper⁻¹·vector."""
+    cdef double known[GROUP]
+    cdef Py_ssize_t first = round_up(q.size, GROUP) - GROUP, width = q.width, i, j
+    cdef const double* block
+    cdef Lines lines
+    while first >= 0:
+        block = q.upper + first * (width + 1)
+        memset(known, 0, sizeof(known))
+        if first + GROUP < q.size:
+            lines = one_group(q.size - first - GROUP, width)
+            dots(block + GROUP, &lines, 1, vector + first + GROUP, 0, known, 0)
+        for i in reversed(range(min(q.size - first, <Py_ssize_t>GROUP))):
+            vector[first + i] = (vector[first + i] - known[i]) / block[i * width + i]
+            for j in range(i):
+                known[j] += vector[first + i] * block[j * width + i]
+        first -= GROUP
+
+
+cdef void project(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noexcept nogil:
+    """From A's rows, what would stand above each of these columns' pivots."""
+    cdef Py_ssize_t t, i
+    for t in range(count):
+        for i in range(q.size):
+            q.vectors[t * q.width + i] = line_of(q, columns[t])[q.order[i]]
+    forward(q, q.vectors, count)
+
+
+cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept nogil:
+    """The same for one column, by refining its mixture on M itself. Its squared pivot is what this
+    returns plus the `ridge`'s part.
+
+    This is Björck's corrected seminormal equations, which keep QR's accuracy without its Q. An
+    early mixture may be far too long, so nothing that was rounded beside it is carried forward.
+    """
+    cdef double* step = q.vectors + q.width
+    cdef double square = 0, gain, rounding
+    cdef Py_ssize_t i
+    memcpy(q.leftover, line_of(q, j), q.line_length * sizeof(double))
+    memset(q.mixture, 0, q.size * sizeof(double))
+    for _ in range(8):
+        for i in range(q.size):
+            step[i] = dot(line_of(q, q.order[i]), q.leftover, q.line_length)
+            step[i] -= q.l2[q.order[i]] * q.mixture[i]
+        forward(q, step, 1)
+        gain = dot(step, step, q.size)
+        backward(q, step)
+        ridge[0] = q.l2[j]
+        for i in range(q.size):
+            q.mixture[i] += step[i]
+            ridge[0] += q.l2[q.order[i]] * q.mixture[i] * q.mixture[i]
+            step[i] = -q.mixture[i]
+        memcpy(q.leftover, line_of(q, j), q.line_length * sizeof(double))
+        add_lines(q, q.order, q.size, step, q.leftover)
+        square = dot(q.leftover, q.leftover, q.line_length)
+        # The factor's error passes to the new column in proportion to the last correction. So that
+        # must be small beside the pivot, or the error would grow with every column.
+        rounding = q.entry_error * q.entry_error * (1 + dot(q.mixture, q.mixture, q.size))
+        if gain <= 1e-2 * (square + ridge[0]) + rounding:
+            break
+    for i in range(q.size):
+        q.vectors[i] = dot(q.upper + i * (q.width + 1), q.mixture + i, q.size - i)
+    return square
+
+
+cdef bint is_dependent(
+    Quadratic* q, Py_ssize_t j, const double* above, double square
+) noexcept nogil:
+    """Whether the pivot is within rounding. If so, the column's regression is recorded."""
+    cdef double floor = q.column_errors[j] ** 2
+    cdef Py_ssize_t i
+    q.pivot = sqrt(max(square, 0.0))
+    if not q.is_root:
+        if square > 1e7 * floor:  # A heuristic, which spares most columns their mixture.
+            return False
+        memcpy(q.mixture, above, q.size * sizeof(double))
+        backward(q, q.mixture)
+    for i in range(q.size):
+        floor += (q.mixture[i] * q.column_errors[q.order[i]]) ** 2
+    q.reach = sqrt(1 + dot(q.mixture, q.mixture, q.size))
+    return not square > floor
+
+
+cdef bint is_copy(Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """Whether A shows it to be a multiple of one basic column. That is quick to see."""
+    cdef const double* line = line_of(q, j)
+    cdef double floor = q.diagonal[j] + q.l2[j] - q.column_errors[j] ** 2
+    cdef Py_ssize_t i, other
+    for i in range(0 if q.is_root else q.size):
+        other = q.order[i]
+        if line[other] * line[other] >= floor * (q.diagonal[other] + q.l2[other]):
+            memset(q.mixture, 0, q.size * sizeof(double))
+            q.mixture[i] = line[other] / q.diagonal[other]
+            q.pivot, q.reach = 0, hypot(1, q.mixture[i])
+            return True
+    return False
+
+
+cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """Project one column, and say whether it is dependent."""
+    cdef double square, ridge
+    cdef bint verdict
+    if q.is_root:
+        square = project_in_root(q, j, &ridge)
+        verdict = is_dependent(q, j, q.vectors, square + ridge * (ridge > FAINT_RIDGE))
+        q.pivot = sqrt(square + ridge)
+        return verdict
+    if is_copy(q, j):
+        return True
+    project(q, &j, 1)
+    square = q.diagonal[j] + q.l2[j] - dot(q.vectors, q.vectors, q.size)
+    return is_dependent(q, j, q.vectors, square)
+
+
+cdef void append(Quadratic* q, Py_ssize_t j, const double* above, double pivot) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(q.size):
+        q.upper[i * q.width + q.size] = above[i]
+    q.upper[q.size * (q.width + 1)] = pivot
+    q.order[q.size], q.status[j], q.is_settled, q.last_gain = j, BASIC, False, 0
+    q.size += 1
+
+
+cdef bint admit(Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """Append a column, unless it is dependent. There must be room."""
+    if regress(q, j):
+        return False
+    append(q, j, q.vectors, q.pivot)
+    return True
+
+
+cdef void admit_batch(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noexcept nogil:
+    """The same for several, from A's rows."""
+    cdef const double* appended[BATCH]
+    cdef Py_ssize_t before = q.size, t, i, j
+    cdef double* above
+    project(q, columns, count)
+    for t in range(count):
+        j, above = columns[t], q.vectors + t * q.width
+        for i in range(before, q.size):
+            above[i] = line_of(q, j)[q.order[i]] - dot(appended[i - before], above, i)
+            above[i] /= q.upper[i * (q.width + 1)]
+        if is_dependent(q, j, above, q.diagonal[j] + q.l2[j] - dot(above, above, q.size)):
+            q.status[j] = DEPENDENT
+        else:
+            appended[q.size - before] = above
+            append(q, j, above, q.pivot)
+
+
+cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
+    """Close the gap, and restore the triangle by Givens's rotations."""
+    cdef Py_ssize_t i, j
+    cdef double* a
+    cdef double* b
+    cdef double length
+    cdef Vec cosine, sine, x, y
+    cdef Mask mask
+    q.status[q.order[place]] = IDLE
+    q.size -= 1
+    memmove(q.order + place, q.order + place + 1, (q.size - place) * sizeof(Py_ssize_t))
+    for i in range(place):
+        a = q.upper + i * q.width + place
+        memmove(a, a + 1, (q.size - place) * sizeof(double))
+    for i in range(place, q.size):
+        a, j = q.upper + i * q.width + 1, i
+        b = a + q.width
+        length = hypot(a[i], b[i])
+        cosine, sine = splat(a[i] / length), splat(b[i] / length)
+        while j < q.size:
+            mask = first_lanes(min(q.size - j, <Py_ssize_t>LANES))
+            x, y = load_some(a + j, mask), load_some(b + j, mask)
+            store(a + j - 1, mul_add(cosine, x, sine * y))
+            store(b + j, cosine * y - sine * x)
+            j += LANES
+
+
+cdef void purge(Quadratic* q) noexcept nogil:
+    """Take out the columns that are now zero; or, if it is quicker, all from the first one."""
+    cdef Py_ssize_t first = q.size, i, j
+    cdef double size = q.size, rotations = 0
+    for i in reversed(range(q.size)):
+        if not q.u[q.order[i]]:
+            first, rotations = i, rotations + size * (size - i)
+    if first == q.size:
+        return
+    # The 40 is a heuristic: building reuses what it reads, and rotating does not.
+    if not q.is_root and 40 * rotations > size**3 - (<double>first) ** 3 and size > 40:
+        for i in range(first, q.size):
+            q.status[q.order[i]] = WAITING if q.u[q.order[i]] else IDLE
+        q.size = first
+    for i in reversed(range(first, q.size)):
+        if not q.u[q.order[i]]:
+            remove(q, i)
+    for j in range(q.d):
+        if q.status[j] == PARKED:
+            q.status[j] = DEPENDENT
+    q.is_settled, q.last_gain = False, 0
+
+
+cdef double inverse_norm(Quadratic* q, int n_steps) noexcept nogil:
+    """‖(A + l2)⁻¹‖ over the basic columns, by the power method. It falls short, hence the 2."""
+    cdef double estimate = 1, whitened, length
+    cdef Py_ssize_t i
+    for i in range(q.size):
+        q.vectors[i] = (<size_t>(i + 1) * (i + 7) * 40503u + 12345u) % 65521u / 32760.0 - 1
+        estimate = max(estimate, q.upper[i * (q.width + 1)] ** -2)
+    for _ in range(n_steps if q.size else 0):
+        forward(q, q.vectors, 1)
+        whitened = dot(q.vectors, q.vectors, q.size)
+        backward(q, q.vectors)
+        length = dot(q.vectors, q.vectors, q.size)
+        if not length > 0:
+            break
+        estimate = max(estimate, 2 * length / whitened)
+        mix(q.vectors, 1 / sqrt(length), q.vectors, 0, q.size)
+    return estimate

@@ -1,0 +1,89 @@
+# The inverse of a small Cholesky factor, and solving with it. LAPACK would spend longer on its
+# arguments than this does on the answer. Rows are `width` apart, and padded with zeros.
+
+
+cdef bint invert_factor(double* rows, Py_ssize_t d, Py_ssize_t width, double* spare) noexcept nogil:
+    """From A's lower triangle to C⁻¹, where A = C·Cᵀ. False unless A is positive definite.
+
+    Eliminating column j from row i leaves room for the same operation on the identity's row.
+    """
+    cdef Py_ssize_t i, j, v
+    cdef double pivot, inverse_sqrt
+    cdef double* row
+    cdef Vec factor
+    for j in range(d):
+        row = rows + j * width
+        pivot = row[j]
+        if not pivot > 0:
+            return False
+        for v in range(j // LANES + 1):
+            store(spare + v * LANES, load(row + v * LANES))
+        spare[j] = 1 + pivot
+        for i in range(j + 1, d):
+            spare[i] = rows[i * width + j]
+        pivot = 1 / pivot
+        for i in range(j + 1, d):
+            factor = splat(-spare[i] * pivot)
+            for v in range(i // LANES + 1):
+                store(
+                    rows + i * width + v * LANES,
+                    mul_add(factor, load(spare + v * LANES), load(rows + i * width + v * LANES)),
+                )
+        inverse_sqrt = sqrt(pivot)
+        for v in range(j // LANES):
+            store(row + v * LANES, load(row + v * LANES) * splat(inverse_sqrt))
+        v = j // LANES * LANES
+        store(row + v, load_some(row + v, first_lanes(j - v + 1)) * splat(inverse_sqrt))
+        row[j] = inverse_sqrt
+    return True
+
+
+cdef double column_squares(
+    const double* rows, Py_ssize_t d, Py_ssize_t width, double* out
+) noexcept nogil:
+    """Of C⁻¹, which are the diagonal of A⁻¹. Returns their sum."""
+    cdef Vec squares, whole_sum = splat(0)
+    cdef Py_ssize_t i, v
+    for v in range((d + LANES - 1) // LANES):
+        squares = splat(0)
+        for i in range(v * LANES, d):
+            squares = mul_add(
+                load(rows + i * width + v * LANES), load(rows + i * width + v * LANES), squares
+            )
+        store(out + v * LANES, squares)
+        whole_sum = whole_sum + squares
+    return total(whole_sum)
+
+
+cdef double substitute(
+    const double* rows, Py_ssize_t d, Py_ssize_t width, double* vector, double* spare
+) noexcept nogil:
+    """vector ← A⁻¹·vector, given C⁻¹. Returns vectorᵀ·A⁻¹·vector."""
+    cdef Vec sums[LANES]
+    cdef Vec squares = splat(0), whitened
+    cdef Py_ssize_t n_vectors = (d + LANES - 1) // LANES, i, v, block
+    for block in range(n_vectors):
+        for i in range(LANES):
+            sums[i] = splat(0)
+        for v in range(block + 1):
+            for i in range(LANES):
+                sums[i] = mul_add(
+                    load(rows + (block * LANES + i) * width + v * LANES), load(vector + v * LANES),
+                    sums[i],
+                )
+        whitened = totals(sums)
+        store(spare + block * LANES, whitened)
+        squares = mul_add(whitened, whitened, squares)
+    for v in range(n_vectors):
+        for i in range(LANES):
+            sums[i] = splat(0)
+        for block in range(v, n_vectors):
+            for i in range(LANES):
+                sums[i % 4] = mul_add(
+                    load(rows + (block * LANES + i) * width + v * LANES),
+                    splat(spare[block * LANES + i]), sums[i % 4],
+                )
+        for i in range(1, min(<int>LANES, 4)):
+            sums[0] = sums[0] + sums[i]
+        store(vector + v * LANES, sums[0])
+    return total(squares)

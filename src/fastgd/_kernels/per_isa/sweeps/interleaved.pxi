@@ -1,0 +1,238 @@
+# The fused pass for many targets, which is two matrix products. A Vec holds LANES targets, so θ,
+# the residuals and the sums are all panels.
+
+from fastgd._kernels.shared.job cimport PATCH_COLUMNS
+
+cdef enum:
+    ENTRIES_AHEAD = 16
+
+
+cdef inline void copy_lines(
+    const real* values, Py_ssize_t count, Py_ssize_t length, Py_ssize_t step,
+    double* out, Py_ssize_t out_step,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, last = <size_t>(length - 1) // LANES * LANES
+    cdef Mask mask = first_lanes(length - last)
+    for i in range(count):
+        for j in range(last // LANES):
+            store(out + j * LANES, load(values + j * LANES))
+        store(out + last, load_some(values + last, mask))
+        values, out = values + step, out + out_step
+
+
+cdef Output copy_patch(Patch patch, double* out) noexcept nogil:
+    """In float64, and in its own layout. Lines an odd number of cache lines apart never clash."""
+    cdef bint row_major = patch.first.column_step == 1
+    cdef Py_ssize_t count = patch.columns, length = patch.rows, step = patch.first.column_step
+    if row_major:
+        count, length, step = patch.rows, patch.columns, patch.first.row_step
+    cdef Py_ssize_t out_step = round_up(length, 8) | 8
+    if patch.first.single:
+        copy_lines(<const float*>patch.first.values, count, length, step, out, out_step)
+    else:
+        copy_lines(<const double*>patch.first.values, count, length, step, out, out_step)
+    return Output(out, out_step, 1) if row_major else Output(out, 1, out_step)
+
+
+cdef void multiply_matrix(
+    const double* matrix, Py_ssize_t n_lines, Py_ssize_t step, Py_ssize_t length, Py_ssize_t along,
+    const double* panels, Py_ssize_t n_panels, Py_ssize_t slots,
+    double* out, Py_ssize_t out_slots, Lookahead* ahead,
+) noexcept nogil:
+    """out += matrix @ panels. Slots past n_lines, up to a multiple of eight, may be spoilt."""
+    cdef Py_ssize_t line = 0
+    while line < n_lines:
+        multiply_lines(
+            panels, n_panels, slots, matrix + line * step, GRAM_ROWS,
+            Steps(step, LANES * step, along), length,
+            out + line * LANES, LANES, out_slots * LANES, ahead,
+        )
+        line += GRAM_ROWS
+
+
+cdef inline void sparse_panel_product(
+    const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
+    const double* panel, double* out,
+) noexcept nogil:
+    cdef const index* indptr = <const index*>job.indptr + tile.start
+    cdef Py_ssize_t i, entry = indptr[0], end, last = job.n_stored - 1
+    cdef Vec even, odd
+    cdef double* place
+    for i in range(tile.rows):
+        end = indptr[i + 1]
+        if transposed:
+            even = load(panel + i * LANES)
+            while entry < end:
+                prefetch_near(out, indices[min(entry + ENTRIES_AHEAD, last)] * sizeof(Vec))
+                place = out + <Py_ssize_t>indices[entry] * LANES
+                store(place, mul_add(even, splat(values[entry]), load(place)))
+                entry += 1
+        else:
+            even, odd = load(out + i * LANES), splat(0)
+            while entry < end:
+                prefetch_near(panel, indices[min(entry + ENTRIES_AHEAD, last)] * sizeof(Vec))
+                even, odd = odd, mul_add(
+                    load(panel + <Py_ssize_t>indices[entry] * LANES), splat(values[entry]), even
+                )
+                entry += 1
+            store(out + i * LANES, even + odd)
+
+
+cdef inline void sparse_panels_of(
+    const real* values, const Job* job, Tile tile, bint transposed, const double* panel, double* out
+) noexcept nogil:
+    if job.layout == CSR_32:
+        sparse_panel_product(values, <const int32_t*>job.indices, job, tile, transposed, panel, out)
+    else:
+        sparse_panel_product(values, <const int64_t*>job.indices, job, tile, transposed, panel, out)
+
+
+cdef void add_panel_product(
+    const Job* job, Tile tile, bint transposed, const double* panels, Py_ssize_t n_panels,
+    double* out, Output* copy, bint is_copied, Lookahead* ahead,
+) noexcept nogil:
+    """out += X[tile] @ panels, or X[tile].T @ panels. `copy` may hold the tile already."""
+    cdef Py_ssize_t slots = job.tile_rows, width = job.width, first = 0, count, p
+    cdef Py_ssize_t step = slots if transposed else width, out_step = width if transposed else slots
+    cdef bint is_last, is_final = transposed or job.predictions.values != NULL
+    if not is_dense(job):
+        for p in range(n_panels):
+            if job.single:
+                sparse_panels_of(<const float*>job.values, job, tile, transposed, panels, out)
+            else:
+                sparse_panels_of(<const double*>job.values, job, tile, transposed, panels, out)
+            panels, out = panels + step * LANES, out + out_step * LANES
+        return
+    while first < job.d:
+        count = min(job.d - first, <Py_ssize_t>PATCH_COLUMNS)
+        if count < job.d or not is_copied:
+            copy[0] = copy_patch(
+                patch_of(strided_X(job), tile.start, tile.rows, first, count), copy.values
+            )
+            if count < job.d:
+                is_last = first + count == job.d
+                ahead[0] = look_at(
+                    strided_X(job), job.n, tile.start + tile.rows * (is_last and is_final), slots,
+                    0 if is_last else first + count, PATCH_COLUMNS,
+                    (count if transposed else slots) // GRAM_ROWS * ((n_panels + 2) // 3),
+                )
+        if transposed:
+            multiply_matrix(
+                copy.values, count, copy.column_step, tile.rows, copy.row_step,
+                panels, n_panels, slots, out + first * LANES, width, ahead,
+            )
+        else:
+            multiply_matrix(
+                copy.values, tile.rows, copy.row_step, count, copy.column_step,
+                panels + first * LANES, n_panels, width, out, slots, ahead,
+            )
+        first += count
+
+
+cdef inline void weigh_panel(
+    const Job* job, Tile tile, Py_ssize_t first, const double* weight, double* panel, double* sums
+) noexcept nogil:
+    """Multiply the residuals by the weights, and add up Σ w r and Σ w r²."""
+    cdef Vec residual_sum = splat(0), squares = splat(0), plain, weighed
+    cdef Py_ssize_t i, t
+    for i in range(tile.rows):
+        if weight and weight[i] == 0:
+            for t in range(LANES):
+                drop_unweighted(job, Tile(tile.start + i, 1, 0), first + t, weight + i, panel + t)
+        weighed = plain = load(panel)
+        if weight:
+            weighed = plain * splat(weight[i])
+            store(panel, weighed)
+        residual_sum, squares = residual_sum + weighed, mul_add(weighed, plain, squares)
+        panel += LANES
+    sums += (job.width - 2) * LANES
+    store(sums, load(sums) + residual_sum)
+    store(sums + LANES, load(sums + LANES) + squares)
+
+
+cdef inline double write_predictions(
+    const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t count, const double* panels
+) noexcept nogil:
+    """Returns their sum."""
+    cdef Output out = job.predictions
+    cdef Py_ssize_t i, p, t, whole = count // LANES if out.column_step == 1 else 0
+    cdef Py_ssize_t slots = job.tile_rows
+    cdef Vec h, whole_sum = splat(0)
+    cdef double* place = out.values + tile.start * out.row_step + first * out.column_step
+    for i in range(tile.rows):
+        for p in range((count + LANES - 1) // LANES):
+            h = load(panels + (p * slots + i) * LANES) + load(job.offset + first + p * LANES)
+            whole_sum = whole_sum + h
+            if p < whole:
+                store(place + p * LANES, h)
+        for t in range(whole * LANES, count):
+            place[t * out.column_step] = (
+                place_of(<double*>panels, slots, i, t)[0] + job.offset[first + t]
+            )
+        place += out.row_step
+    return total(whole_sum)
+
+
+cdef int interleaved_sweep(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
+) noexcept nogil:
+    cdef Py_ssize_t slots = job.tile_rows, width = job.width, first, count, n_panels, p, i
+    cdef Py_ssize_t own = round_up((job.k + job.n_parts - 1) // job.n_parts, GROUP)
+    cdef Py_ssize_t own_end = min((job.part + 1) * own, job.k), most = min(own, PATCH_TARGETS)
+    cdef const double* weight = NULL
+    # Packing y so gives offset − y. The scratch holds weights, zeros, ones and minus ones.
+    cdef Recentring by = Recentring(NULL, scratch + 3 * slots, scratch + slots, scratch + 2 * slots)
+    cdef double* residuals = scratch + 3 * slots + most
+    cdef Output copy = Output(residuals + most * slots, 0, 0)
+    cdef Tile tile = Tile(start, 0, 0)
+    cdef Lookahead ahead = Lookahead(NULL, 0, 0, 0, 0, 0, 0)
+    cdef bint is_copied
+    fill(scratch, 2 * slots, 3 * slots, 1)
+    fill(scratch, 3 * slots, 3 * slots + most, -1)
+    while next_run(job, stop, &tile):
+        if check_indices(job, tile):
+            return BAD_INDEX
+        if job.weight.values:
+            weight = doubles_of(&job.weight, 0, tile, scratch)
+        if is_dense(job) and job.d <= PATCH_COLUMNS:
+            ahead = look_at(
+                strided_X(job), job.n, tile.start + tile.rows, slots, 0, job.d,
+                (slots + job.d) // GRAM_ROWS * (own // (LANES * PANELS_AT_ONCE) + 1),
+            )
+        first, is_copied = job.part * own, False
+        while first < own_end:
+            count = min(own_end - first, most)
+            n_panels, by.shift = (count + LANES - 1) // LANES, job.offset + first
+            if job.predictions.values:
+                fill(residuals, 0, n_panels * LANES * slots, 0)
+            else:
+                if first + count > job.n_targets or count % LANES:
+                    for p in range(n_panels):
+                        for i in range(tile.rows):
+                            store(residuals + (p * slots + i) * LANES, load(by.shift + p * LANES))
+                if first < job.n_targets:
+                    pack(
+                        patch_of(job.y, tile.start, tile.rows, first, count),
+                        by, residuals, slots, 0,
+                    )
+            if not job.sums_only:
+                add_panel_product(
+                    job, tile, False, job.theta + first * width, n_panels, residuals,
+                    &copy, is_copied, &ahead,
+                )
+                is_copied = True
+            if job.predictions.values:
+                sums[8 * job.part] += write_predictions(job, tile, first, count, residuals)
+            else:
+                for p in range(n_panels):
+                    weigh_panel(
+                        job, tile, first + p * LANES, weight, residuals + p * slots * LANES,
+                        sums + (first + p * LANES) * width,
+                    )
+                add_panel_product(
+                    job, tile, True, residuals, n_panels, sums + first * width,
+                    &copy, is_copied, &ahead,
+                )
+                is_copied = True
+            first += count
+    return 0

@@ -1,0 +1,149 @@
+# The passes over a table whose categories are held as codes. They take one field at a time.
+
+from libc.stdint cimport int8_t, int16_t, uint8_t, uint16_t, uint32_t
+
+from fastgd._kernels.shared.job cimport (
+    CODED_TILE_ROWS, FLOAT_32, FLOAT_64, INT_8, INT_16, INT_32, INT_64, Field, round_up,
+)
+from fastgd._kernels.per_isa.simd.simd cimport total
+
+ctypedef fused code:
+    uint8_t
+    uint16_t
+    uint32_t
+
+ctypedef fused number:
+    float
+    double
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+
+
+cdef inline void widen(
+    const number* values, Py_ssize_t step, Tile tile, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    values += tile.start * step
+    if step == 1:
+        for i in range(tile.rows):
+            out[i] = <double>values[i]
+    else:
+        for i in range(tile.rows):
+            out[i] = <double>values[i * step]
+
+
+cdef const double* numbers_of(const Field* field, Tile tile, double* spare) noexcept nogil:
+    """In place if that is possible. Any rows short of a whole group are zero."""
+    if field.kind == FLOAT_64 and field.step == 1 and not tile.rows % GROUP:
+        return <const double*>field.values + tile.start
+    if field.kind == FLOAT_64:
+        widen(<const double*>field.values, field.step, tile, spare)
+    elif field.kind == FLOAT_32:
+        widen(<const float*>field.values, field.step, tile, spare)
+    elif field.kind == INT_64:
+        widen(<const int64_t*>field.values, field.step, tile, spare)
+    elif field.kind == INT_32:
+        widen(<const int32_t*>field.values, field.step, tile, spare)
+    elif field.kind == INT_16:
+        widen(<const int16_t*>field.values, field.step, tile, spare)
+    elif field.kind == INT_8:
+        widen(<const int8_t*>field.values, field.step, tile, spare)
+    else:
+        widen(<const uint8_t*>field.values, field.step, tile, spare)
+    fill(spare, tile.rows, round_up(tile.rows, GROUP), 0)
+    return spare
+
+
+cdef inline void decode(
+    const code* codes, const Field* field, Tile tile, uint32_t nowhere, uint32_t* out
+) noexcept nogil:
+    cdef uint32_t first = <uint32_t>field.first, n_levels = <uint32_t>field.n_levels
+    cdef Py_ssize_t i
+    codes += tile.start
+    for i in range(tile.rows):
+        out[i] = first + codes[i] if codes[i] < n_levels else nowhere
+
+
+cdef void columns_of(const Field* field, Tile tile, Py_ssize_t d, uint32_t* out) noexcept nogil:
+    """Each row's column of X. A row with no level gets d, which is padding in θ and the sums."""
+    if field.kind == INT_8:
+        decode(<const uint8_t*>field.values, field, tile, <uint32_t>d, out)
+    elif field.kind == INT_16:
+        decode(<const uint16_t*>field.values, field, tile, <uint32_t>d, out)
+    else:
+        decode(<const uint32_t*>field.values, field, tile, <uint32_t>d, out)
+
+
+cdef inline double tile_dot(const double* a, const double* b, Py_ssize_t padded) noexcept nogil:
+    cdef Vec sums[4]
+    cdef Py_ssize_t i = 0, j
+    for j in range(4):
+        sums[j] = splat(0)
+    while i + 4 * LANES <= padded:
+        for j in range(4):
+            sums[j] = mul_add(load(a + i + j * LANES), load(b + i + j * LANES), sums[j])
+        i += 4 * LANES
+    while i < padded:
+        sums[0] = mul_add(load(a + i), load(b + i), sums[0])
+        i += LANES
+    return total((sums[0] + sums[1]) + (sums[2] + sums[3]))
+
+
+cdef inline void add_to_levels(
+    const uint32_t* columns, Py_ssize_t rows, int n_vectors, const double* vectors, Py_ssize_t step,
+    double* out, Py_ssize_t out_step,
+) noexcept nogil:
+    # The two halves of the tile take turns, so that sorted rows do not all wait on one sum.
+    cdef Py_ssize_t half = rows // 2, i, t
+    for i in range(half):
+        for t in range(n_vectors):
+            out[t * out_step + columns[i]] += vectors[t * step + i]
+            out[t * out_step + columns[half + i]] += vectors[t * step + half + i]
+    for t in range(n_vectors if rows % 2 else 0):
+        out[t * out_step + columns[rows - 1]] += vectors[t * step + rows - 1]
+
+
+cdef void add_each_to_levels(
+    const uint32_t* columns, Py_ssize_t rows, Py_ssize_t k, const double* vectors, Py_ssize_t step,
+    double* out, Py_ssize_t out_step,
+) noexcept nogil:
+    for _ in range(k // 2):
+        add_to_levels(columns, rows, 2, vectors, step, out, out_step)
+        vectors, out = vectors + 2 * step, out + 2 * out_step
+    if k % 2:
+        add_to_levels(columns, rows, 1, vectors, step, out, out_step)
+
+
+cdef void coded_product(
+    const Job* job, Tile tile, bint transposed, const double* vectors, double* out
+) noexcept nogil:
+    cdef double spare[CODED_TILE_ROWS]
+    cdef uint32_t columns[CODED_TILE_ROWS]
+    cdef Py_ssize_t slots = job.tile_rows, width = job.width, f, t, i
+    cdef Py_ssize_t padded = round_up(tile.rows, GROUP)
+    cdef const Field* field
+    cdef const double* x
+    cdef double* h
+    cdef Vec coef
+    for f in range(job.n_fields):
+        field = job.fields + f
+        if field.n_levels:
+            columns_of(field, tile, job.d, columns)
+            if transposed:
+                add_each_to_levels(columns, tile.rows, job.k, vectors, slots, out, width)
+            for t in range(0 if transposed else job.k):
+                x, h = vectors + t * width, out + t * slots
+                for i in range(tile.rows):
+                    h[i] += x[columns[i]]
+            continue
+        x = numbers_of(field, tile, spare)
+        for t in range(job.k):
+            if transposed:
+                out[t * width + field.first] += tile_dot(x, vectors + t * slots, padded)
+                continue
+            coef, h = splat(vectors[t * width + field.first]), out + t * slots
+            for i in range(padded // LANES):
+                store(h + i * LANES, mul_add(load(x + i * LANES), coef, load(h + i * LANES)))
