@@ -3,6 +3,7 @@
 import ctypes
 import io
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -147,6 +148,13 @@ def csr_table(data, indices, indptr):
 
 
 PLAIN = {"less_y": True, "compensated": False}
+
+
+def terms(l1, l2, lower, upper):
+    return SimpleNamespace(l1=l1, l2=l2, lower=lower, upper=upper)
+
+
+PER_COLUMN = {"l2": (3,), "lower": (3,), "upper": (3,)}
 # Each call of the driver, and arguments that it takes.
 CALLS = {
     "dense": (table, {"X": (5, 3), "y": (5, 2), "weight": (5,)}),
@@ -159,16 +167,16 @@ CALLS = {
     "row_gram": (lambda x: table().row_gram(x), {"x": (3,)}),
     "subtract_outer": (subtract_outer, {"out": (2, 3), "offset": (2,), "x": (3,)}),
     "textbook_steps": (
-        lambda l1, l2, *arrays: textbook_steps(
-            table(), (l1, l2, False), *arrays, rate=0.1, fit_intercept=True, limit=9
+        lambda l1, l2, lower, upper, *arrays: textbook_steps(
+            table(), terms(l1, l2, lower, upper), *arrays, rate=0.1, fit_intercept=True, limit=9
         ),
-        {"l1": (3,), "l2": (3,), "path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
+        {"l1": (3,), **PER_COLUMN, "path": (4, 2, 4), "gradients": (3, 2, 4), "losses": (3,)},
     ),
     "active set": (
-        lambda errors, slopes, scalars, l1, l2: ActiveSet(
+        lambda errors, slopes, scalars, *penalty: ActiveSet(
             np.eye(3), errors, is_root=False, entry_error=0, chance=0, max_rank=3
-        ).solve(np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, (l1, l2, True), np.ones(1)),
-        {"errors": (3,), "theta": (2, 3), "scalars": (2, 2), "l1": (2, 3), "l2": (3,)},
+        ).solve(np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, terms(*penalty), np.ones(1)),
+        {"errors": (3,), "theta": (2, 3), "scalars": (2, 2), "l1": (2, 3), **PER_COLUMN},
     ),
     "intercepts": (compensated_intercepts, {"coef": (2, 3), "x": (2, 3), "y": (2, 2)}),
 }

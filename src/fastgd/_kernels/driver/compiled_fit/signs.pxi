@@ -14,23 +14,40 @@ cdef bint choose_signs(Fit* fit) except -1:
     cdef const double* sums = product_row(fit, d)
     cdef double y_gap = cross[d] / fit.weight if fit.model.fit_intercept else 0
     cdef double deviation = fit.y_deviation[0], scale
-    matrix, vectors, scalars = empty((d, d)), zeros((5, 1, d)), empty((1, 2))
+
+    # The active-set method's problem, about u = 0. Its A has no ridge, unlike the fit's.
+    matrix = empty((d, d))
+    vectors = zeros((3, 1, d))
+    scalars = empty((1, 2))
+    cdef View penalty = view(empty((3, d)))
     cdef double* A = view(matrix).doubles()
-    cdef double* out = view(vectors).doubles()
+    cdef double* gradient = view(vectors).doubles() + d
+    cdef double* column_errors = gradient + d
+    cdef double* l1 = penalty.doubles()
+    cdef double* lower = l1 + d
+    cdef double* upper = lower + d
     for i in range(d):
         for j in range(i):
             A[i * d + j] = A[j * d + i] = fit.factor[i * fit.width + j]
-        A[i * d + i], scale = 1 - fit.ridge[i], fit.inverse_scale[i] / fit.weight
-        out[d + i] = (y_gap * sums[i] - cross[i]) * scale
-        out[2 * d + i] = fit.model.l1 * scale if scale else deviation
-        out[3 * d + i], out[4 * d + i] = fit.ridge[i], sqrt(8 * fit.entry_error)
-    out = view(scalars).doubles()
-    out[0], out[1] = deviation * deviation, CLEAR_SLOPE * deviation
-    start, gradient, l1, l2, errors = vectors
+        A[i * d + i] = 1 - fit.ridge[i]
+        scale = fit.inverse_scale[i] / fit.weight
+        gradient[i] = (y_gap * sums[i] - cross[i]) * scale
+        column_errors[i] = sqrt(8 * fit.entry_error)
+        # A constant column has no slope. Giving it a large l1 keeps it from counting as a tie.
+        l1[i] = fit.model.l1 * scale if scale else deviation
+        lower[i] = 0 if fit.model.positive else -INFINITY
+        upper[i] = INFINITY
+    cdef double* out = view(scalars).doubles()
+    out[0] = deviation * deviation
+    out[1] = CLEAR_SLOPE * deviation
+    starts, gradients, errors = vectors
     max_rank = d if fit.model.alpha else min(d, fit.products.job.n - fit.model.fit_intercept)
-    u, reports = ActiveSet(
+    cdef ActiveSet method = ActiveSet(
         matrix, errors[0], is_root=False, entry_error=fit.entry_error, chance=0, max_rank=max_rank
-    ).solve(start, gradient, start[:, :0], scalars, (l1, l2[0], fit.model.positive), ONE)
+    )
+    cdef Terms terms = Terms(l1, fit.ridge, lower, upper)
+    u, reports = method.follow(starts, gradients, starts[:, :0], scalars, terms, ONE)
+
     if view(reports).doubles()[3] != 0:  # It has ties, or is unsolved.
         return False
     out = view(u).doubles()

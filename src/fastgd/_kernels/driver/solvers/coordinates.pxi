@@ -1,48 +1,67 @@
-# Coordinate descent on the columns of a sparse X itself, where a step costs only their entries.
+# Cyclic coordinate descent on the columns of a sparse X itself, for one target. A step costs only
+# the stored entries of its column, so no Gram matrix is needed. It gives a rough start for the
+# active-set method, and proves nothing.
+#
+# It works on the standardised coefficients u = coef · scale, in which the loss and the ridge have a
+# curvature of 1 along each coordinate. shared/penalty.pxd defines the penalty and its terms.
+#
+# Steps are over-relaxed, as in SOR (Young, 1971, "Iterative Solution of Large Linear Systems").
 
-from libc.math cimport copysign, fabs, pow, sqrt
+from libc.math cimport fabs, pow, sqrt
+
+from fastgd._kernels.shared.penalty cimport Interval, clip, is_pinned, piece_on, proximal_step
 
 cdef enum:
-    SWEEPS_IN_A_ROUND = 6  # The first takes in the columns at zero, and the rest skip them.
+    CYCLES_IN_A_ROUND = 6  # A heuristic. The first visits every column, and the rest the free ones.
 
 
 cdef struct Columns:
+    # X, as a CSC matrix of d columns.
     Py_ssize_t d
     const double* values
     const int64_t* rows
     const int64_t* starts
-    const double* weight  # These add up to 1.
-    const double* mean
-    const double* scale
-    const double* l1
-    const double* l2
-    bint positive
-    double* u
-    double* gradient  # at the start, and then with the ridge's change
-    double* fitted    # w · X·Δcoef, not centred
-    double mean_fitted
+    const double* weight  # (n,). These add up to 1.
+    const double* mean    # (d,)
+    const double* scale   # (d,)
+    Terms terms
+    double* u             # (d,)
+    double* gradient      # (d,), of the loss at the start, plus that of the ridge at u
+    double* fitted        # (n,), weight · X·Δcoef, where Δcoef is the change since the start
+    double mean_fitted    # the sum of those
 
 
-cdef double sweep_columns(Columns* c, bint takes_zeros, double relaxation) noexcept nogil:
-    """Returns the steepest slope that it met. Each column's curvature is 1."""
-    cdef double steepest = 0, slope, value, move
+cdef double cycle_columns(Columns* c, bint visits_pinned, double relaxation) noexcept nogil:
+    """Take a step on each coordinate in turn, and return the longest, before over-relaxation."""
+    cdef double steepest = 0, slope, u, best, value, move
     cdef Py_ssize_t j, entry
+    cdef Term term
+    cdef Interval piece
     for j in range(c.d):
-        if not (c.u[j] or takes_zeros):
+        term = term_of(&c.terms, j)
+        u = c.u[j]
+        if is_pinned(term, u) and not visits_pinned:
             continue
         slope = -c.mean[j] * c.mean_fitted
         for entry in range(c.starts[j], c.starts[j + 1]):
             slope += c.values[entry] * c.fitted[c.rows[entry]]
-        value = c.u[j] - (c.gradient[j] + slope / c.scale[j])
-        value = copysign(max(fabs(value) - c.l1[j], 0.0), value)
-        move = (0 if c.positive and value < 0 else value) - c.u[j]
+        best = proximal_step(term, u - (c.gradient[j] + slope / c.scale[j]), 1)
+        move = best - u
         if not move:
             continue
         steepest = max(steepest, fabs(move))
-        if value * c.u[j] > 0 and not (c.positive and value < 0):
-            move = relaxation * move if (c.u[j] + relaxation * move) * value > 0 else -c.u[j]
-        c.u[j] += move
-        c.gradient[j] += c.l2[j] * move
+        if is_pinned(term, best):
+            value = best
+        else:
+            # Only a step within one piece of the penalty is over-relaxed, and it stops at the end.
+            piece = piece_on(term, best)
+            if piece.low < u < piece.high:
+                move *= relaxation
+            value = clip(u + move, piece.low, piece.high)
+            if is_pinned(term, value):
+                move = value - u
+        c.u[j] = value
+        c.gradient[j] += term.l2 * move
         move /= c.scale[j]
         c.mean_fitted += c.mean[j] * move
         for entry in range(c.starts[j], c.starts[j + 1]):
@@ -51,42 +70,49 @@ cdef double sweep_columns(Columns* c, bint takes_zeros, double relaxation) noexc
 
 
 def descend_columns(X, weight, mean, scale, u, gradient, terms, double goal, int max_sweeps):
-    """Change u until no slope is above the goal, and return the number of sweeps.
+    """Change u in place until no step is longer than `goal`, and return the number of cycles.
 
-    X is (data, indices, indptr) of a CSC matrix. Steps are over-relaxed by Young's rule, as far as
-    the rate of the last round calls for.
+    X is (data, indices, indptr) of a CSC matrix, and `gradient` is that of the loss and the ridge
+    at u. `terms` has l1, l2, lower and upper, each of shape (d,). `Columns` describes the rest.
     """
     cdef Py_ssize_t d = len(u), n = len(weight)
-    cdef View rows = view(np.ascontiguousarray(X[1], np.int64))
-    cdef View starts = view(np.ascontiguousarray(X[2], np.int64))
-    if starts.rows != d + 1 or X[2][0] or X[2][d] != rows.rows or np.diff(X[2]).min() < 0 or (
-        rows.rows and not 0 <= X[1].min() <= X[1].max() < n
-    ):
+    data, indices, indptr = X[0], X[1], X[2]
+    cdef View rows = view(np.ascontiguousarray(indices, np.int64))
+    cdef View starts = view(np.ascontiguousarray(indptr, np.int64))
+    if starts.rows != d + 1 or indptr[0] or indptr[d] != rows.rows or np.diff(indptr).min() < 0:
         raise ValueError(DAMAGED_SPARSE)
-    held = [readable_doubles(np.asarray(X[0], float), "X", (rows.rows,))]
-    held += [readable_doubles(weight, "weight", (n,))]
-    held += [readable_doubles(v, "a vector", (d,)) for v in (mean, scale, terms[0], terms[1])]
-    held += [writable_doubles(v, "u", (d,)) for v in (u, np.array(gradient))] + [view(zeros(n))]
-    cdef double* at[9]
-    for i in range(9):
-        at[i] = (<View>held[i]).doubles()
+    if rows.rows and not 0 <= indices.min() <= indices.max() < n:
+        raise ValueError(DAMAGED_SPARSE)
+    cdef View values = readable_doubles(np.asarray(data, float), "X", (rows.rows,))
+    cdef View weights = readable_doubles(weight, "weight", (n,))
+    cdef View means = readable_doubles(mean, "mean", (d,))
+    cdef View scales = readable_doubles(scale, "scale", (d,))
+    cdef View coefficients = writable_doubles(u, "u", (d,))
+    cdef View slopes = writable_doubles(np.array(gradient), "gradient", (d,))
+    cdef View fitted = view(zeros(n))
+    cdef Terms penalty
+    _held = read_terms(terms, (d,), d, &penalty)
     cdef Columns c = Columns(
-        d, at[0], <const int64_t*>rows.buffer.buf, <const int64_t*>starts.buffer.buf,
-        at[1], at[2], at[3], at[4], at[5], terms[2], at[6], at[7], at[8], 0,
+        d, values.doubles(), <const int64_t*>rows.buffer.buf, <const int64_t*>starts.buffer.buf,
+        weights.doubles(), means.doubles(), scales.doubles(), penalty,
+        coefficients.doubles(), slopes.doubles(), fitted.doubles(), 0,
     )
     cdef double relaxation = 1, first = 0, last = 0, rate
-    cdef int n_sweeps = 0, sweep
-    while n_sweeps < max_sweeps:
+    cdef int n_cycles = 0, _cycle
+    while n_cycles < max_sweeps:
+        n_cycles += CYCLES_IN_A_ROUND
         with nogil:
-            first = last = sweep_columns(&c, True, relaxation)
-            for sweep in range(SWEEPS_IN_A_ROUND - 1 if first > goal else 0):
-                last = sweep_columns(&c, False, relaxation)
-        n_sweeps += SWEEPS_IN_A_ROUND
-        if not first > goal:
-            break
-        rate = min(pow(last / first, 1.0 / (SWEEPS_IN_A_ROUND - 1)), 0.99)
-        if n_sweeps > SWEEPS_IN_A_ROUND and rate > relaxation - 1:
-            rate = (rate + relaxation - 1) ** 2 / (rate * relaxation**2)  # without relaxation
+            first = cycle_columns(&c, True, relaxation)
+            if not first > goal:
+                break
+            for _cycle in range(CYCLES_IN_A_ROUND - 1):
+                last = cycle_columns(&c, False, relaxation)
+        # Young's relation turns the rate λ that is seen with the factor ω into the rate without
+        # over-relaxation, ρ = (λ + ω − 1)² / (λ·ω²). The best factor is then 2 / (1 + √(1 − ρ)).
+        # Going half way to it, and the limits of 0.99 and 1.7, are heuristics.
+        rate = min(pow(last / first, 1.0 / (CYCLES_IN_A_ROUND - 1)), 0.99)
+        if n_cycles > CYCLES_IN_A_ROUND and rate > relaxation - 1:
+            rate = (rate + relaxation - 1) ** 2 / (rate * relaxation**2)
             relaxation = min((relaxation + 2 / (1 + sqrt(1 - rate))) / 2, 1.7)
         PyErr_CheckSignals()
-    return n_sweeps
+    return n_cycles

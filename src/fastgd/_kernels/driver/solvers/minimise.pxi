@@ -1,13 +1,20 @@
 # Runs the active-set method for each target and each strength of the penalty.
 
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign, fabs
 
+from fastgd._kernels.shared.penalty cimport kkt_violation
 from fastgd._kernels.shared.quadratic cimport BASIC, BATCH, BUSY, SOLVED, Quadratic
 
 cdef enum:
-    WORK_BETWEEN_SIGNALS = 1 << 22  # in entries of A
-    N_STATE_VECTORS = 8             # each with an entry for each column
+    WORK_BETWEEN_SIGNALS = 1 << 22  # entries of A that are read between checks for Ctrl-C
+    N_STATE_VECTORS = 14            # of length d, with the penalty counted as four
+    N_REPORTED = 5                  # numbers that `solve` gives for each fit
+
+
+cdef inline double* carve(double** memory, Py_ssize_t count) noexcept:
+    """Return the next `count` doubles of `memory`, and move it past them."""
+    memory[0] += count
+    return memory[0] - count
 
 
 @cython.final
@@ -30,9 +37,9 @@ cdef class ActiveSet:
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t d = len(lines), length = lines.shape[1] if is_root else d
         if not (d and length and max_rank >= 0):
-            raise TypeError("the quadratic must have a column, and its root a row")
+            raise TypeError("the quadratic must have a column, and its R factor a row")
         self.views = []
-        q.d, q.line_length, q.is_root, q.max_rank = d, length, is_root, max_rank
+        q.d, q.line_length, q.is_r_form, q.max_rank = d, length, is_root, max_rank
         q.entry_error, q.chance, q.capacity = entry_error, chance, min(d, max_rank + 8)
         q.width = round_up(q.capacity + 8, 8) | 8
         q.lines = self.held(lines, "lines", (d, length))
@@ -40,18 +47,26 @@ cdef class ActiveSet:
         diagonal = np.einsum("ij,ij->i", lines, lines) if is_root else lines.diagonal()
         q.diagonal = self.held(diagonal, "the diagonal", (d,))
 
-        q.upper = self.reserved(empty(q.capacity * q.width + 8))
+        q.factor = self.reserved(empty(q.capacity * q.width + 8))
         cdef Py_ssize_t step = round_up(d, 8) + 8, tall = round_up(length, 8) + 8
-        cdef double* free = self.reserved(
-            zeros(8 + (N_STATE_VECTORS + 3) * step + (BATCH + 1) * q.width + 2 * tall)
+        cdef double* memory = self.reserved(
+            zeros(8 + N_STATE_VECTORS * step + (BATCH + 1) * q.width + 2 * tall)
         )
-        q.l1, q.l2, q.u, q.gradient = free, free + step, free + 2 * step, free + 3 * step
-        q.pending, q.factors, self.factored_l2 = free + 4 * step, free + 5 * step, free + 6 * step
-        q.status, free = <char*>(free + 7 * step), free + N_STATE_VECTORS * step
-        q.order, q.entrants = <Py_ssize_t*>free, <Py_ssize_t*>(free + step)
-        q.listed, free = <Py_ssize_t*>(free + 2 * step), free + 3 * step
-        q.residual, q.leftover, free = free, free + tall, free + 2 * tall
-        q.mixture, q.vectors = free, free + q.width
+        q.terms = <Term*>carve(&memory, 4 * step)
+        q.u = carve(&memory, step)
+        q.gradient = carve(&memory, step)
+        q.pending = carve(&memory, step)
+        q.multipliers = carve(&memory, step)
+        q.origins = carve(&memory, step)
+        self.factored_l2 = carve(&memory, step)
+        q.status = <char*>carve(&memory, step)
+        q.order = <Py_ssize_t*>carve(&memory, step)
+        q.entrants = <Py_ssize_t*>carve(&memory, step)
+        q.listed = <Py_ssize_t*>carve(&memory, step)
+        q.residual = carve(&memory, tall)
+        q.leftover = carve(&memory, tall)
+        q.mixture = carve(&memory, q.width)
+        q.vectors = carve(&memory, BATCH * q.width)
 
     cdef const double* held(self, array, str name, tuple shape) except NULL:
         cdef View values = readable_doubles(array, name, shape)
@@ -69,23 +84,27 @@ cdef class ActiveSet:
                 PyErr_CheckSignals()
         return 0
 
-    cdef int settle(self, const double* l1, const double* l2, double strength) except -1 nogil:
+    cdef int settle(self, const Terms* terms, double strength) except -1 nogil:
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t j
         cdef int outcome = BUSY
         q.has_ridge = False
         for j in range(q.d):
-            q.l1[j], q.l2[j] = strength * l1[j], strength * l2[j]
-            q.has_ridge |= q.l2[j] > 0
-            if q.l2[j] != self.factored_l2[j]:
-                q.size, self.factored_l2[j] = 0, q.l2[j]
+            q.terms[j] = term_of(terms, j)
+            q.terms[j].l1 *= strength
+            q.terms[j].l2 *= strength
+            q.has_ridge |= q.terms[j].l2 > 0
+            if q.terms[j].l2 != self.factored_l2[j]:
+                q.size = 0  # The factor includes the ridge, so it must be built again.
+                self.factored_l2[j] = q.terms[j].l2
         kernels.begin(q)
         for _ in range(1000 + 100 * q.d):  # Only rounding could make it cycle for so long.
             outcome = kernels.advance(q)
             if outcome != BUSY:
                 break
             self.keep_watch()
-        q.size *= outcome == SOLVED
+        if outcome != SOLVED:
+            q.size = 0
         return outcome
 
     cdef void report_slopes(self, double* steepest, double* n_ties) noexcept nogil:
@@ -98,35 +117,40 @@ cdef class ActiveSet:
         cdef Py_ssize_t j
         steepest[0] = n_ties[0] = 0
         for j in range(q.d):
-            if q.u[j]:
-                slope = fabs(q.gradient[j] + q.l2[j] * q.u[j] + copysign(q.l1[j], q.u[j]))
-            else:
-                slope = (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
+            slope = kkt_violation(q.terms[j], q.u[j], q.gradient[j])
             steepest[0] = max(steepest[0], slope)
             n_ties[0] += q.status[j] != BASIC and slope >= -4 * q.noise
 
     def solve(self, starts, gradients, residuals, scalars, terms, strengths):
-        """For each target, follow the strengths in turn.
+        """Minimise for each of k targets, with l1 and l2 multiplied by each strength in turn.
 
-        `scalars` has each target's first value and first noise, and `residuals` is for a root. It
-        returns u, of shape (k, strengths, d), and five numbers for each of those fits: the value,
-        the noise, ‖(A + l2)⁻¹‖, the number of ties and the steepest slope that is left. They are
-        NaN for a fit that is unsolved.
+        The loss is given about `starts`, (k, d), which need not be within the bounds: `gradients`
+        is (k, d), and `scalars`, (k, 2), holds the mean squared residual and a bound on the
+        gradient's rounding. `residuals` is (k, line_length) in R form, and (k, 0) in Gram form.
+        `terms` has l1 of shape (k, d), and l2, lower and upper of shape (d,).
+
+        Return u, of shape (k, strengths, d), and five numbers for each of those fits: the mean
+        squared residual, the noise, ‖(A + l2)⁻¹‖ over the basic columns, the number of ties and
+        the largest KKT violation. They are NaN for a fit that is unsolved, and for those after it.
         """
+        cdef Terms penalty
+        _held = read_terms(terms, (len(starts), self.q.d), self.q.d, &penalty)
+        return self.follow(starts, gradients, residuals, scalars, penalty, strengths)
+
+    cdef tuple follow(self, starts, gradients, residuals, scalars, Terms terms, strengths):
+        """Do the work of `solve`, for a penalty that has been checked."""
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i
         cdef View first = readable_doubles(starts, "starts", (k, d))
         cdef View slopes = readable_doubles(gradients, "gradients", (k, d))
-        cdef View errors = readable_doubles(residuals, "residuals", (k, q.line_length * q.is_root))
+        cdef View errors = readable_doubles(residuals, "residuals", (k, q.line_length * q.is_r_form))
         cdef View numbers = readable_doubles(scalars, "scalars", (k, 2))
-        cdef View l1 = readable_doubles(terms[0], "l1", (k, d))
-        cdef View l2 = readable_doubles(terms[1], "l2", (d,))
         cdef View path = readable_doubles(strengths, "strengths", (n_strengths,))
-        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, 5), np.nan)
+        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, N_REPORTED), np.nan)
         cdef double* out = view(u).doubles()
         cdef double* report = view(reports).doubles()
         cdef int outcome
-        q.positive, self.on_main_thread = terms[2], on_main_thread()
+        self.on_main_thread = on_main_thread()
         with nogil:
             for t in range(k):
                 q.start, q.first_gradient = first.doubles() + t * d, slopes.doubles() + t * d
@@ -135,16 +159,17 @@ cdef class ActiveSet:
                 copy(q.u, q.start, d)
                 copy(q.gradient, q.first_gradient, d)
                 clear(q.pending, d)
-                if q.is_root:
+                if q.is_r_form:
                     copy(q.residual, errors.doubles() + t * q.line_length, q.line_length)
                 outcome = SOLVED
                 for i in range(n_strengths):
                     if outcome == SOLVED:
-                        outcome = self.settle(l1.doubles() + t * d, l2.doubles(), path.doubles()[i])
+                        outcome = self.settle(&terms, path.doubles()[i])
                     copy(out, q.u, d)
                     if outcome == SOLVED:
                         report[0], report[1] = q.value, q.noise
                         report[2] = kernels.inverse_norm(q, 1 if n_strengths > 1 else 3)
                         self.report_slopes(report + 4, report + 3)
-                    out, report = out + d, report + 5
+                    out, report = out + d, report + N_REPORTED
+                terms.l1 += d
         return u, reports

@@ -1,6 +1,11 @@
-# The loop of the textbook solver, for every kind of data.
+# The loop of gradient descent, for every backend: θ ← θ − rate · ∇J, where θ is the intercept and
+# the coefficients in the caller's units, and J = ½ Σ w r² plus the penalty of shared/penalty.pxd.
+#
+# With an L1 term or a bound, a proximal step follows each update: the proximal gradient method.
 
-from libc.math cimport fabs
+from libc.math cimport INFINITY, copysign, fabs, isfinite
+
+from fastgd._kernels.shared.penalty cimport is_pinned, proximal_step
 
 
 cdef int table_gradient(
@@ -20,19 +25,24 @@ cdef int table_gradient(
     return 0
 
 
-cdef void proximal_step(
-    const double* before, double* coef, double* gradient, const double* l1, bint positive,
-    double rate, Py_ssize_t d,
+cdef void take_proximal_steps(
+    const Terms* terms, const double* before, double* coef, double* gradient, double rate,
+    Py_ssize_t d,
 ) noexcept nogil:
-    """The soft threshold, or the clip at zero. The gradient becomes the whole step's, over rate."""
+    """Apply the proximal step to one target's `coef`, which a gradient step took from `before`.
+
+    The gradient becomes (before − coef) / rate, which is zero at an optimum. For a free coefficient
+    that is found by adding ±l1, which loses no digits to cancellation.
+    """
     cdef Py_ssize_t j
+    cdef Term term
     for j in range(d):
-        if coef[j] > rate * l1[j]:
-            coef[j], gradient[j] = coef[j] - rate * l1[j], gradient[j] + l1[j]
-        elif coef[j] < -rate * l1[j] and not positive:
-            coef[j], gradient[j] = coef[j] + rate * l1[j], gradient[j] - l1[j]
-        elif coef[j] == coef[j]:
-            coef[j], gradient[j] = 0, before[j] / rate
+        term = term_of(terms, j)
+        coef[j] = proximal_step(term, coef[j], rate)
+        if is_pinned(term, coef[j]) and isfinite(coef[j]):
+            gradient[j] = (before[j] - coef[j]) / rate
+        else:
+            gradient[j] += copysign(term.l1, coef[j])
 
 
 def textbook_steps(
@@ -53,12 +63,15 @@ def textbook_steps(
     cdef double* theta = thetas.doubles()
     cdef double* gradient = slopes.doubles()
     cdef double* loss = values.doubles()
-    cdef View l1_view = readable_doubles(terms[0], "l1", (p - 1,))
-    cdef View l2_view = readable_doubles(terms[1], "l2", (p - 1,))
-    cdef const double* l1 = l1_view.doubles()
-    cdef const double* l2 = l2_view.doubles()
-    cdef bint positive = terms[2], has_prox = positive or np.count_nonzero(terms[0])
-    cdef bint is_penalised = has_prox or np.count_nonzero(terms[1])
+    cdef Terms columns
+    _held = read_terms(terms, (p - 1,), p - 1, &columns)
+    cdef const double* l1 = columns.l1
+    cdef const double* l2 = columns.l2
+    cdef bint has_prox = False, has_ridge = False
+    for j in range(p - 1):
+        has_prox |= l1[j] != 0 or columns.lower[j] > -INFINITY or columns.upper[j] < INFINITY
+        has_ridge |= l2[j] != 0
+    cdef bint is_penalised = has_prox or has_ridge
     cdef Plan plan
     if table is not None:
         plan.job = table.job
@@ -84,6 +97,8 @@ def textbook_steps(
             kernels.update(theta + size, gradient, rate, size)
             for t in range(k if has_prox else 0):
                 j = t * p + 1
-                proximal_step(theta + j, theta + size + j, gradient + j, l1, positive, rate, p - 1)
+                take_proximal_steps(
+                    &columns, theta + j, theta + size + j, gradient + j, rate, p - 1
+                )
             theta, gradient, step = theta + size, gradient + size, step + 1
     return step

@@ -1,27 +1,47 @@
-# Coordinate descent picks the columns that are not zero, and Newton's method settles their values.
+# An active-set method for the penalised quadratic of shared/quadratic.pxd, which defines the state.
 #
-# While no sign changes, the objective is a quadratic: that is a *face*. As in Lawson and Hanson's
-# NNLS, a step stops where a coefficient reaches zero, so every round lowers the objective.
+# Each coefficient is either pinned at a breakpoint of its penalty or free on a piece between two
+# (see shared/penalty.pxd). A choice of these for every column is a *face*, and on a face the
+# objective is a quadratic. The method repeats two phases until the KKT conditions hold:
+#
+# 1. Free the pinned columns that violate their conditions most, each by a step of coordinate
+#    descent. If that changes the face much, whole cycles of coordinate descent follow.
+# 2. Minimise over the face by Newton's method, with the Cholesky factor of face_factor.pxi. A step
+#    stops where a coefficient reaches a breakpoint and pins it there, so the objective never rises.
+#
+# The driver calls `begin`, and then `advance` until that returns something other than BUSY.
+#
+# The second phase is that of NNLS (Lawson and Hanson, 1974, "Solving Least Squares Problems") and
+# of BVLS (Stark and Parker, 1995, "Bounded-Variable Least-Squares: an Algorithm and Applications").
+# For the first, see Friedman, Hastie and Tibshirani, 2010, "Regularization Paths for Generalized
+# Linear Models via Coordinate Descent".
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport copysign
+from libc.math cimport INFINITY, nextafter
 
+from fastgd._kernels.shared.penalty cimport (
+    Interval, clip, free_slope, kkt_violation, leaving_direction, piece_on,
+)
 from fastgd._kernels.shared.quadratic cimport BUSY, SOLVED, UNRESOLVED
 
 cdef enum:
-    # Heuristics.
-    DROPS_IN_A_ROUND = 64  # between which Ctrl-C is noticed
-    FEW_CHANGES = 12       # so few that Newton's steps make them as quickly
-    MOST_SWEEPS = 16
+    # These are heuristics.
+    DROPS_IN_A_ROUND = 64  # A round pins at most so many columns, so that Ctrl-C is noticed.
+    FEW_CHANGES = 12       # Newton's steps make so few changes to the face as quickly as cycles do.
+    MOST_CYCLES = 16       # of coordinate descent, before Newton's method takes over
 
 
 cdef inline double face_slope(const Quadratic* q, Py_ssize_t j) noexcept nogil:
-    return q.gradient[j] + q.l2[j] * q.u[j] + copysign(q.l1[j], q.u[j])
+    """Return the objective's derivative in a free coefficient."""
+    return free_slope(q.terms[j], q.u[j], q.gradient[j])
 
 
 cdef inline double violation(const Quadratic* q, Py_ssize_t j) noexcept nogil:
-    """How fast the objective would fall as this coefficient left zero."""
-    return (-q.gradient[j] if q.positive else fabs(q.gradient[j])) - q.l1[j]
+    return kkt_violation(q.terms[j], q.u[j], q.gradient[j])
+
+
+cdef inline double curvature(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    return q.diagonal[j] + q.terms[j].l2
 
 
 cdef void refresh(Quadratic* q) noexcept nogil:
@@ -30,141 +50,207 @@ cdef void refresh(Quadratic* q) noexcept nogil:
     cdef double change = 0, distance = 0
     cdef Lines lines = one_group(q.line_length, q.line_length)
     for j in range(q.d):
-        q.listed[count], q.factors[count], q.pending[j] = j, q.pending[j], 0
-        count += q.factors[count] != 0
-    add_lines(q, q.listed, count, q.factors, q.residual if q.is_root else q.gradient)
-    if q.is_root:
+        q.listed[count] = j
+        q.multipliers[count] = q.pending[j]
+        q.pending[j] = 0
+        count += q.multipliers[count] != 0
+    add_lines(q, q.listed, count, q.multipliers, q.residual if q.is_r_form else q.gradient)
+    if q.is_r_form:
         lines.count = q.d
         memcpy(q.gradient, q.first_gradient, q.d * sizeof(double))
         dots(q.lines, &lines, 1, q.residual, 0, q.gradient, 0)
         change = dot(q.residual, q.residual, q.line_length)
     for j in range(q.d):
-        q.factors[j] = q.u[j] - q.start[j]
-    change += dot(q.factors, q.first_gradient, q.d)
-    change += dot(q.factors, q.first_gradient if q.is_root else q.gradient, q.d)
-    if not q.is_root:
-        distance = sqrt(dot(q.factors, q.factors, q.d))
+        q.multipliers[j] = q.u[j] - q.start[j]
+    change += dot(q.multipliers, q.first_gradient, q.d)
+    change += dot(q.multipliers, q.first_gradient if q.is_r_form else q.gradient, q.d)
+    if not q.is_r_form:
+        distance = sqrt(dot(q.multipliers, q.multipliers, q.d))
     q.value = max(q.first_value + change, 0.0)
     q.expected_noise = q.first_noise + q.entry_error * distance
     # Columns that differ only by their last digits are tied, unless a ridge leaves one optimum.
-    if q.is_root or not q.has_ridge:
+    if q.is_r_form or not q.has_ridge:
         q.expected_noise += 32 * DBL_EPSILON * sqrt(q.value)
     q.noise = max(q.expected_noise, q.seen_noise)
 
 
 cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
-    if q.is_root:
+    if q.is_r_form:
         q.pending[j] += value - q.u[j]
     else:
         update(q.gradient, line_of(q, j), q.u[j] - value, q.d)
     q.u[j] = value
 
 
+cdef inline void leave_breakpoint(Quadratic* q, Py_ssize_t j, double distance) noexcept nogil:
+    """Move a pinned coefficient downhill by this distance, or to the next breakpoint if nearer."""
+    cdef double origin = q.u[j]
+    cdef double direction = leaving_direction(q.terms[j], origin, q.gradient[j])
+    cdef Interval piece = piece_on(q.terms[j], origin if origin else direction)
+    cdef double value = origin + direction * distance
+    if value == origin:  # The move is below the bound's last digit, but it must free the column.
+        value = nextafter(origin, direction * INFINITY)
+    move_coordinate(q, j, clip(value, piece.low, piece.high))
+
+
 cdef void enter(Quadratic* q) noexcept nogil:
-    """Steps on the idle coordinates that gain the most. Each leaves less for those like it."""
-    cdef Py_ssize_t n_used = 0, count = 0, kept, best, i, j
+    """Take steps of coordinate descent on the idle columns that gain most, and list them.
+
+    The choice is greedy. Each step updates the gradient, and so leaves less to gain for the columns
+    that resemble the one that moved. R form cannot update it cheaply, and takes only one step.
+    """
+    cdef Py_ssize_t n_active = 0, count = 0, best = -1, previous, kept, i, j
     cdef double gain, most, excess
     cdef bint has_l1 = False
     for j in range(q.d):
-        n_used += q.status[j] != IDLE
-        has_l1 |= q.l1[j] > 0
+        n_active += q.status[j] != IDLE
+        has_l1 |= q.terms[j].l1 > 0
         q.listed[count] = j
         count += (q.status[j] == IDLE) & (violation(q, j) > q.noise)
     # A lasso uses no more columns than X has rows. An exact non-negative fit has many optima, and
     # which one it reaches must not depend on whether a row is weighted or repeated.
-    cdef Py_ssize_t limit = max(n_used, 16)
+    cdef Py_ssize_t limit = max(n_active, 16)
     if has_l1:
-        limit = min(limit, max(q.max_rank - n_used, 0) + 2)
-    q.n_entrants, q.best_violation = 0, 0
-    while q.n_entrants < (1 if q.is_root else limit):
-        kept, most, best = 0, 0, -1
+        limit = min(limit, max(q.max_rank - n_active, 0) + 2)
+    if q.is_r_form:
+        limit = 1
+    q.n_entrants = 0
+    q.best_violation = 0
+    while q.n_entrants < limit:
+        previous = best
+        best = -1
+        most = 0
+        kept = 0
         for i in range(count):
             j = q.listed[i]
             excess = violation(q, j)
-            if q.status[j] == IDLE and excess > q.noise:
-                q.listed[kept], kept = j, kept + 1
-                gain = excess * excess / (q.diagonal[j] + q.l2[j])
+            if j != previous and excess > q.noise:
+                q.listed[kept] = j
+                kept += 1
+                gain = excess * excess / curvature(q, j)
                 if gain > most:
                     best, most = j, gain
         if best < 0:
             return
-        excess, count = violation(q, best), kept
+        count = kept
+        excess = violation(q, best)
         q.best_violation = max(q.best_violation, excess)
-        move_coordinate(q, best, copysign(most / excess, -q.gradient[best]))
-        q.status[best], q.entrants[q.n_entrants] = WAITING, best
+        q.entrants[q.n_entrants] = best
+        q.origins[q.n_entrants] = q.u[best]
         q.n_entrants += 1
+        leave_breakpoint(q, best, most / excess)
+        q.status[best] = WAITING if is_free(q, best) else IDLE
 
 
-cdef Py_ssize_t sweep_used(Quadratic* q, Py_ssize_t* n_used) noexcept nogil:
-    """A step on each coordinate in use, which stops at zero. Returns how many did."""
-    cdef Py_ssize_t n_zeros = 0, j
+cdef Py_ssize_t cycle_active(Quadratic* q, Py_ssize_t* n_free) noexcept nogil:
+    """Take a step of coordinate descent on each active column, and return how many it pinned.
+
+    A basic column that is pinned stays in the factor for now, since a later cycle may free it.
+    `n_free` receives the number of columns that were free when their turn came.
+    """
+    cdef Py_ssize_t n_pinned = 0, j
     cdef double value
-    n_used[0] = 0
+    cdef Interval piece
+    n_free[0] = 0
     for j in range(q.d):
-        if q.status[j] == BASIC and not q.u[j] and violation(q, j) > q.noise:
-            value = copysign(violation(q, j), -q.gradient[j]) / (q.diagonal[j] + q.l2[j])
-            move_coordinate(q, j, value)
-        elif q.u[j]:
-            value = q.u[j] - face_slope(q, j) / (q.diagonal[j] + q.l2[j])
-            if (value > 0) != (q.u[j] > 0) or not value:
-                value, n_zeros = 0, n_zeros + 1
+        if q.status[j] == IDLE:
+            continue
+        if is_free(q, j):
+            n_free[0] += 1
+            piece = piece_on(q.terms[j], q.u[j])
+            value = q.u[j] - face_slope(q, j) / curvature(q, j)
+            move_coordinate(q, j, clip(value, piece.low, piece.high))
+            if not is_free(q, j):
+                n_pinned += 1
                 q.status[j] = BASIC if q.status[j] == BASIC else IDLE
-            move_coordinate(q, j, value)
-            n_used[0] += 1
-    return n_zeros
+        elif violation(q, j) > q.noise:
+            leave_breakpoint(q, j, violation(q, j) / curvature(q, j))
+    return n_pinned
 
 
-cdef int descend(Quadratic* q) noexcept nogil:
+cdef int coordinate_descent(Quadratic* q) noexcept nogil:
     """A round of coordinate descent. It goes on while it changes the face for less than Newton's
     method would, where each change costs a few solves. The rates are heuristics."""
-    cdef Py_ssize_t j, n_used, n_changes = sweep_used(q, &n_used)
+    cdef Py_ssize_t j, n_used, n_changes = cycle_active(q, &n_used)
     enter(q)
     q.pace = (q.pace + n_changes + q.n_entrants) / 2
     cdef bint is_growing = 4 * q.n_entrants > n_used
-    q.sweeps_left, q.n_entrants = q.sweeps_left - 1, 0
-    if q.pace * n_used < q.d / 2.0 and not is_growing or not q.sweeps_left:
-        q.sweeps_left = 0
+    q.cycles_left, q.n_entrants = q.cycles_left - 1, 0
+    if q.pace * n_used < q.d / 2.0 and not is_growing or not q.cycles_left:
+        q.cycles_left = 0
         for j in range(q.d):
             q.status[j] = DEPENDENT if q.status[j] == PARKED else q.status[j]
         purge(q)
     return BUSY
 
 
-cdef inline void start_descent(Quadratic* q, Py_ssize_t n_changes) noexcept nogil:
+cdef inline void plan_coordinate_descent(Quadratic* q, Py_ssize_t n_changes) noexcept nogil:
     q.pace = n_changes
-    q.sweeps_left = 0 if q.is_root or n_changes < FEW_CHANGES else MOST_SWEEPS
+    q.cycles_left = 0 if q.is_r_form or n_changes < FEW_CHANGES else MOST_CYCLES
+
+
+cdef inline double breakpoint_ahead(const Quadratic* q, Py_ssize_t j, double move) noexcept nogil:
+    """Return the end of a free coefficient's piece that this move heads for. It may be infinite."""
+    cdef Interval piece = piece_on(q.terms[j], q.u[j])
+    return piece.high if move > 0 else piece.low
+
+
+cdef inline double step_within_face(Quadratic* q, const double* step) noexcept nogil:
+    """Add as much of `step` to the basic coefficients as their pieces allow. Return that fraction.
+
+    A coefficient that reaches a breakpoint is given exactly its value.
+    """
+    cdef double length = 1, room, move, end, value
+    cdef Py_ssize_t blocker = -1, i, j
+    for i in range(q.size):
+        j = q.order[i]
+        room = fabs(breakpoint_ahead(q, j, step[i]) - q.u[j])
+        if length * fabs(step[i]) >= room:
+            length = room / fabs(step[i])
+            blocker = i
+    for i in range(q.size):
+        j = q.order[i]
+        end = breakpoint_ahead(q, j, step[i])
+        move = length * step[i]
+        value = q.u[j] + move
+        if i == blocker or (value >= end if step[i] > 0 else value <= end):
+            value = end
+            move = end - q.u[j]
+        q.u[j] = value
+        q.pending[j] += move
+    return length
 
 
 cdef int newton(Quadratic* q) noexcept nogil:
-    """To the least of the face, dropping each column that reaches zero on the way."""
+    """Step to the minimum over the face, dropping each column that is pinned on the way.
+
+    A full step that leaves a slope above the noise is repeated in the next round, as iterative
+    refinement. If that stalls, Gram form gives up, and R form takes the slope for rounding.
+    """
     cdef double* step = q.vectors
-    cdef double* descent = q.vectors + q.width
-    cdef double gain = 0, length, move, worst = 0
-    cdef Py_ssize_t blocker, kept, before, last = q.order[max(q.size - 1, 0)], i, j
+    cdef double* downhill = q.vectors + q.width
+    cdef double gain = 0, length, worst = 0
+    cdef Py_ssize_t kept, before, last = q.order[max(q.size - 1, 0)], i
     for i in range(q.size):
-        descent[i] = -face_slope(q, q.order[i])
+        downhill[i] = -face_slope(q, q.order[i])
     for _ in range(DROPS_IN_A_ROUND):
-        memcpy(step, descent, q.size * sizeof(double))
+        memcpy(step, downhill, q.size * sizeof(double))
         forward(q, step, 1)
         gain = dot(step, step, q.size)
+        if not gain < INFINITY:
+            return UNRESOLVED
         backward(q, step)
-        length, blocker, kept, before = 1, -1, 0, q.size
+        length = step_within_face(q, step)
+        # A fraction of Newton's step removes the same fraction of every slope.
+        before = q.size
+        kept = 0
         for i in range(q.size):
-            move = -step[i] if q.u[q.order[i]] > 0 else step[i]
-            if length * move >= fabs(q.u[q.order[i]]):
-                length, blocker = fabs(q.u[q.order[i]]) / move, i
-        for i in range(q.size):
-            j, move = q.order[i], length * step[i]
-            if i == blocker or (q.u[j] + move > 0) != (q.u[j] > 0):
-                move = -q.u[j]
-            q.u[j] += move
-            q.pending[j] += move
-            descent[kept] = (1 - length) * descent[i]
-            kept += q.u[j] != 0
+            downhill[kept] = (1 - length) * downhill[i]
+            kept += is_free(q, q.order[i])
         purge(q)
         if q.is_forced:
             q.is_forced = False
-            if kept == before and not q.is_root:
+            if kept == before and not q.is_r_form:
                 return UNRESOLVED
             if kept < before and q.size and q.order[q.size - 1] == last:  # It has a true pivot now.
                 q.size, q.status[last] = q.size - 1, WAITING
@@ -178,7 +264,7 @@ cdef int newton(Quadratic* q) noexcept nogil:
     if not gain < 1e300:
         return UNRESOLVED
     if worst > q.noise and q.last_gain and gain > q.last_gain / 4:
-        if not q.is_root:
+        if not q.is_r_form:
             return UNRESOLVED
         q.noise = q.seen_noise = 2 * worst
     q.is_settled, q.last_gain = worst <= q.noise, gain
@@ -190,7 +276,7 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
 
     Failing that, one is appended anyway. The next step then follows its null vector to a zero.
     """
-    cdef double rounding = q.entry_error if q.is_root else sqrt(q.entry_error), slope, by_chance
+    cdef double rounding = q.entry_error if q.is_r_form else sqrt(q.entry_error), slope, by_chance
     cdef Py_ssize_t j
     for j in range(q.d):
         if q.status[j] != DEPENDENT:
@@ -209,7 +295,7 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
             if slope <= q.noise + by_chance:
                 q.status[j] = PARKED
                 continue
-            if not q.is_root:  # A copy has not been projected.
+            if not q.is_r_form:  # A copy has not been projected.
                 project(q, &j, 1)
             append(q, j, q.vectors, max(q.pivot, rounding * q.reach))
             q.is_forced = True
@@ -229,7 +315,7 @@ cdef int admit_waiting(Quadratic* q) noexcept nogil:
                 q.listed[count], count = j, count + 1
     if not (count and room):
         return UNRESOLVED if count else SOLVED
-    if not q.is_root:
+    if not q.is_r_form:
         admit_batch(q, q.listed, min(count, room))
         return BUSY
     for i in range(min(count, room)):
@@ -240,9 +326,13 @@ cdef int admit_waiting(Quadratic* q) noexcept nogil:
 
 cdef void begin(Quadratic* q) noexcept nogil:
     """After a change of u or of the penalty. The factor must suit l2."""
+    cdef double feasible
     cdef Py_ssize_t i, j
     for j in range(q.d):
-        q.status[j] = WAITING if q.u[j] else IDLE
+        feasible = clip(q.u[j], q.terms[j].lower, q.terms[j].upper)
+        if feasible != q.u[j]:
+            move_coordinate(q, j, feasible)
+        q.status[j] = WAITING if is_free(q, j) else IDLE
     for i in range(q.size):
         q.status[q.order[i]] = BASIC
     purge(q)
@@ -250,13 +340,13 @@ cdef void begin(Quadratic* q) noexcept nogil:
     q.is_forced = False
     refresh(q)
     # With no factor to keep, the face is found first.
-    start_descent(q, 0 if q.size or q.d < 8 * FEW_CHANGES else FEW_CHANGES)
+    plan_coordinate_descent(q, 0 if q.size or q.d < 8 * FEW_CHANGES else FEW_CHANGES)
 
 
 cdef int advance(Quadratic* q) noexcept nogil:
     """One round."""
-    if q.sweeps_left:
-        return descend(q)
+    if q.cycles_left:
+        return coordinate_descent(q)
     cdef int outcome = admit_waiting(q)
     cdef Py_ssize_t n_kept = 0, i
     if outcome == SOLVED:
@@ -264,14 +354,14 @@ cdef int advance(Quadratic* q) noexcept nogil:
     if outcome != SOLVED:
         return outcome
     for i in range(q.n_entrants):
-        n_kept += q.u[q.entrants[i]] != 0
-    if q.n_entrants and not n_kept:  # In exact arithmetic, one of them always stays.
+        n_kept += q.u[q.entrants[i]] != q.origins[i]
+    if q.n_entrants and not n_kept:  # In exact arithmetic, they cannot all go back.
         q.noise = q.seen_noise = 2 * q.best_violation
     enter(q)
     if not q.n_entrants:
         return SOLVED
-    if q.is_root:
+    if q.is_r_form:
         refresh(q)
-    start_descent(q, q.n_entrants)
+    plan_coordinate_descent(q, q.n_entrants)
     q.is_settled, q.last_gain = False, 0
     return BUSY

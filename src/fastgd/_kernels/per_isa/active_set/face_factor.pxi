@@ -3,7 +3,10 @@
 from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memcpy, memmove, memset
 
-from fastgd._kernels.shared.quadratic cimport BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic
+from fastgd._kernels.shared.penalty cimport is_pinned
+from fastgd._kernels.shared.quadratic cimport (
+    BASIC, BATCH, DEPENDENT, IDLE, PARKED, WAITING, Quadratic,
+)
 
 # A heuristic. A pivot that only a fainter ridge supports would magnify the gradient's rounding, so
 # its column counts as dependent, and is followed only if its slope is more than rounding.
@@ -16,6 +19,10 @@ cdef inline Lines one_group(Py_ssize_t length, Py_ssize_t step) noexcept nogil:
 
 cdef inline const double* line_of(const Quadratic* q, Py_ssize_t j) noexcept nogil:
     return q.lines + j * q.line_length
+
+
+cdef inline bint is_free(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    return not is_pinned(q.terms[j], q.u[j])
 
 
 cdef double dot(const double* a, const double* b, Py_ssize_t length) noexcept nogil:
@@ -57,7 +64,7 @@ cdef void forward(const Quadratic* q, double* vectors, Py_ssize_t count) noexcep
     cdef double* vector
     cdef Lines lines
     while first < q.size:
-        block, rows = q.upper + first * (width + 1), min(q.size - first, <Py_ssize_t>GROUP)
+        block, rows = q.factor + first * (width + 1), min(q.size - first, <Py_ssize_t>GROUP)
         for i in range(rows):
             for t in range(count):
                 vector = vectors + t * width + first
@@ -78,7 +85,7 @@ cdef void backward(const Quadratic* q, double* vector) noexcept nogil:
     cdef const double* block
     cdef Lines lines
     while first >= 0:
-        block = q.upper + first * (width + 1)
+        block = q.factor + first * (width + 1)
         memset(known, 0, sizeof(known))
         if first + GROUP < q.size:
             lines = one_group(q.size - first - GROUP, width)
@@ -99,7 +106,7 @@ cdef void project(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noe
     forward(q, q.vectors, count)
 
 
-cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept nogil:
+cdef double project_in_r_form(Quadratic* q, Py_ssize_t j, double* ridge) noexcept nogil:
     """The same for one column, by refining its mixture on M itself. Its squared pivot is what this
     returns plus the `ridge`'s part.
 
@@ -114,14 +121,14 @@ cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept 
     for _ in range(8):
         for i in range(q.size):
             step[i] = dot(line_of(q, q.order[i]), q.leftover, q.line_length)
-            step[i] -= q.l2[q.order[i]] * q.mixture[i]
+            step[i] -= q.terms[q.order[i]].l2 * q.mixture[i]
         forward(q, step, 1)
         gain = dot(step, step, q.size)
         backward(q, step)
-        ridge[0] = q.l2[j]
+        ridge[0] = q.terms[j].l2
         for i in range(q.size):
             q.mixture[i] += step[i]
-            ridge[0] += q.l2[q.order[i]] * q.mixture[i] * q.mixture[i]
+            ridge[0] += q.terms[q.order[i]].l2 * q.mixture[i] * q.mixture[i]
             step[i] = -q.mixture[i]
         memcpy(q.leftover, line_of(q, j), q.line_length * sizeof(double))
         add_lines(q, q.order, q.size, step, q.leftover)
@@ -132,7 +139,7 @@ cdef double project_in_root(Quadratic* q, Py_ssize_t j, double* ridge) noexcept 
         if gain <= 1e-2 * (square + ridge[0]) + rounding:
             break
     for i in range(q.size):
-        q.vectors[i] = dot(q.upper + i * (q.width + 1), q.mixture + i, q.size - i)
+        q.vectors[i] = dot(q.factor + i * (q.width + 1), q.mixture + i, q.size - i)
     return square
 
 
@@ -143,7 +150,7 @@ cdef bint is_dependent(
     cdef double floor = q.column_errors[j] ** 2
     cdef Py_ssize_t i
     q.pivot = sqrt(max(square, 0.0))
-    if not q.is_root:
+    if not q.is_r_form:
         if square > 1e7 * floor:  # A heuristic, which spares most columns their mixture.
             return False
         memcpy(q.mixture, above, q.size * sizeof(double))
@@ -157,11 +164,11 @@ cdef bint is_dependent(
 cdef bint is_copy(Quadratic* q, Py_ssize_t j) noexcept nogil:
     """Whether A shows it to be a multiple of one basic column. That is quick to see."""
     cdef const double* line = line_of(q, j)
-    cdef double floor = q.diagonal[j] + q.l2[j] - q.column_errors[j] ** 2
+    cdef double floor = q.diagonal[j] + q.terms[j].l2 - q.column_errors[j] ** 2
     cdef Py_ssize_t i, other
-    for i in range(0 if q.is_root else q.size):
+    for i in range(0 if q.is_r_form else q.size):
         other = q.order[i]
-        if line[other] * line[other] >= floor * (q.diagonal[other] + q.l2[other]):
+        if line[other] * line[other] >= floor * (q.diagonal[other] + q.terms[other].l2):
             memset(q.mixture, 0, q.size * sizeof(double))
             q.mixture[i] = line[other] / q.diagonal[other]
             q.pivot, q.reach = 0, hypot(1, q.mixture[i])
@@ -173,23 +180,23 @@ cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
     """Project one column, and say whether it is dependent."""
     cdef double square, ridge
     cdef bint verdict
-    if q.is_root:
-        square = project_in_root(q, j, &ridge)
+    if q.is_r_form:
+        square = project_in_r_form(q, j, &ridge)
         verdict = is_dependent(q, j, q.vectors, square + ridge * (ridge > FAINT_RIDGE))
         q.pivot = sqrt(square + ridge)
         return verdict
     if is_copy(q, j):
         return True
     project(q, &j, 1)
-    square = q.diagonal[j] + q.l2[j] - dot(q.vectors, q.vectors, q.size)
+    square = q.diagonal[j] + q.terms[j].l2 - dot(q.vectors, q.vectors, q.size)
     return is_dependent(q, j, q.vectors, square)
 
 
 cdef void append(Quadratic* q, Py_ssize_t j, const double* above, double pivot) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(q.size):
-        q.upper[i * q.width + q.size] = above[i]
-    q.upper[q.size * (q.width + 1)] = pivot
+        q.factor[i * q.width + q.size] = above[i]
+    q.factor[q.size * (q.width + 1)] = pivot
     q.order[q.size], q.status[j], q.is_settled, q.last_gain = j, BASIC, False, 0
     q.size += 1
 
@@ -212,8 +219,8 @@ cdef void admit_batch(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count)
         j, above = columns[t], q.vectors + t * q.width
         for i in range(before, q.size):
             above[i] = line_of(q, j)[q.order[i]] - dot(appended[i - before], above, i)
-            above[i] /= q.upper[i * (q.width + 1)]
-        if is_dependent(q, j, above, q.diagonal[j] + q.l2[j] - dot(above, above, q.size)):
+            above[i] /= q.factor[i * (q.width + 1)]
+        if is_dependent(q, j, above, q.diagonal[j] + q.terms[j].l2 - dot(above, above, q.size)):
             q.status[j] = DEPENDENT
         else:
             appended[q.size - before] = above
@@ -232,10 +239,10 @@ cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
     q.size -= 1
     memmove(q.order + place, q.order + place + 1, (q.size - place) * sizeof(Py_ssize_t))
     for i in range(place):
-        a = q.upper + i * q.width + place
+        a = q.factor + i * q.width + place
         memmove(a, a + 1, (q.size - place) * sizeof(double))
     for i in range(place, q.size):
-        a, j = q.upper + i * q.width + 1, i
+        a, j = q.factor + i * q.width + 1, i
         b = a + q.width
         length = hypot(a[i], b[i])
         cosine, sine = splat(a[i] / length), splat(b[i] / length)
@@ -252,17 +259,17 @@ cdef void purge(Quadratic* q) noexcept nogil:
     cdef Py_ssize_t first = q.size, i, j
     cdef double size = q.size, rotations = 0
     for i in reversed(range(q.size)):
-        if not q.u[q.order[i]]:
+        if not is_free(q, q.order[i]):
             first, rotations = i, rotations + size * (size - i)
     if first == q.size:
         return
     # The 40 is a heuristic: building reuses what it reads, and rotating does not.
-    if not q.is_root and 40 * rotations > size**3 - (<double>first) ** 3 and size > 40:
+    if not q.is_r_form and 40 * rotations > size**3 - (<double>first) ** 3 and size > 40:
         for i in range(first, q.size):
-            q.status[q.order[i]] = WAITING if q.u[q.order[i]] else IDLE
+            q.status[q.order[i]] = WAITING if is_free(q, q.order[i]) else IDLE
         q.size = first
     for i in reversed(range(first, q.size)):
-        if not q.u[q.order[i]]:
+        if not is_free(q, q.order[i]):
             remove(q, i)
     for j in range(q.d):
         if q.status[j] == PARKED:
@@ -276,7 +283,7 @@ cdef double inverse_norm(Quadratic* q, int n_steps) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(q.size):
         q.vectors[i] = (<size_t>(i + 1) * (i + 7) * 40503u + 12345u) % 65521u / 32760.0 - 1
-        estimate = max(estimate, q.upper[i * (q.width + 1)] ** -2)
+        estimate = max(estimate, q.factor[i * (q.width + 1)] ** -2)
     for _ in range(n_steps if q.size else 0):
         forward(q, q.vectors, 1)
         whitened = dot(q.vectors, q.vectors, q.size)

@@ -1,0 +1,74 @@
+# The penalty on one coefficient u, for every compiled solver:
+#
+#     p(u) = l1·|u| + ½ l2·u²   if lower ≤ u ≤ upper, and infinite otherwise.
+#
+# l1 and l2 may be zero. The bounds may be infinite or equal, and need not contain zero.
+#
+# The *breakpoints* of p are the bounds, and zero if l1 > 0. Between two neighbouring breakpoints
+# lies a *piece*, on which p is a quadratic. A coefficient is *pinned* if it equals a breakpoint
+# exactly, and *free* otherwise. One that is exactly zero counts as pinned even if l1 = 0, so that
+# a solver which starts from zero takes in only the columns that it needs.
+
+from libc.math cimport INFINITY, copysign, fabs
+
+cdef struct Term:
+    double l1, l2, lower, upper
+
+cdef struct Interval:
+    double low, high
+
+
+cdef inline double clip(double value, double low, double high) noexcept nogil:
+    """Return the nearest point to `value` in [low, high]. NaN stays NaN."""
+    if value < low:
+        return low
+    return high if value > high else value
+
+
+cdef inline double proximal_step(Term term, double value, double rate) noexcept nogil:
+    """Return the u within the bounds that minimises ½ (u − value)² + rate·l1·|u|.
+
+    That is the soft threshold, and then a clip. The ridge is smooth, so callers count it in the
+    gradient instead.
+    """
+    cdef double shrunk = copysign(max(fabs(value) - rate * term.l1, 0.0), value)
+    return clip(shrunk + 0.0, term.lower, term.upper)  # Adding zero turns −0 into 0.
+
+
+cdef inline bint is_pinned(Term term, double u) noexcept nogil:
+    return u == 0 or u == term.lower or u == term.upper
+
+
+cdef inline Interval piece_on(Term term, double side) noexcept nogil:
+    """Return the piece on the side of zero that the sign of `side` gives."""
+    if not term.l1:
+        return Interval(term.lower, term.upper)
+    if side > 0:
+        return Interval(max(term.lower, 0.0), term.upper)
+    return Interval(term.lower, min(term.upper, 0.0))
+
+
+cdef inline double free_slope(Term term, double u, double gradient) noexcept nogil:
+    """Return the objective's derivative at a u that is not zero. `gradient` is the loss's alone."""
+    return gradient + term.l2 * u + copysign(term.l1, u)
+
+
+cdef inline double kkt_violation(Term term, double u, double gradient) noexcept nogil:
+    """Return how fast the objective would fall as u moved the better way that its bounds allow.
+
+    `gradient` is the loss's alone. The KKT condition for u is that the result is not positive. A
+    negative result is the margin by which a pinned u meets it, and is −∞ if u cannot move at all.
+    """
+    cdef double slope = free_slope(term, u, gradient) if u else gradient
+    cdef double rising = -slope if u < term.upper else -INFINITY
+    cdef double falling = slope if u > term.lower else -INFINITY
+    return max(rising, falling) - (0 if u else term.l1)
+
+
+cdef inline double leaving_direction(Term term, double u, double gradient) noexcept nogil:
+    """Return 1 or −1: the way that a pinned u should move, given that it violates its condition."""
+    if u == term.lower:
+        return 1
+    if u == term.upper:
+        return -1
+    return copysign(1, -gradient)
