@@ -1,4 +1,8 @@
-"""Arrays to and from the caller's GPU library, through DLPack, in order with its stream."""
+"""Exchange arrays with the caller's GPU library.
+
+fastgd computes with CuPy. Arrays from PyTorch, JAX and others reach it through the DLPack protocol,
+which shares their memory and keeps the two libraries' CUDA streams in order.
+"""
 
 import contextlib
 import ctypes
@@ -15,11 +19,14 @@ from fastgd._inputs.columns import Columns, Header
 from fastgd._inputs.reading import Device
 from fastgd._types import EPS, Array, ArrayLike
 
-_READ_ONLY, _COPIED = 1, 2  # DLPack's flags
+# DLPack's flag for memory that must not be written.
+_READ_ONLY = 1
+# DLPack's flag for an export that is a copy, so that writes would not reach the caller's array.
+_COPIED = 2
 
 
 class _DLPackHeader(ctypes.Structure):
-    """The start of a DLManagedTensorVersioned."""
+    """The leading fields of DLPack's C struct DLManagedTensorVersioned, as far as its flags."""
 
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
@@ -29,6 +36,7 @@ class _DLPackHeader(ctypes.Structure):
     )
 
 
+# `_header_in(capsule, name)` returns a pointer to the header inside a DLPack capsule.
 _header_in = ctypes.PYFUNCTYPE(ctypes.POINTER(_DLPackHeader), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -39,7 +47,11 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _lends_writable_memory(value: Any) -> bool:
-    """CuPy ignores DLPack's flags. An export too old to have any may be immutable, as JAX's is."""
+    """Say whether writing to CuPy's view of the value is allowed, and changes the value itself.
+
+    CuPy ignores DLPack's flags, so they are read here. An export without flags is taken to be
+    immutable, as JAX's arrays are.
+    """
     if isinstance(value, cupy.ndarray) or _is_tensor(value):
         return True
     try:
@@ -51,15 +63,17 @@ def _lends_writable_memory(value: Any) -> bool:
 
 
 class Gpu(Device):
-    """The one that holds X."""
+    """The GPU that holds X. Every other array of the call must be on the same one."""
 
     xp = cupy
 
     def __init__(self, X: Any) -> None:
-        self._X, self._id = X, int(X.__dlpack_device__()[1])
+        self._X = X
+        self._id = int(X.__dlpack_device__()[1])
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
+        """Make this the current GPU, and turn CuPy's out-of-memory error into one with a remedy."""
         try:
             with cupy.cuda.Device(self._id):
                 yield
@@ -70,7 +84,10 @@ class Gpu(Device):
             ) from error
 
     def read(self, value: ArrayLike, argument: str) -> Columns:
-        """Half-precision values are copied to float32, and keep their own rounding."""
+        """Return the argument as a CuPy array, which shares the caller's memory where it can.
+
+        Half-precision values are copied to float32, but keep the rounding of their own dtype.
+        """
         header = Header(argument)
         if argument == "sample_weight" and isinstance(value, numbers.Real):
             return Columns(cupy.asarray(float(value)), EPS, header)
@@ -80,7 +97,8 @@ class Gpu(Device):
             raise ValueError(f"{argument} and X are on different GPUs; move them together")
         if _is_tensor(value):
             value = value.detach()
-            if value.dtype == sys.modules["torch"].bfloat16:  # CuPy imports it only with ml_dtypes.
+            # CuPy can take bfloat16 only if ml_dtypes is installed, so PyTorch converts it.
+            if value.dtype == sys.modules["torch"].bfloat16:
                 return Columns(cupy.from_dlpack(value.float()), arrays.BFLOAT16_ROUNDING, header)
         # The exchange makes CuPy's stream wait for the work queued on the caller's.
         array = value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)

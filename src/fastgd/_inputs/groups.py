@@ -1,4 +1,8 @@
-"""Labels that put the rows in groups: for a splitter, or as clusters."""
+"""Read `groups`: labels that put the rows in groups, for cross-validation or clustered errors.
+
+In both public functions, `others` holds X, y and sample_weight as the caller gave them, so that the
+order of their rows can be checked against that of the labels.
+"""
 
 import sys
 from typing import Any, NamedTuple
@@ -18,22 +22,53 @@ from fastgd._types import Array, ArrayLike
 
 
 class Clusters(NamedTuple):
-    codes: Array
-    size: int  # the number of codes
+    """A partition of the rows into clusters."""
+
+    codes: Array  # (n,): each row's cluster, from 0 to size − 1
+    size: int  # the number of clusters
 
     def within(self, other: Clusters) -> Clusters:
-        """Rows that are together in both."""
-        cells, members = cells_of([self.codes, other.codes])
-        return Clusters(cells, len(members))
+        """Return the intersection, in which rows share a cluster only if they do in both."""
+        cells, example_rows = cells_of([self.codes, other.codes])
+        return Clusters(cells, len(example_rows))
 
 
-def _row_labels(value: Any) -> Any:
-    if arrays.is_dask_table(value):
-        return value.index.compute()
-    return value.index if arrays.is_instance(value, "pandas", "DataFrame", "Series") else None
+def read_groups(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> Array:
+    """Return each row's label, as an array that a scikit-learn splitter can use.
+
+    A pandas MultiIndex gives one label for each combination of its levels. Any other set of several
+    columns is passed on as it is, since only the caller's own splitter can know what they mean.
+    """
+    groups = _in_memory(groups, others["X"])
+    columns = _checked_columns(groups, n_rows, others)
+    if arrays.is_instance(groups, "pandas", "MultiIndex"):
+        cells, _ = cells_of(_factorised(column)[1] for column in columns)
+        return cells
+    if len(columns) == 1:
+        return _sortable_labels(columns[0])
+    return np.asarray(groups)
 
 
-def _on_host(groups: ArrayLike, X: ArrayLike) -> Any:
+def read_clusters(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> list[Clusters]:
+    """Return one partition of the rows for each column of `groups`, which may have one or two."""
+    parts = groups if _is_list_of_columns(groups, n_rows) else [groups]
+    columns = []
+    for part in parts:
+        columns += _checked_columns(_in_memory(part, others["X"]), n_rows, others)
+    if len(columns) not in (1, 2):
+        raise ValueError(f"groups must have one column or two, but has {len(columns)}")
+    return [Clusters(codes, len(levels)) for levels, codes in map(_factorised, columns)]
+
+
+def _is_list_of_columns(groups: ArrayLike, n_rows: int) -> bool:
+    """Say whether `groups` is a list such as [firm, year], and not a list of the rows' labels."""
+    if not isinstance(groups, list | tuple) or len(groups) >= min(n_rows, 3):
+        return False
+    return all(np.ndim(each) > 0 for each in groups)
+
+
+def _in_memory(groups: ArrayLike, X: ArrayLike) -> Any:
+    """Return the groups in main memory: computed if Dask holds them, or copied from a GPU."""
     if lineage_of(groups).shuffles or lineage_of(X).shuffles:
         raise ValueError(
             "a Dask shuffle orders the rows anew each time that it runs, so groups cannot be "
@@ -44,50 +79,34 @@ def _on_host(groups: ArrayLike, X: ArrayLike) -> Any:
     return groups.compute() if arrays.is_dask(groups) else groups
 
 
-def _check_rows(groups: Any, length: int, n_rows: int, **others: ArrayLike) -> None:
-    arrays.check_length(n_rows, "groups", length)
-    if (labels := _row_labels(groups)) is not None:
-        for name, value in others.items():
-            pair = (name, _row_labels(value)), ("groups", labels)
-            mismatches = row_labels.compare(Columns(None, 0, Header(n), v) for n, v in pair)
+def _checked_columns(groups: Any, n_rows: int, others: dict[str, ArrayLike]) -> list[Any]:
+    """Return the columns of `groups`, after checking their length and their row labels."""
+    columns = _columns(groups)
+    arrays.check_length(n_rows, "groups", len(columns[0]) if columns else 0)
+    labelled_groups = _only_row_labels(groups, "groups")
+    if labelled_groups.row_labels is not None:
+        for argument, value in others.items():
+            mismatches = row_labels.compare([_only_row_labels(value, argument), labelled_groups])
             row_labels.check(mismatches, UNNAMED)
+    return columns
 
 
-def read_groups(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> Array:
-    """Return each row's label for a splitter. `others` are X, y and the weights, as given.
-
-    A splitter sorts and compares the labels in NumPy, which cannot do so with records, mixed kinds
-    or bytes that end in zeros. Those give way to codes that are in the same order.
-    """
-    columns = _columns(groups := _on_host(groups, others["X"]))
-    _check_rows(groups, len(columns[0]) if columns else 0, n_rows, **others)
-    if arrays.is_instance(groups, "pandas", "MultiIndex"):
-        return cells_of(codes for _, codes in map(_factorised, columns))[0]
-    if len(columns) != 1:
-        return np.asarray(groups)  # Only the caller's own splitter can know what they mean.
-    levels, codes = _factorised(columns[0])
-    if len(kinds_of(levels)) > 1 or isinstance(levels[0], tuple):
-        return codes
-    labels = np.asarray(columns[0])
-    return codes if isinstance(labels[0], bytes) else labels
-
-
-def _factorised(column: Any) -> tuple[Array, Array]:
-    if (factorised := labels_of(column).factorised()) is None:
-        raise ValueError("groups has missing labels; drop those rows, or give them a label")
-    check_numbers_beside_text(factorised[0], "groups has the label")
-    return factorised
+def _only_row_labels(value: Any, argument: str) -> Columns:
+    """Return an argument with no values, but with its pandas or Dask index if it has one."""
+    labels = None
+    if arrays.is_dask_table(value):
+        labels = value.index.compute()
+    elif arrays.is_instance(value, "pandas", "DataFrame", "Series"):
+        labels = value.index
+    return Columns(values=None, rounding=0, header=Header(argument), row_labels=labels)
 
 
 def _columns(groups: Any) -> list[Any]:
     """Return each column in its own dtype, since a common one could round large ids together."""
-    if is_bare_column(groups):
-        is_multiple = arrays.is_instance(groups, "pandas", "MultiIndex")
-        groups = (
-            groups.to_frame(allow_duplicates=True)
-            if is_multiple
-            else sys.modules["pandas"].Series(groups)
-        )
+    if arrays.is_instance(groups, "pandas", "MultiIndex"):
+        groups = groups.to_frame(allow_duplicates=True)
+    elif is_bare_column(groups):
+        groups = sys.modules["pandas"].Series(groups)
     if table_library(groups):
         from fastgd._inputs.frames.tables import columns_of
 
@@ -101,15 +120,24 @@ def _columns(groups: Any) -> list[Any]:
     return [labels] if labels.ndim == 1 else list(labels.T)
 
 
-def read_clusters(groups: ArrayLike, n_rows: int, **others: ArrayLike) -> list[Clusters]:
-    """One or two ways to cluster the rows. `others` are X, y and the weights, as given."""
-    is_list_of_columns = isinstance(groups, list | tuple) and len(groups) < min(n_rows, 3)
-    is_list_of_columns = is_list_of_columns and all(np.ndim(each) for each in groups)
-    found = []
-    for part in groups if is_list_of_columns else [groups]:
-        columns = _columns(part := _on_host(part, others["X"]))
-        _check_rows(part, len(columns[0]) if columns else 0, n_rows, **others)
-        found += columns
-    if len(found) not in (1, 2):
-        raise ValueError(f"groups must have one column or two, but has {len(found)}")
-    return [Clusters(codes, len(levels)) for levels, codes in map(_factorised, found)]
+def _factorised(column: Any) -> tuple[Array, Array]:
+    """Return a column's distinct labels in order of value, and each row's position among them."""
+    factorised = labels_of(column).factorised()
+    if factorised is None:
+        raise ValueError("groups has missing labels; drop those rows, or give them a label")
+    levels, codes = factorised
+    check_numbers_beside_text(levels, "groups has the label")
+    return levels, codes
+
+
+def _sortable_labels(column: Any) -> Array:
+    """Return the column's own labels if NumPy can sort them, or else codes in the same order.
+
+    A splitter sorts and compares the labels in NumPy. That fails for records and for mixed kinds,
+    and it merges bytes that differ only in their trailing zeros.
+    """
+    levels, codes = _factorised(column)
+    if len(kinds_of(levels)) > 1 or isinstance(levels[0], tuple):
+        return codes
+    labels = np.asarray(column)
+    return codes if isinstance(labels[0], bytes) else labels

@@ -1,4 +1,4 @@
-"""The settings that `solve` and the estimator share, checked once."""
+"""Check the hyperparameters that `solve` and the estimators share."""
 
 import math
 import numbers
@@ -10,8 +10,10 @@ import numpy as np
 from fastgd._limits import DOUBLE_TOL, SINGLE_TOL
 from fastgd._types import EPS, Array
 
-# Python's own types are far quicker to recognise than the abstract ones.
-_PLAIN, _REAL = {bool, int, float, str, type(None)}, (float, int, numbers.Real)
+# The types that a setting keeps. Any other number is converted to int or float.
+_PLAIN_TYPES = {bool, int, float, str, type(None)}
+# float and int come first, since they are far quicker to recognise than the abstract class.
+_REAL_TYPES = (float, int, numbers.Real)
 
 
 def _refuse(name: str, wanted: str, value: object) -> NoReturn:
@@ -19,7 +21,8 @@ def _refuse(name: str, wanted: str, value: object) -> NoReturn:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, _REAL) and not isinstance(value, bool) and math.isfinite(value)
+    """Say whether the value is a finite real number. True and False do not count."""
+    return isinstance(value, _REAL_TYPES) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _is_integer(value: Any) -> bool:
@@ -30,8 +33,21 @@ def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, (bool, np.bool_)):
+        _refuse(name, "True or False", value)
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        all_but_last = ", ".join(map(repr, choices[:-1]))
+        _refuse(name, f"{all_but_last} or {choices[-1]!r}", value)
+
+
 def check_n_threads(n_threads: Any) -> None:
-    if not (n_threads is None or (_is_integer(n_threads) and (n_threads > 0 or n_threads == -1))):
+    if n_threads is None:
+        return
+    if not (_is_integer(n_threads) and (n_threads > 0 or n_threads == -1)):
         _refuse("n_threads", "a positive integer, -1 for every core, or None", n_threads)
 
 
@@ -41,10 +57,10 @@ def check_learning_rate(rate: Any, wanted: str = "a positive number") -> None:
 
 
 def checked_alphas(alphas: Any) -> Array | int:
-    """How many to choose, or else the values, in descending order."""
+    """Return a search's `alphas`: a count of values, or the values in descending order."""
     if _is_integer(alphas) and alphas > 0:
         return int(alphas)
-    wanted = "how many to choose, or a list of numbers that are zero or more"
+    wanted = "the number of values to try, or a list of numbers that are zero or more"
     values = list(alphas) if np.iterable(alphas) else []
     if not (values and all(_is_number(value) and value >= 0 for value in values)):
         _refuse("alphas", wanted, alphas)
@@ -52,11 +68,14 @@ def checked_alphas(alphas: Any) -> Array | int:
 
 
 def uses_textbook(solver: object, learning_rate: object) -> bool:
+    """Say whether these settings select gradient descent, as any numeric learning rate does."""
     return solver == "gd" or not _is_auto(learning_rate)
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The hyperparameters of one fit, checked on construction. `GDRegressor` describes each."""
+
     alpha: float = 0.0
     l1_ratio: float = 0.0
     positive: bool = False
@@ -91,25 +110,22 @@ class Settings:
         check_choice("handle_unknown", self.handle_unknown, ("error", "ignore"))
         # Arithmetic on a NumPy scalar stays in its dtype, where it can overflow or round.
         for name, value in vars(self).items():
-            if type(value) not in _PLAIN and isinstance(value, numbers.Real):
+            if type(value) not in _PLAIN_TYPES and isinstance(value, numbers.Real):
                 plain = int(value) if isinstance(value, numbers.Integral) else float(value)
                 object.__setattr__(self, name, plain)
 
     @property
     def textbook(self) -> bool:
+        """Whether the fit is by gradient descent, which is called the textbook solver."""
         return uses_textbook(self.solver, self.learning_rate)
 
     def tolerance(self, rounding: Array) -> float:
+        """Return `tol` as a number, given the machine epsilon of each column's dtype.
+
+        "auto" means `SINGLE_TOL` for gradient descent, or if every column is coarser than float64.
+        """
         if not _is_auto(self.tol):
             return float(self.tol)
-        return SINGLE_TOL if self.textbook or rounding.min() > EPS else DOUBLE_TOL
-
-
-def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if not (isinstance(value, str) and value in choices):
-        _refuse(name, f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}", value)
-
-
-def check_flag(name: str, value: object) -> None:
-    if not isinstance(value, (bool, np.bool_)):
-        _refuse(name, "True or False", value)
+        if self.textbook or rounding.min() > EPS:
+            return SINGLE_TOL
+        return DOUBLE_TOL

@@ -1,40 +1,47 @@
-"""Which of a table's columns are categories, and the column of X that each of their levels has."""
+"""A fit's record of which columns are categories, and of their levels.
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+The caller's table and the design matrix X have different columns. A numeric column of the table is
+one column of X, and a category is one column of X for each level, in order of value. Here j is
+always a position in the table.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastgd._inputs import arrays
 from fastgd._inputs.categories import levels
-from fastgd._inputs.categories.coded_table import CodedTable
-from fastgd._inputs.categories.dictionaries import labels_of
 from fastgd._inputs.categories.level_kinds import check_new_levels
-from fastgd._inputs.columns import Columns, Header
+from fastgd._inputs.columns import Header
 from fastgd._inputs.frames.column_names import check_labels, check_width
-from fastgd._kernels.fastgd_driver import FIELD_DTYPES, count_levels
-from fastgd._types import EPS, Array
+from fastgd._types import Array
 
-# By the column's position: its levels, in order of value; and as they were declared, if that is
-# another order. Users pickle this.
-Categories = dict[int, tuple[Array, Array | None]]
+# A category's levels in order of value; and the order in which the user declared them, or None if
+# that is no different. Estimators are pickled with these, so they stay plain tuples of arrays.
+type Category = tuple[Array, Array | None]
+# Each category, under its position j.
+type Categories = dict[int, Category]
 
-# A category whose levels are yet to be read.
-UNSEEN: tuple[Array, Array | None] = (np.arange(0), None)
-_LISTED = 5  # at most, of the levels that are unknown
+# A category whose levels have not been read yet.
+UNSEEN: Category = (np.arange(0), None)
 
 
 class Coding(NamedTuple):
-    """A fit's way of reading X. With no width, X is read as its own dtypes say."""
+    """The rule for reading a table as X.
 
-    categories: Categories = {}  # noqa: RUF012  (It is never changed.)
-    width: int | None = None
-    names: Array | None = None
-    handle_unknown: str = "error"  # or "ignore"; or "add", for a stream
+    `Coding()` is the rule before any fit, under which the table's dtypes say which columns are
+    categories. A `Solution` is pickled with these fields as a tuple, so their order is fixed.
+    """
+
+    categories: Categories = {}  # noqa: RUF012  (The default is never changed.)
+    width: int | None = None  # the number of columns of the table, or None before any fit
+    names: Array | None = None  # the names of those columns, as text
+    # What to do with a new level: "error", "ignore", or "add" it, as `partial_fit` does.
+    handle_unknown: str = "error"
 
     @property
     def level_counts(self) -> list[int]:
+        """The number of levels of each column of the table, which is 0 for a numeric one."""
         counts = [0] * (self.width or 0)
         for j, (known, _) in self.categories.items():
             counts[j] = len(known)
@@ -42,34 +49,44 @@ class Coding(NamedTuple):
 
     @property
     def widths(self) -> Array:
-        """In columns of X."""
+        """The number of columns of X that each column of the table stands for."""
         return np.maximum(self.level_counts, 1)
 
     def columns_of(self) -> dict[int, slice]:
-        """Each category's columns of X."""
-        ends = np.cumsum(self.widths).tolist() if self.categories else []
-        return {j: slice(ends[j] - len(v), ends[j]) for j, (v, _) in self.categories.items()}
+        """Return the columns of X that each category has, under its position j."""
+        if not self.categories:
+            return {}
+        ends = np.cumsum(self.widths).tolist()
+        return {
+            j: slice(ends[j] - len(known), ends[j]) for j, (known, _) in self.categories.items()
+        }
 
     def coef_names(self, names: Sequence[str]) -> list[str]:
-        each = (
-            [f"{name}[{level}]" for level in levels.level_names(self.categories[j][0])]
-            if j in self.categories
-            else [name]
-            for j, name in enumerate(names)
-        )
-        return list(itertools.chain.from_iterable(each))
+        """Return a name for each column of X, given the table's. A level's is as "city[Oslo]"."""
+        coef_names = []
+        for j, name in enumerate(names):
+            if j in self.categories:
+                known, _ = self.categories[j]
+                coef_names += [f"{name}[{level}]" for level in levels.level_names(known)]
+            else:
+                coef_names.append(name)
+        return coef_names
 
     def merge(self, other: Self, header: Header) -> Self:
-        """Return the coding with the levels of both. A declared order is taken from the first."""
-        both = {}
-        for j, (known, order) in self.categories.items():
-            found = other.categories[j][0]
-            check_new_levels(found[levels.places_among(found, known) < 0], known, header, j)
-            both[j] = levels.union(known, found), order
-        return self._replace(categories=both)
+        """Return the coding with the levels of both. Any declared order is taken from this one."""
+        merged = {}
+        for j, (known, declared) in self.categories.items():
+            found, _ = other.categories[j]
+            is_new = levels.places_among(found, known) < 0
+            check_new_levels(found[is_new], known, header, j)
+            merged[j] = (levels.union(known, found), declared)
+        return self._replace(categories=merged)
 
     def places_in(self, other: Self) -> Array:
-        """Each column's place among the other's columns, or −1."""
+        """Return the position of each column of X under another coding of the same table.
+
+        A level that the other coding lacks gets −1.
+        """
         starts = np.cumsum([0, *other.widths])
         places = [np.array([start]) for start in starts[:-1]]
         for j, (known, _) in self.categories.items():
@@ -78,118 +95,10 @@ class Coding(NamedTuple):
         return np.concatenate(places)
 
     def check(self, header: Header, width: int) -> None:
-        """First, since a column out of place would else be taken for one with strange values."""
+        """Refuse a table whose columns are not the fit's, by name or by number.
+
+        Call this before reading values, or a misplaced column is reported as having unknown levels.
+        """
         if self.width is not None:
             check_labels(header, self.names)
             check_width(width, self.width, "the model")
-
-
-def _unknown_levels(unknown: Array, header: Header, j: int) -> ValueError:
-    names = [*map(repr, levels.level_names(unknown[:_LISTED])), *["..."] * (len(unknown) > _LISTED)]
-    return ValueError(
-        f"X has levels{header.in_column(j) or f' in column {j}'} that were not in the fit: "
-        f"{', '.join(names)}. Drop those rows; or, to predict with nothing added for such a level, "
-        "set handle_unknown='ignore'."
-    )
-
-
-def _counted_levels(found: Array, codes: Array, weight: Array) -> tuple[Array, Array]:
-    """Leave out the levels whose rows all have weight 0. Those rows get the code −1."""
-    arrays.check_length(len(codes), "sample_weight", len(weight))
-    occurs = count_levels(codes[weight != 0], len(found))[:-1] > 0
-    places = np.where(occurs, np.cumsum(occurs) - 1, -1)
-    return found[occurs], levels.recoded(codes, places, int(occurs.sum()))
-
-
-def _read_category(
-    column: Any, header: Header, j: int, coding: Coding, weight: Array | None = None
-) -> tuple[Array, tuple[Array, Array | None]]:
-    """Return each row's code, and the column's entry in `Categories`."""
-    labels = _labels(column, header, j)
-    if (factorised := labels.factorised()) is None:
-        raise header.not_finite("NaN", j)
-    found, codes = factorised
-    known, order = coding.categories.get(j, UNSEEN)
-    order = order if len(known) else labels.declared_order(found)
-    # A table needs a level in each category, so a first one with no weight at all keeps them.
-    if weight is not None and (len(known) or weight.any()):
-        found, codes = _counted_levels(found, codes, weight)
-    if not len(known):
-        check_new_levels(found, known, header, j)
-        return codes, (found, order)
-
-    places = levels.places_among(found, known)
-    check_new_levels(new := found[places < 0], known, header, j)
-    if len(new) and coding.handle_unknown == "error":
-        raise _unknown_levels(new, header, j)
-    if len(new) and coding.handle_unknown == "add":
-        known = levels.union(known, new)
-        places = levels.places_among(found, known)
-    return levels.recoded(codes, places, len(known)), (known, order)
-
-
-def _labels(column: Any, header: Header, j: int) -> levels.Labels:
-    try:
-        return labels_of(column)
-    except (TypeError, NotImplementedError) as error:
-        raise ValueError(f"X has values{header.in_column(j)} that cannot be levels") from error
-
-
-def _numbers_of_array(values: Array, header: Header, j: int) -> tuple[Array, float]:
-    if levels.has_nulls(values):
-        raise header.not_finite("NaN", j)
-    if holds := arrays.non_numbers(values):
-        raise header.not_numbers(holds, j, in_frame=True)
-    values = arrays.as_array(values, "X")
-    return values, arrays.rounding_of_dtype(values.dtype)
-
-
-def _numbers_of_category(column: Any, header: Header, j: int) -> tuple[Array, float]:
-    codes, (found, _) = _read_category(column, header, j, Coding())
-    numbers, rounding = _numbers_of_array(found, header, j)
-    return numbers[codes], rounding
-
-
-def read_coded(
-    columns: Sequence[Any],
-    is_category: Sequence[bool],
-    read_numbers: Callable[[Any, Header, int], tuple[Array, float]],
-    header: Header,
-    coding: Coding,
-    weight: Array | None,
-) -> Columns:
-    """Columns that the kernels can read as they are stay where they are.
-
-    A level occurs only if it has a row whose weight is not 0.
-    """
-    coding.check(header, len(columns))
-    weight = None if weight is None or weight.ndim != 1 or weight.all() else weight
-    fields, rounding, categories = [], [EPS] * len(columns), {}
-    for j, column in enumerate(columns):
-        if j in coding.categories or (is_category[j] and coding.width is None):
-            field, categories[j] = _read_category(column, header, j, coding, weight)
-        else:
-            read = _numbers_of_category if is_category[j] else read_numbers
-            field, rounding[j] = read(column, header, j)
-            is_readable = field.dtype in FIELD_DTYPES and field.flags.aligned
-            field = field if is_readable else field.astype(float)
-        fields.append(field)
-    coding = coding._replace(categories=categories, width=len(columns))
-    table, by_column = CodedTable(fields, coding.level_counts), np.repeat(rounding, coding.widths)
-    if not categories:
-        return Columns(table.dense_numbers(), by_column, header)
-    return Columns(table, by_column, header, coding=coding)
-
-
-def read_coded_array(value: Any, coding: Coding, weight: Array | None) -> Columns:
-    """An array or a list of rows, for a fit that had categories."""
-    if arrays.is_sparse(value) or arrays.is_cuda(value):
-        raise ValueError("the model was fitted on a table with categories, so X must be a table")
-    if not isinstance(value, np.ndarray):
-        value = np.array(value, object)
-    elif type(value) is not np.ndarray:
-        arrays.check_unmasked(value, "X")
-    arrays.check_shapes(value.shape, None, None)
-    columns = list(np.asarray(value).T)
-    is_category = [False] * len(columns)
-    return read_coded(columns, is_category, _numbers_of_array, Header("X"), coding, weight)

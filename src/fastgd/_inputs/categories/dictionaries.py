@@ -1,4 +1,7 @@
-"""Reads a column from any frame library as integer codes and the values that they stand for."""
+"""Read a column from any frame library as `Labels`: integer codes and a dictionary of values.
+
+Where the library already holds codes, they are used as they are. `labels_of` is the way in.
+"""
 
 import sys
 from typing import Any
@@ -11,15 +14,17 @@ from fastgd._types import Array
 
 
 def is_pandas_category(dtype: Any) -> bool:
+    """Say whether a pandas dtype is categorical: pandas' own, or an Arrow dictionary."""
     return bool(dtype.kind == "O" and dtype.name.startswith(("category", "dictionary")))
 
 
 def _objects(values: Any) -> Array:
+    """Return a vector of objects. `np.array` would make a matrix of tuples or lists."""
     return np.fromiter(values, object, len(values))
 
 
 def _with_nulls(n_rows: int) -> Labels:
-    """Return labels that are all missing. One null gets a column refused, so which is moot."""
+    """Return labels that are all null. Any null gets a column refused, wherever it is."""
     return Labels(np.full(n_rows, -1), np.arange(0))
 
 
@@ -33,6 +38,7 @@ def _of_records(fields: list[Labels]) -> Labels:
 
 
 def _of_pandas(column: Any) -> Labels:
+    """Return the labels of a pandas Series."""
     if is_instance(column.dtype, "pandas", "CategoricalDtype"):
         return Labels(column.array.codes, column.dtype.categories.to_numpy(), is_declared=True)
     if is_instance(column.dtype, "pandas", "ArrowDtype"):
@@ -48,30 +54,40 @@ def _of_pandas(column: Any) -> Labels:
 
 def _arrow_codes(indices: Any) -> Array:
     """Return a dictionary's indices, with −1 for a null."""
-    indices = indices.cast("int32").fill_null(-1) if indices.null_count else indices
+    if indices.null_count:
+        indices = indices.cast("int32").fill_null(-1)
     return np.asarray(indices.to_numpy())
 
 
 def _of_arrow_dictionaries(column: Any) -> Labels:
-    """Unite the chunks' dictionaries. Arrow's own way fails on nulls, on extension types, and on
-    more levels than the type of the indices can count."""
+    """Return the labels of an Arrow dictionary column, whose chunks may each have a dictionary.
+
+    Arrow's own way to unify them fails on nulls, on extension types, and on more levels than the
+    type of the indices can count.
+    """
+    # Lay the dictionaries end to end, but not again for a chunk that repeats the one before.
     dictionaries: list[Any] = []
-    pieces, start, end = [], 0, 0  # each chunk's codes, and its dictionary's place among them all
+    pieces = []  # each chunk's codes, and the range that its dictionary has in the concatenation
+    start = end = 0
     for chunk in column.chunks:
         if not (dictionaries and chunk.dictionary.equals(dictionaries[-1])):
             dictionaries.append(chunk.dictionary)
-            start, end = end, end + len(chunk.dictionary)
-        pieces.append((_arrow_codes(chunk.indices), start, end))
-    united = _of_arrow(sys.modules["pyarrow"].chunked_array(dictionaries, column.type.value_type))
-    parts = [
-        recoded(own, united.codes[start:end], len(united.dictionary)) for own, start, end in pieces
-    ]
-    whole = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.int32)
-    return Labels(whole, united.dictionary, column.type.ordered)
+            start = end
+            end += len(chunk.dictionary)
+        pieces.append((_arrow_codes(chunk.indices), slice(start, end)))
+
+    # Encoding the concatenation maps every chunk's dictionary into a common one.
+    common = _of_arrow(sys.modules["pyarrow"].chunked_array(dictionaries, column.type.value_type))
+    parts = [recoded(own, common.codes[span], len(common.dictionary)) for own, span in pieces]
+    codes = parts[0] if len(parts) == 1 else np.concatenate(parts, dtype=np.int32)
+    return Labels(codes, common.dictionary, is_declared=column.type.ordered)
 
 
 def _of_arrow_extension(column: Any) -> Labels:
-    """Code such values as periods and UUIDs by their storage, and name them as Python would."""
+    """Return the labels of an Arrow extension type, such as periods or UUIDs.
+
+    The codes come from the underlying storage. Only one row of each is made into a Python object.
+    """
     storage = [chunk.storage for chunk in column.chunks]
     stored = _of_arrow(sys.modules["pyarrow"].chunked_array(storage, column.type.storage_type))
     codes, example_rows = cells_of([stored.codes])
@@ -82,6 +98,7 @@ def _of_arrow_extension(column: Any) -> Labels:
 
 
 def _of_arrow(column: Any) -> Labels:
+    """Return the labels of an Arrow ChunkedArray."""
     pa = sys.modules["pyarrow"]
     if pa.types.is_dictionary(column.type):
         return _of_arrow_dictionaries(column)
@@ -96,24 +113,27 @@ def _of_arrow(column: Any) -> Labels:
 
 
 def _of_polars(column: Any) -> Labels:
+    """Return the labels of a polars Series."""
     pl = sys.modules["polars"]
     if column.null_count():
         return _with_nulls(len(column))
-    if isinstance(column.dtype, getattr(pl, "BaseExtension", ())):  # such as pandas' periods
+    if isinstance(column.dtype, pl.BaseExtension):  # such as pandas' periods
         return _of_arrow(column.to_frame().to_arrow()[0])
     if column.dtype == pl.Struct:
         return _of_records(list(map(_of_polars, column.struct.unnest())))
     if column.dtype in (pl.List, pl.Array, pl.Int128):  # NumPy has no dtype for these values.
         return labels_of_array(_objects(column.to_list()))
     if column.dtype == pl.Enum:
-        return Labels(column.to_physical().to_numpy(), column.dtype.categories.to_numpy(), True)
+        codes = column.to_physical().to_numpy()
+        return Labels(codes, column.dtype.categories.to_numpy(), is_declared=True)
     if column.dtype not in (pl.Categorical, pl.String):
         return labels_of_array(column.to_numpy())
     distinct = column.unique()
     if column.dtype == pl.String:
         codes = column.cast(pl.Enum(distinct)).to_physical().to_numpy()
         return Labels(codes, distinct.to_numpy())
-    # The physical codes may be shared with every other category in the process.
+    # A Categorical may share its codes with every other one in the process, so the dictionary is
+    # filled in only where this column uses it.
     physical = distinct.to_physical().to_numpy()
     dictionary = np.empty(int(physical.max(initial=0)) + 1, object)
     dictionary[physical] = distinct.cast(pl.String).to_numpy()

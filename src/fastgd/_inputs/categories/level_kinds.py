@@ -1,7 +1,7 @@
-"""Checks that new levels are of a kind, such as numbers or text, that their column already has.
+"""Check that new levels are of a kind, such as numbers or text, that their column already has.
 
-A reader that types each chunk alone may give the postcode 1001 as a number in one chunk, and as
-text in the next. Matched by value, those would be two levels, or one that the fit never saw.
+A CSV reader that infers each chunk's types alone may give the postcode 1001 as a number in one
+chunk, and as text in the next. Matched by value, those would silently be two different levels.
 """
 
 from decimal import Decimal, InvalidOperation
@@ -11,6 +11,7 @@ import numpy as np
 from fastgd._inputs.columns import Header
 from fastgd._types import Array
 
+# The types of each kind of level, under its name in messages. The first match counts.
 _KINDS: dict[str, tuple[type, ...]] = {
     "durations": (np.timedelta64,),  # first, since NumPy takes it for an integer
     "dates": (np.datetime64,),
@@ -19,16 +20,21 @@ _KINDS: dict[str, tuple[type, ...]] = {
     "bytes": (bytes,),
     "tuples or intervals": (tuple,),
 }
+# The advice that ends each error here.
 _REMEDY = "Give the column one type everywhere, for instance by naming its dtype when it is read."
 
 
 def kinds_of(levels: Array) -> set[str]:
+    """Return the names of the kinds, such as "numbers" and "text", that the levels include."""
     types = set(map(type, levels.tolist())) if levels.dtype == object else {levels.dtype.type}
     return {next(name for name in _KINDS if issubclass(each, _KINDS[name])) for each in types}
 
 
 def _read_as_number(text: str) -> tuple[float | Decimal, ...]:
-    """Return the text as a float and also exactly, since a float rounds a long id."""
+    """Return the text as a float and as a Decimal, or () if it is not a number.
+
+    Both are needed: only the float equals the level 0.1, and only the Decimal equals a long id.
+    """
     try:
         return float(text), Decimal(text)
     except ValueError, InvalidOperation:
@@ -36,7 +42,10 @@ def _read_as_number(text: str) -> tuple[float | Decimal, ...]:
 
 
 def check_numbers_beside_text(levels: Array, subject: str, where: str = "") -> None:
-    """Refuse levels that hold a number and also its text. The error starts with `subject`."""
+    """Refuse levels that include both a number and its text, such as 1001 and "01001".
+
+    The message starts with `subject`, then the text, and then `where`.
+    """
     if levels.dtype != object:
         return
     items = levels.tolist()
@@ -49,15 +58,16 @@ def check_numbers_beside_text(levels: Array, subject: str, where: str = "") -> N
 
 
 def check_new_levels(new: Array, known: Array, header: Header, j: int) -> None:
-    """Refuse levels of another kind than those that column j is known to have, if it has any.
+    """Refuse `new` levels of another kind than the `known` levels of column j, if it has any.
 
     A first table may mix kinds, as in 1, 2 and "3+", unless a level is both a number and text.
     """
     if not len(new):
         return
-    where = header.in_column(j) or f" in column {j}"
+    where = header.in_column_or_position(j)
     kinds = kinds_of(known if len(known) else new)
-    if others := kinds_of(new) - kinds:
+    others = kinds_of(new) - kinds
+    if others:
         raise ValueError(
             f"X has {' and '.join(sorted(others))}{where}, whose other levels are "
             f"{' and '.join(sorted(kinds))}. {_REMEDY}"

@@ -1,4 +1,8 @@
-"""Reads the blocks of a Dask collection, which may not be what Dask declared them to be."""
+"""Read a Dask collection: first its metadata, and then its blocks of rows.
+
+The `declared_` functions use only the metadata, so they compute nothing. Dask does not enforce it,
+and a block may have other dtypes or another order of columns, so each block is checked when read.
+"""
 
 import dataclasses
 from typing import Any
@@ -14,6 +18,7 @@ from fastgd._types import EPS, Array
 
 
 def declared_header(values: Any, argument: str) -> Header:
+    """Return the header of a Dask collection, of `Columns` already read, or of None."""
     if isinstance(values, Columns):
         return values.header
     if not arrays.is_dask_table(values):
@@ -24,13 +29,18 @@ def declared_header(values: Any, argument: str) -> Header:
 
 
 def declared_rounding(X: Any) -> Array:
+    """Return the machine epsilon of each column's declared dtype, with shape (d,)."""
     if arrays.is_dask_table(X):
         return np.array([arrays.rounding_of_pandas(dtype) or EPS for dtype in X.dtypes])
     return np.full(X.shape[1], arrays.rounding_of_dtype(X.dtype))
 
 
 def declared_coding(X: Any, header: Header, coding: Coding) -> Coding:
-    """Where no fit has settled which columns are categories, X's own dtypes do."""
+    """Return the coding to read X's blocks with.
+
+    That is the given one, if it comes from a fit or X is an array. Otherwise X's dtypes say which
+    columns are categories, and the result is set to collect their levels from the blocks.
+    """
     if coding.categories:
         coding.check(header, X.shape[1])
     if coding.width is not None or not arrays.is_dask_table(X):
@@ -40,13 +50,17 @@ def declared_coding(X: Any, header: Header, coding: Coding) -> Coding:
 
 
 def _in_declared_order(partition: Any, header: Header) -> Any:
-    """A partition keeps the order of its own file."""
+    """Return the partition with its columns in the declared order.
+
+    A partition that was read from a file has that file's order, which may be another.
+    """
     found = partition.columns.tolist()
     if list(map(str, found)) == header.names_as_text:
         return partition
     places = {name: j for j, name in enumerate(found)}
+    has_repeats = len(places) < len(found)
     for name in header.names:
-        if name not in places or (len(places) < len(found) and found.count(name) > 1):
+        if name not in places or (has_repeats and found.count(name) > 1):
             raise ValueError(
                 f"each partition of {header.argument} must have one column {name!r}, but one has "
                 f"the columns {found}. Give them all the same columns, or leave that one out."
@@ -57,6 +71,7 @@ def _in_declared_order(partition: Any, header: Header) -> Any:
 def read_block(
     block: Any, header: Header, coding: Coding | None = None, weight: Array | None = None
 ) -> Columns:
+    """Read one computed block as `reading.read` does, unless it has been read already."""
     if isinstance(block, Columns):
         return block
     if header.library and block.ndim == 2:
@@ -65,12 +80,21 @@ def read_block(
 
 
 def join(header: Header, pieces: list[tuple[Any, int, int]]) -> Columns | None:
-    """One block from rows `start` to `stop` of each (block, start, stop)."""
-    cut = [(read_block(block, header), slice(*ends)) for block, *ends in pieces if block.shape[0]]
-    if not cut:
+    """Return one block made of the rows start:stop of each piece (block, start, stop).
+
+    This cuts y or the weights where X is cut. The result is None if no block has any rows.
+    """
+    blocks, row_ranges = [], []
+    for block, start, stop in pieces:
+        if block.shape[0]:
+            blocks.append(read_block(block, header))
+            row_ranges.append(slice(start, stop))
+    if not blocks:
         return None
-    values, labels = np.concatenate([block.values[rows] for block, rows in cut]), None
-    if cut[0][0].row_labels is not None:
-        first, *rest = (block.row_labels[rows] for block, rows in cut)
+    cuts = list(zip(blocks, row_ranges, strict=True))
+    values = np.concatenate([block.values[rows] for block, rows in cuts])
+    labels = None
+    if blocks[0].row_labels is not None:
+        first, *rest = (block.row_labels[rows] for block, rows in cuts)
         labels = first.append(rest) if rest else first
-    return dataclasses.replace(cut[0][0], values=values, row_labels=labels)
+    return dataclasses.replace(blocks[0], values=values, row_labels=labels)

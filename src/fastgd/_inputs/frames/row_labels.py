@@ -1,4 +1,12 @@
-"""Rows are paired by position, which is ambiguous if they have the same labels in another order."""
+"""Refuse pandas arguments that have the same row labels in different orders.
+
+fastgd pairs rows by position, while pandas pairs them by label. If one index is a permutation of
+another, the two rules disagree and the caller's intent is unclear. Unrelated labels are allowed.
+
+A permutation is found by a checksum: the sums of the two sides' 64-bit hashes then agree modulo
+2⁶⁴. Sums add up over blocks of rows, so this also finds rows that moved between Dask partitions.
+Call `compare` on each block, `merge` the results, and `check` the total.
+"""
 
 import itertools
 import sys
@@ -9,6 +17,7 @@ import numpy as np
 
 from fastgd._inputs.columns import Columns, Headers
 
+# The remedy for any Dask arguments whose rows may not correspond.
 ONE_FRAME = (
     "Take X, y and the weights as columns of one Dask frame, as in frame[features] and "
     "frame[target], without .values. If you persist, persist that frame and not its columns."
@@ -18,44 +27,49 @@ ONE_FRAME = (
 class Mismatch(NamedTuple):
     """How two arguments' labels differ, in a form that adds up over blocks of rows."""
 
-    checksum: int  # the first's sum of hashes less the second's: 0 mod 2⁶⁴ for a permutation
-    repeats: bool  # whether a label was seen twice
+    checksum: int  # the sum of the first's hashes minus the sum of the second's
+    repeats: bool  # whether the second has a label twice
 
 
-Mismatches = dict[tuple[str, str], Mismatch]
+# The mismatch for each pair of arguments' names, such as ("X", "y").
+type Mismatches = dict[tuple[str, str], Mismatch]
 
 
 def _hashes(labels: Any) -> Any:
-    """The same in every process, as Python's own are not."""
+    """Return a uint64 hash of each label. Unlike `hash`, it is the same in every process."""
     util = sys.modules["pandas"].util
     if labels.nlevels > 1 or labels.dtype != object:
         return util.hash_pandas_object(labels).to_numpy()
-    # Of objects, pandas is sure to hash only text.
+    # pandas can fail to hash objects other than text, so their text is hashed.
     codes, distinct = labels.factorize(use_na_sentinel=False)
     return util.hash_array(np.array(list(map(str, distinct)), object), categorize=False)[codes]
 
 
 def _mismatch(first: Any, second: Any) -> Mismatch | None:
+    """Return how two indexes of one length differ, or None if they agree or are incomparable."""
     if first.nlevels != second.nlevels or first.equals(second):
         return None
-    # Joined, they share a dtype, so that 10 and 10.0 hash alike.
-    ours, theirs = _hashes(first.append(second)).reshape(2, -1)
-    if (ours == theirs).all():
+    # Joining the two gives them one dtype, so that 10 and 10.0 get the same hash.
+    first_hashes, second_hashes = _hashes(first.append(second)).reshape(2, -1)
+    if (first_hashes == second_hashes).all():
         return None
-    return Mismatch(int(ours.sum()) - int(theirs.sum()), not second.is_unique)
+    checksum = int(first_hashes.sum()) - int(second_hashes.sum())
+    return Mismatch(checksum, repeats=not second.is_unique)
 
 
 def compare(arguments: Iterable[Columns | None]) -> Mismatches:
-    """For each pair of arguments, all of one length, whose labels differ."""
+    """Return a mismatch for each pair of arguments whose labels differ. All have one length."""
     labelled = [each for each in arguments if each is not None and each.row_labels is not None]
-    return {
-        (first.header.argument, second.header.argument): mismatch
-        for first, second in itertools.combinations(labelled, 2)
-        if (mismatch := _mismatch(first.row_labels, second.row_labels))
-    }
+    mismatches = {}
+    for first, second in itertools.combinations(labelled, 2):
+        mismatch = _mismatch(first.row_labels, second.row_labels)
+        if mismatch is not None:
+            mismatches[first.header.argument, second.header.argument] = mismatch
+    return mismatches
 
 
 def merge(a: Mismatches, b: Mismatches) -> Mismatches:
+    """Combine the mismatches of two blocks of rows."""
     shared = {
         pair: Mismatch(a[pair].checksum + b[pair].checksum, a[pair].repeats or b[pair].repeats)
         for pair in a.keys() & b.keys()
@@ -64,16 +78,17 @@ def merge(a: Mismatches, b: Mismatches) -> Mismatches:
 
 
 def check(mismatches: Mismatches, headers: Headers) -> None:
-    """Given the mismatches over all the rows."""
+    """Raise if the mismatches over all the rows show one index to be a permutation of another."""
     for (first, second), mismatch in mismatches.items():
-        if mismatch.checksum % 2**64:
+        is_permutation = mismatch.checksum % 2**64 == 0
+        if not is_permutation:
             continue
         if any(each.library == "dask" for each in headers if each.argument in (first, second)):
             advice = ONE_FRAME
         elif mismatch.repeats:
             advice = (
-                "Labels repeat, so take both from one frame. If the rows do correspond as they "
-                f"lie, drop the labels: `{second}.to_numpy()`."
+                "Labels repeat, so take both from one frame. If the rows already correspond by "
+                f"position, drop the labels: `{second}.to_numpy()`."
             )
         else:
             advice = (
