@@ -1,4 +1,9 @@
-"""Linear least squares, ridge and lasso, on fused one-pass kernels."""
+"""Linear least squares, ridge and lasso, on kernels that do each step in one pass over the data.
+
+`GDRegressor` is the scikit-learn estimator, and `GDRegressorCV` also chooses its penalty. `solve`
+is the same fit as a function, and `lstsq` follows NumPy's interface. `loss_gradient` and `step`
+serve those who write their own loop, and `fastgd.plot` draws fits.
+"""
 
 import importlib
 import os
@@ -11,7 +16,8 @@ from fastgd._objective import loss_gradient, step
 from fastgd._solution import DivergenceError, Solution
 from fastgd._version import __version__
 
-# These need SciPy, scikit-learn or matplotlib, so they are imported on first use.
+# The module of each name that needs SciPy, scikit-learn or matplotlib. Those are slow to import, so
+# `__getattr__` imports the module only when the name is first used.
 _LAZY = {
     "GDRegressor": "_estimator",
     "GDRegressorCV": "_estimator_cv",
@@ -64,5 +70,5 @@ def show_config() -> None:
 
 
 def get_include() -> str:
-    """The folder to add to Cython's include path for `from fastgd.cython_api cimport ...`."""
+    """Return the folder that Cython needs on its include path to cimport `fastgd.cython_api`."""
     return os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

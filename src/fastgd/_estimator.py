@@ -1,10 +1,17 @@
-"""The scikit-learn estimator."""
+"""`GDRegressor`, the scikit-learn estimator.
+
+`fit` solves at once. `partial_fit` only stores its chunk, since a solve for each of many small
+chunks would dominate the time. An estimator that is fed by chunks is in one of two states:
+
+- It has `_backlog`, a pair of the `Backlog` of its rows and the `Settings` at the last chunk. It
+  then has no `coef_` or other results.
+- It has `_stream`, in which all those rows are merged, and the results.
+
+Reading any result goes through `__getattr__` to `_state`, which turns the first into the second.
+"""
 
 import dataclasses
 import operator
-import os
-import threading
-import weakref
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,6 +23,7 @@ from fastgd._inference.summarise import Fit, Request, summarise
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.groups import read_clusters
 from fastgd._inputs.settings import Settings, check_flag, uses_textbook
+from fastgd._locks import lock_of
 from fastgd._regressor import LinearModel
 from fastgd._solution import Solution
 from fastgd._solve import first_theta, solve_data
@@ -23,40 +31,24 @@ from fastgd._stream import Backlog, add_chunk, solve_stream
 from fastgd._summary import Summary
 from fastgd._types import Array, ArrayLike
 
+# The attributes that solving sets. `partial_fit` deletes them, and the next use computes them.
 _SOLVED = frozenset(
     {"coef_", "intercept_", "solver_", "n_iter_", "converged_", "loss_curve_", "path_"}
     | {"_fitted_alpha", "_fitted_rate", "_fitted_intercept", "_fitted_penalty"}
 )
-_SETTINGS = operator.attrgetter(*(field.name for field in dataclasses.fields(Settings)))
-
-
-class _Locks:
-    """A lock for each estimator that is in use, kept out of its state, which is pickled."""
-
-    def __init__(self) -> None:
-        self.forget()
-
-    def forget(self) -> None:
-        self._guard = threading.Lock()
-        self._by_id: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-    def of(self, model: object) -> Any:
-        with self._guard:
-            return self._by_id.setdefault(id(model), threading.Lock())
-
-
-_locks = _Locks()
-if hasattr(os, "register_at_fork"):  # The threads that held them do not exist in the child.
-    os.register_at_fork(after_in_child=_locks.forget)
+# This returns an estimator's hyperparameters in the order that `Settings` takes them.
+_get_settings = operator.attrgetter(*(field.name for field in dataclasses.fields(Settings)))
 
 
 def _can_stream(model: GDRegressor) -> bool:
+    """Return True if the model offers `partial_fit`, or raise AttributeError to say why not."""
     if uses_textbook(model.solver, model.learning_rate):
         raise AttributeError(
             "partial_fit is not available with the textbook solver, whose every step needs all "
             "the rows. Use solver='auto' with learning_rate='auto'."
         )
-    if "coef_" in (state := vars(model)) and not state.keys() & {"_stream", "_backlog"}:
+    state = vars(model)
+    if "coef_" in state and "_stream" not in state and "_backlog" not in state:
         raise AttributeError(
             "partial_fit is not available after fit, which keeps no record of its rows, so they "
             "would be forgotten. Start from a clone, and pass every chunk to partial_fit."
@@ -65,20 +57,22 @@ def _can_stream(model: GDRegressor) -> bool:
 
 
 class GDRegressor(LinearModel):
-    """Linear least squares. `alpha` scales the penalty; the textbook's α is `learning_rate`.
+    """Linear least squares, with an optional ridge, lasso or elastic-net penalty.
 
-    It minimises
+    `alpha` scales the penalty. The step size that textbooks call α is `learning_rate`. For n rows,
+    d columns and k targets, the fit minimises for each target
 
         J = ½ Σ wᵢ (intercept + xᵢ·coef − yᵢ)²
             + alpha · (l1_ratio · Σ |sⱼ coefⱼ| + ½ (1 − l1_ratio) · Σ (sⱼ coefⱼ)²).
 
+    Here wᵢ is a row's weight, and sⱼ is 1 unless `standardize` is set.
     J is a sum, not a mean. So `Ridge(a)` is `GDRegressor(alpha=a)`, but `Lasso(a)` is
     `GDRegressor(alpha=a * n, l1_ratio=1)`, with n the number of rows, or their total weight.
 
     Parameters
     ----------
     alpha : float, default=0.0
-        The intercept is never penalised.
+        The strength of the penalty. The intercept is never penalised.
     l1_ratio : float, default=0.0
         0 is ridge, 1 is the lasso, and between them is the elastic net.
     positive : bool, default=False
@@ -90,19 +84,21 @@ class GDRegressor(LinearModel):
     handle_unknown : {"error", "ignore"}, default="error"
         Whether a level that the fit never saw is refused, or adds nothing to a prediction.
     solver : {"auto", "gd"}, default="auto"
-        "auto" picks a method for the data, whatever its units. "gd" is the textbook update
+        "auto" picks a method for the data, whatever its units. "gd" is textbook gradient descent:
         θ ← θ − learning_rate · ∇J(θ), on the columns as given, and then any proximal step.
     learning_rate : float or "auto", default="auto"
-        A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge.
+        A number selects "gd". With "gd", "auto" is 1 / λmax, which is sure to converge. λmax is the
+        largest eigenvalue of J's Hessian.
     max_iter : int, default=10_000
     tol : float or "auto", default="auto"
-        Bounds max |Δcoef · std| over the larger of max |coef · std| and y's std, where std is a
-        column's standard deviation. "auto" is 1e-12, or 1e-6 for float32 X or for "gd".
+        The relative error allowed: max |Δcoef · std| divided by the larger of max |coef · std| and
+        y's std. Δcoef is the distance from the optimum, and std a column's standard deviation.
+        "auto" is 1e-12, or 1e-6 for float32 X or for "gd".
         With "gd", 0 takes exactly `max_iter` steps.
     warm_start : bool, default=False
         Start `fit` from the last fit's coefficients.
     store_path : bool, default=False
-        Keep θ after each step in `path_`.
+        Keep the intercept and coefficients θ after each step in `path_`.
     n_threads : int, optional
         By default, every core that the process may use.
     verbose : bool, default=False
@@ -115,13 +111,15 @@ class GDRegressor(LinearModel):
     coef_names_ : list of str
     intercept_ : numpy.float64 or ndarray of shape (k,)
     solver_ : {"cholesky", "qr", "cg", "cd", "gd"}
-        The method that gave the answer.
+        The method that gave the answer: a Cholesky or a QR factor, conjugate gradients, coordinate
+        descent with an active set, or gradient descent.
     n_iter_ : int
     converged_ : bool
     loss_curve_ : ndarray of shape (n_iter_ + 1,)
         J at the start and after each step.
     path_ : ndarray of shape (n_iter_ + 1, p) or (n_iter_ + 1, k, p)
-        θ likewise, intercept first when there is one. Only with `store_path`.
+        The p entries of θ at the start and after each step, with the intercept first if there is
+        one. It exists only with `store_path`.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (d,)
         Only when X is a data frame whose column names are strings.
@@ -164,7 +162,9 @@ class GDRegressor(LinearModel):
 
     def __sklearn_is_fitted__(self) -> bool:
         state = vars(self)
-        return "coef_" in state or ("_backlog" in state and state["_backlog"][0].n_rows > 0)
+        if "coef_" in state:
+            return True
+        return "_backlog" in state and state["_backlog"][0].n_rows > 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Version 0.1 had only a ridge penalty, and did not record the method.
@@ -173,13 +173,15 @@ class GDRegressor(LinearModel):
         added = {"l1_ratio": 0.0, "positive": False, "standardize": False}
         super().__setstate__(added | state)
 
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # A type checker that saw this would accept any attribute.
 
         def __getattr__(self, name: str) -> Any:
             if name == "partial_fit":  # available_if puts a stock message in place of the reason.
                 _can_stream(self)
-            if name in _SOLVED and name in (state := self._state()):
-                return state[name]
+            if name in _SOLVED:
+                state = self._state()
+                if name in state:
+                    return state[name]
             return super().__getattribute__(name)
 
     def __dir__(self) -> Iterable[str]:
@@ -187,23 +189,29 @@ class GDRegressor(LinearModel):
         return list(super().__dir__())
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(super(GDRegressor, self._copy(self._state())).__getstate__())
+        # Waiting chunks are merged first, so that a pickle never holds the user's rows.
+        solved = self._copy(self._state())
+        return dict(super(GDRegressor, solved).__getstate__())
 
     def _state(self) -> dict[str, Any]:
-        """The attributes, once any stream has been solved. That waits until they are asked for.
+        """Return the attributes by name, after solving for any new chunks.
 
-        Another thread's chunk replaces them whole, and never changes them.
+        The result is a consistent snapshot: another thread's chunk replaces the whole dict, and
+        never changes it.
         """
-        if "_backlog" not in (state := self.__dict__):
+        state = self.__dict__
+        if "_backlog" not in state:
             return state
         draft = self._copy(state)
         backlog, settings = draft.__dict__.pop("_backlog")
         draft._stream = backlog.settled()
         if backlog.n_rows:
             draft._record(solve_stream(draft._stream, settings))
-        # Whatever has been assigned since the last chunk stands.
+        # A value that the user has assigned since the last chunk, such as coef_, is kept.
         solved = vars(draft) | {name: state[name] for name in _SOLVED if name in state}
-        if (lock := _locks.of(self)).acquire(blocking=False):
+        # Store the result, unless another thread is adding a chunk or has added one meanwhile.
+        lock = lock_of(self)
+        if lock.acquire(blocking=False):
             if vars(self) is state:
                 self.__dict__ = solved
             lock.release()
@@ -211,7 +219,7 @@ class GDRegressor(LinearModel):
 
     def _settings(self) -> Settings:
         check_flag("warm_start", self.warm_start)
-        return Settings(*_SETTINGS(self))
+        return Settings(*_get_settings(self))
 
     def _record(self, solution: Solution) -> None:
         super()._record(solution)
@@ -219,13 +227,16 @@ class GDRegressor(LinearModel):
             self.path_ = solution.path.copy()
 
     def _warm_coef(self, data: Data) -> Array:
-        """A level starts from its own last coefficient, or from zero if it is new."""
-        coef, last, now = self.coef_, self._coding(), data.coding or Coding()
-        if last.categories.keys() != now.categories.keys():
+        """Return the last fit's coefficients as a start for `data`. A new level starts at zero."""
+        coef = self.coef_
+        old_coding = self._coding()
+        new_coding = data.coding or Coding()
+        if old_coding.categories.keys() != new_coding.categories.keys():
             raise ValueError("warm_start needs the last fit's category columns, and no others")
-        if last.categories and last.width == now.width:
+        if old_coding.categories and old_coding.width == new_coding.width:
+            # A new level has the place −1, which picks the zero that is appended here.
             padding = [(0, 0)] * (coef.ndim - 1) + [(0, 1)]
-            coef = np.pad(coef, padding)[..., now.places_in(last)]
+            coef = np.pad(coef, padding)[..., new_coding.places_in(old_coding)]
         if coef.shape != (*data.target_shape, data.n_columns):
             raise ValueError(
                 f"warm_start needs X and y of the last fit's widths: coef_ has shape "
@@ -242,14 +253,23 @@ class GDRegressor(LinearModel):
         settings = self._settings()
         data = wrap_labelled(X, y, sample_weight, self.n_threads, Coding())
         warm = self.warm_start and self.__sklearn_is_fitted__()
-        start = (
-            (self._warm_coef(data), self.intercept_ * self.fit_intercept) if warm else (None, None)
-        )
+        coef = intercept = None
+        if warm:
+            coef = self._warm_coef(data)
+            intercept = self.intercept_ * self.fit_intercept
         draft = self._draft(data, reset=not warm)
         draft._forget({"_stream", "_backlog", "path_"})
-        draft._record(solve_data(data, settings, first_theta(data, settings, *start)))
+        start = first_theta(data, settings, coef, intercept)
+        draft._record(solve_data(data, settings, start))
         self.__dict__ = draft.__dict__
         return self
+
+    def _earlier_chunks(self) -> Backlog | None:
+        """Return the rows that `partial_fit` has been given, or None before its first call."""
+        state = vars(self)
+        if "_stream" in state:
+            return Backlog.of(state["_stream"])
+        return state["_backlog"][0] if "_backlog" in state else None
 
     @available_if(_can_stream)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -260,17 +280,15 @@ class GDRegressor(LinearModel):
         A chunk may bring new levels. Threads may call it at once: they take turns.
         """
         settings = self._settings()
-        with _locks.of(self):
-            state = vars(self)
-            backlog = state["_backlog"][0] if "_backlog" in state else None
-            backlog = Backlog.of(state["_stream"]) if "_stream" in state else backlog
+        with lock_of(self):
+            backlog = self._earlier_chunks()
             coding = Coding() if backlog is None else self._coding("add")
             data = wrap_labelled(X, y, sample_weight, self.n_threads, coding)
             if backlog is None and data.has_levels_but_no_weight():
-                return self
+                return self  # None of its levels occurs, so it cannot start the stream.
             draft = self._draft(data, reset=backlog is None)
             draft._forget({"_stream", *_SOLVED})
-            draft._backlog = add_chunk(backlog, coding, data), settings
+            draft._backlog = (add_chunk(backlog, coding, data), settings)
             self.__dict__ = draft.__dict__
         return self
 
@@ -285,10 +303,10 @@ class GDRegressor(LinearModel):
         absorb: Hashable | Iterable[Hashable] = (),
         weight_type: Literal["precision", "frequency"] = "precision",
     ) -> Summary:
-        """Standard errors, tests and the likelihood, given the data that the model was fitted on.
+        """Return standard errors, tests and the likelihood. Pass the data of the fit.
 
-        A category shows each level against its first, in its declared order if it has one.
-        Rows of weight 0 are dropped.
+        Each level of a category is compared with its first level, in the declared order if there
+        is one. Rows of weight 0 are dropped.
 
         Parameters
         ----------
@@ -299,14 +317,15 @@ class GDRegressor(LinearModel):
             G − 1 degrees of freedom. G is the smaller count of clusters, and K is the rank, less
             the absorbed levels that are nested in the clusters.
         absorb : names of category columns
-            They stay in the model but get no rows, nor does the intercept. Rows that are alone in
-            one of their levels are dropped, until none is left.
+            These are treated as fixed effects. They stay in the model, but neither they nor the
+            intercept are in the table. A row of X that is alone in one of their levels is dropped,
+            and this is repeated until there is no such row.
         weight_type : {"precision", "frequency"}, default="precision"
             Precisions are as in statsmodels' WLS. Frequencies count copies of a row.
         """
         request = Request.of(cov_type, groups is not None, weight_type)
         model = self._copy(self._state())
-        data = model._fitted_data(X, y, sample_weight, handle_unknown="error")[0]
+        data, _, _ = model._fitted_data(X, y, sample_weight, handle_unknown="error")
         fit = Fit(model._solution(), model._feature_names(), model._coding())
         given = {"X": X, "y": y, "sample_weight": sample_weight}
         clusters = [] if groups is None else read_clusters(groups, data.count_rows(), **given)

@@ -1,4 +1,4 @@
-"""The scikit-learn estimator that chooses its own alpha."""
+"""`GDRegressorCV`, the scikit-learn estimator that chooses alpha. The search is in `_tuning`."""
 
 import functools
 import numbers
@@ -24,19 +24,19 @@ from fastgd._types import Array, ArrayLike
 
 
 class GDRegressorCV(LinearModel):
-    """`GDRegressor`, with the alpha whose error on held-out rows is least.
+    """A `GDRegressor` that chooses alpha by cross-validation, for the least mean squared error.
 
-    On a tall X, all the splits and alphas share one reading of it.
+    If X has many more rows than columns, all the splits and alphas share one pass over it.
 
     Parameters
     ----------
     alphas : int or array, default=100
-        The values to try; or how many, on a log scale that reaches the best alpha. With an L1
-        term, those start at the least alpha that makes every coefficient 0. As in `GDRegressor`,
-        alpha weighs against a sum over rows, so `LassoCV`'s values must be multiplied by their
-        number.
+        The values to try, or the number of them. A number gives a logarithmic grid that extends
+        far enough to include the best alpha. With an L1 term, the grid starts at the least alpha
+        that makes every coefficient 0. As in `GDRegressor`, alpha weighs against a sum over rows,
+        so `LassoCV`'s values must be multiplied by the number of rows.
     cv : int, "loo", splitter or iterable of splits, default=5
-        As scikit-learn's `check_cv` takes it: an integer is so many folds, not shuffled. "loo" is
+        As scikit-learn's `check_cv` takes it: an integer is a number of unshuffled folds. "loo" is
         exact leave-one-out, for a ridge penalty with neither `positive` nor `standardize`.
     l1_ratio, positive, standardize, fit_intercept, handle_unknown, max_iter, tol, n_threads, ...
         As in `GDRegressor`.
@@ -44,9 +44,9 @@ class GDRegressorCV(LinearModel):
     Attributes
     ----------
     alpha_ : float
-        The one of least mean error. Of equals, it is the largest.
+        The alpha with the least mean error. A tie goes to the largest.
     alphas_ : ndarray
-        In descending order.
+        The alphas that were tried, in descending order.
     mse_path_ : ndarray of shape (alphas, splits), or (alphas, 1) for "loo"
         The weighted mean squared error on the held-out rows, averaged over targets.
     coef_path_ : ndarray of shape (alphas, d), or (alphas, k, d) when y is (n, k)
@@ -55,7 +55,8 @@ class GDRegressorCV(LinearModel):
         As in `GDRegressor(alpha=alpha_)`, except that the fit may start from `coef_path_`.
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}  # as splitters do
+    # With scikit-learn's metadata routing, ask for `groups` by default, as its splitters do.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     alpha_: float
     alphas_: Array
@@ -90,6 +91,7 @@ class GDRegressorCV(LinearModel):
         self.verbose = verbose
 
     def _check_leave_one_out(self, groups: ArrayLike) -> None:
+        """Refuse any text as `cv` but "loo", and the settings that its closed form cannot serve."""
         if self.cv != "loo":
             raise ValueError(f"cv must be an integer, 'loo', a splitter or splits; got {self.cv!r}")
         if self.l1_ratio or self.positive or self.standardize:
@@ -103,17 +105,23 @@ class GDRegressorCV(LinearModel):
     def _splitter(
         self, data: Data, X: ArrayLike, y: ArrayLike, weight: ArrayLike, groups: ArrayLike
     ) -> tuple[Splitter | None, int]:
-        """And the number of splits."""
+        """Return the function that makes the splits, and their number for the progress bar.
+
+        The function is None for leave-one-out. The number is 0 if it was not worked out.
+        """
         if isinstance(self.cv, str):
             self._check_leave_one_out(groups)
             return None, 0
-        cv, n_rows = check_cv(self.cv), data.count_rows()
+        cv = check_cv(self.cv)
+        n_rows = data.count_rows()
         if groups is None and (self.cv is None or isinstance(self.cv, numbers.Integral)):
             return functools.partial(cells.folds, n_rows, cv.n_splits), cv.n_splits
         if groups is not None:
             groups = read_groups(groups, n_rows, X=X, y=y, sample_weight=weight)
-        if arrays.is_dask(X) or arrays.is_cuda(X):  # A splitter could not read it.
-            X, y = np.empty((n_rows, 0)), y.compute() if arrays.is_dask(y) else host_array(y, "y")
+        if arrays.is_dask(X) or arrays.is_cuda(X):
+            # scikit-learn cannot read such an X, so the splitter gets only its number of rows.
+            X = np.empty((n_rows, 0))
+            y = y.compute() if arrays.is_dask(y) else host_array(y, "y")
         n_splits = cv.get_n_splits(X, y, groups) if self.verbose else 0
         return functools.partial(cells.of_splits, n_rows, cv.split(X, y, groups)), n_splits
 
@@ -124,16 +132,25 @@ class GDRegressorCV(LinearModel):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """As `GDRegressor.fit`. The weights count in the errors too, and `groups` goes to `cv`."""
+        """Choose alpha, and then fit all the rows with it.
+
+        X, y and the weights are as in `GDRegressor.fit`, and the weights also count in the errors
+        on held-out rows. `groups` is passed to the splitter.
+        """
         shared = self.get_params(deep=False)
-        alphas, _ = checked_alphas(shared.pop("alphas")), shared.pop("cv")
+        alphas = checked_alphas(shared.pop("alphas"))
+        del shared["cv"]
         settings = Settings(**shared)
         data = wrap_labelled(X, y, sample_weight, self.n_threads, Coding())
         draft = self._draft(data, reset=True)
-        tuning = tune(data, settings, alphas, *self._splitter(data, X, y, sample_weight, groups))
+        splitter, n_splits = self._splitter(data, X, y, sample_weight, groups)
+        tuning = tune(data, settings, alphas, splitter, n_splits)
+
         draft._record(tuning.solution)
-        draft.alpha_, draft.alphas_ = tuning.solution.alpha, tuning.alphas
-        draft.mse_path_, draft.converged_ = tuning.errors, tuning.status is Status.CONVERGED
+        draft.alpha_ = tuning.solution.alpha
+        draft.alphas_ = tuning.alphas
+        draft.mse_path_ = tuning.errors
+        draft.converged_ = tuning.status is Status.CONVERGED
         draft.coef_path_ = tuning.coef_path.reshape(-1, *draft.coef_.shape)
         if not draft.converged_:
             message = f"fastgd fell short of tol at some alpha: {tuning.status.value}."

@@ -1,26 +1,55 @@
-"""The numbers behind the promises, which the general solver and the compiled one share.
+"""The tolerances and thresholds behind the promises of accuracy.
+
+They are here so that the solvers in Python and the compiled fit use the same numbers. J is the
+objective: half the weighted sum of squared residuals, plus the penalty. Coefficients are compared
+in standardised form, which is after multiplying each by its column's standard deviation.
 
 The bounds on rounding are heuristics. They allow for errors of random sign, not for the worst case.
 """
 
 from fastgd._types import EPS
 
-DOUBLE_TOL, SINGLE_TOL = 1e-12, 1e-6  # by default, for X in float64 and in anything coarser
-OBJECTIVE_TOL = 1e-9  # with an L1 term or `positive`, for J over the least J
-PATH_TOL = 1e-7  # for the fits along a path, by bounds that are pessimistic
-SMALL_ELEMENTS = 2**18  # A problem of no more is refined to its last digit,
-LAST_DIGIT = 1e-24  # which for a small coefficient, or the intercept, is this beside the largest.
-STRAY = 1e-13  # Beside the largest, a coefficient that may be zero and is no larger is made so.
-# A column whose deviation is under this share of its root mean square may be a constant that was
-# computed, and so carries the rounding of its inputs as well as its own.
+# The default relative error in the coefficients, if X is in float64.
+DOUBLE_TOL = 1e-12
+# The default relative error if every column of X is in a coarser dtype, and for gradient descent.
+SINGLE_TOL = 1e-6
+# With an L1 term or bounds, how far J may exceed its minimum, as a share of J.
+OBJECTIVE_TOL = 1e-9
+# The relative error allowed in the fits along a path of alphas. It is tested by pessimistic bounds.
+PATH_TOL = 1e-7
+
+# A problem with at most this many entries in X and y is *small*. Iterative refinement then costs so
+# little that it goes on until each coefficient has its last digit.
+SMALL_ELEMENTS = 2**18
+# That refinement also ends once the error is this share of the largest coefficient, so that a
+# coefficient or an intercept that is nearly zero cannot keep it going.
+LAST_DIGIT = 1e-24
+# With an L1 term or bounds, a coefficient under this share of the largest is taken for rounding
+# error and set to zero. A heuristic.
+STRAY = 1e-13
+# A column whose standard deviation is under this share of its root mean square may be a constant
+# that was computed, and so carries the rounding of its inputs as well as its own. A heuristic.
 CONSTANT_SPREAD = 1e-12
-SAFE_MAGNITUDE = 1e60  # A product of five such factors stays within float64.
+# Data with magnitudes between this and its reciprocal need no rescaling, since a product of five
+# such factors stays within float64.
+SAFE_MAGNITUDE = 1e60
 
-# Relative to the size of the terms: the rounding in a pass's sum over rows, which is about
-# √m · eps / 2 after m ≤ 4096 additions; and in a residual's much shorter sum over columns.
-SUMMING_ERROR, RESIDUAL_ERROR = 32 * EPS, 4 * EPS
-FACTORISATION_ERROR = 1e-13  # of a column: some 30 times what QR's first block loses
+# The rounding error of a pass's sum over rows, relative to the size of its terms. It is about
+# √m · EPS / 2 after m additions, and the kernels keep m ≤ 4096.
+SUMMING_ERROR = 32 * EPS
+# The rounding error of one residual, which is a much shorter sum over columns, relative to the size
+# of its terms.
+RESIDUAL_ERROR = 4 * EPS
+# The error that a factorisation is assumed to make in a column, relative to the column's norm. It
+# is about 30 times what QR loses on its first block of rows.
+FACTORISATION_ERROR = 1e-13
 
-MAX_SHIFT = 100  # a sum of squares over the same about the mean, before the pass is repeated
-MAX_CANCELLATION = 1e5  # A value subtracted from one so much larger has too few digits to report.
-MAX_CONTRACTION = 1e-2  # of the error, in each step of refinement with a Cholesky factor
+# Sums of squares are taken about a guess at the mean. If one is more than this many times the sum
+# about the true mean, too many digits have cancelled, and the pass is repeated with a better guess.
+MAX_SHIFT = 100
+# A loss that was found by subtraction from a value this many times larger has too few digits left
+# to report, and is computed again from the residuals.
+MAX_CANCELLATION = 1e5
+# A Cholesky factor is used only if each step of iterative refinement with it multiplies the error
+# by no more than this.
+MAX_CONTRACTION = 1e-2

@@ -1,4 +1,8 @@
-"""NumPy's `lstsq`, for one problem or a stack of them."""
+"""Least squares with the interface of `numpy.linalg.lstsq`, for one problem or a stack of them.
+
+Each problem is first offered to the compiled fit, which does not need SciPy. One that it declines
+goes to the general solver. A problem has n rows, d columns and k targets.
+"""
 
 import math
 import re
@@ -13,8 +17,10 @@ from fastgd._inputs.settings import Settings, check_n_threads
 from fastgd._kernels.fastgd_driver import quick_lstsq, quick_stack
 from fastgd._types import Array, ArrayLike, DoubleDouble
 
-_CONVERTED_ELEMENTS = 2**21  # of a stack, at a time
-_ARGUMENTS = re.compile(r"(?<![\w'])[Xy](?![\w'])")  # as the general solver's errors name them
+# About how many entries of a stack are converted to float64 at a time, to bound the memory used.
+_CONVERTED_ELEMENTS = 2**21
+# This finds the names X and y in the general solver's errors, which must say a and b here.
+_ARGUMENTS = re.compile(r"(?<![\w'])[Xy](?![\w'])")
 
 
 class LstsqResult(NamedTuple):
@@ -22,14 +28,14 @@ class LstsqResult(NamedTuple):
 
     solution: Array  # (d,), or (d, k) when b is (n, k)
     residuals: Array  # the residual sum of squares: (1,), or (k,)
-    rank: Any
-    singular_values: None = None  # which are never computed
+    rank: Any  # an integer; or None if it is not known to be full, and a is too large to factor
+    singular_values: None = None  # They are never computed. The field is there to match NumPy.
 
 
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: float | None = None, *, n_threads: int | None = None
 ) -> LstsqResult:
-    """The x of least norm among those that minimise ‖a·x − b‖. There is no intercept.
+    """Return the x of least norm among those that minimise ‖a·x − b‖. There is no intercept.
 
     Parameters
     ----------
@@ -49,19 +55,22 @@ def lstsq(
         )
     if n_threads is not None:
         check_n_threads(n_threads)
-    if found := quick_lstsq(a, b, n_threads):
-        return tuple.__new__(LstsqResult, found)
+    found = quick_lstsq(a, b, n_threads)
+    if found is not None:
+        return tuple.__new__(LstsqResult, found)  # This is quicker than the class's constructor.
     if isinstance(a, (list, tuple)):
         a = arrays.as_array(a, "a")
-    if len(getattr(a, "shape", ())) > 2 or (
-        isinstance(a, np.ndarray) and a.ndim == 2 and not a.size
-    ):
+    is_stack = len(getattr(a, "shape", ())) > 2
+    # NumPy allows an empty matrix. The general solver refuses one, so it goes as a stack.
+    is_empty_matrix = isinstance(a, np.ndarray) and a.ndim == 2 and a.size == 0
+    if is_stack or is_empty_matrix:
         return _solve_stack(a, b, n_threads)
     return _solve_one(a, b, n_threads)
 
 
 def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str = "") -> LstsqResult:
-    from fastgd._solve import solve_with_rank
+    """Solve one problem with the general solver. `where` is put before the text of any error."""
+    from fastgd._solve import solve_with_rank  # It imports SciPy.
 
     settings = Settings(fit_intercept=False, n_threads=n_threads)
     try:
@@ -71,60 +80,81 @@ def _solve_one(a: ArrayLike, b: ArrayLike, n_threads: int | None, where: str = "
         message = _ARGUMENTS.sub(lambda name: "a" if name[0] == "X" else "b", str(error))
         raise ValueError(where + message) from None
     residuals = np.array([2 * solution.loss])
-    if data.n_targets > 1:
+    if data.n_targets > 1:  # The loss is summed over targets, so one more pass must separate them.
         zero = DoubleDouble.of(np.zeros(data.n_targets))
         residuals = data.gradient(solution.coef, zero).squares.copy()
     return LstsqResult(np.ascontiguousarray(solution.coef.T), residuals, rank)
 
 
 def _paired(a: Array, b: Array) -> tuple[Array, Array, bool]:
-    """The two with the same leading axes, b with an axis for targets; and whether it had none."""
+    """Return a as (..., n, d) and b as (..., n, k), broadcast to the same leading axes.
+
+    The third result says whether b was given as vectors, without the axis for k.
+    """
     is_vector = b.ndim < a.ndim
     targets = b[..., None] if is_vector else b
-    wanted = f"a has shape {a.shape}, so b must have shape {a.shape[:-1]}, or that and k"
+    mismatch = (
+        f"a has shape {a.shape}, so b must have shape {a.shape[:-1]}, or that with one more axis "
+        f"for several targets; got {b.shape}"
+    )
     if b.ndim not in (1, a.ndim - 1, a.ndim) or targets.shape[-2] != a.shape[-2]:
-        raise ValueError(f"{wanted}; got {b.shape}")
+        raise ValueError(mismatch)
     try:
         leading = np.broadcast_shapes(a.shape[:-2], targets.shape[:-2])
     except ValueError:
-        raise ValueError(f"{wanted}; got {b.shape}") from None
-    a, targets = (np.broadcast_to(v, leading + v.shape[-2:]) for v in (a, targets))
+        raise ValueError(mismatch) from None
+    a = np.broadcast_to(a, leading + a.shape[-2:])
+    targets = np.broadcast_to(targets, leading + targets.shape[-2:])
     return a, targets, is_vector
 
 
 def _quick_stack(a: Array, b: Array, rounding: float, n_threads: int | None) -> list[Array]:
-    """Other dtypes are converted a few problems at a time."""
+    """Run the compiled fit on each of the m problems in a (..., n, d) and b (..., n, k).
+
+    Return solutions (m, d, k), residuals (m, k) and ranks (m,), where a rank of −1 marks a problem
+    that it declined. `rounding` is the machine epsilon of a's dtype. Arrays that the kernels cannot
+    read in place are converted to float64 a few problems at a time.
+    """
     if arrays.has_native_values(a) and arrays.has_native_values(b):
         return list(quick_stack(a, b, rounding, n_threads))
-    step = _CONVERTED_ELEMENTS // (a[0].size + b[0].size)
-    if not step and a.ndim > 3:
-        parts = [_quick_stack(*pair, rounding, n_threads) for pair in zip(a, b, strict=True)]
+    batch_size = _CONVERTED_ELEMENTS // (a[0].size + b[0].size)
+    parts = []
+    if batch_size == 0 and a.ndim > 3:  # Even one entry of the first axis is too much to convert.
+        for inner_a, inner_b in zip(a, b, strict=True):
+            parts.append(_quick_stack(inner_a, inner_b, rounding, n_threads))
     else:
-        cuts = [slice(start, start + max(step, 1)) for start in range(0, len(a), max(step, 1))]
-        pairs = (map(arrays.with_native_values, (a[cut], b[cut])) for cut in cuts)
-        parts = [list(quick_stack(X, y, rounding, n_threads)) for X, y in pairs]
+        batch_size = max(batch_size, 1)
+        for start in range(0, len(a), batch_size):
+            batch_a = arrays.with_native_values(a[start : start + batch_size])
+            batch_b = arrays.with_native_values(b[start : start + batch_size])
+            parts.append(list(quick_stack(batch_a, batch_b, rounding, n_threads)))
     return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def _solve_stack(a: ArrayLike, b: ArrayLike, n_threads: int | None) -> LstsqResult:
+    """Solve each problem of a stack: by the compiled fit, or alone if that declines it."""
     if arrays.is_cuda(a) or arrays.is_dask(a) or arrays.is_sparse(a):
         raise ValueError("a stack must be a NumPy array; pass other kinds one problem at a time")
     a, b, is_vector = _paired(arrays.as_array(a, "a"), arrays.as_array(b, "b"))
-    (*leading, _, d), k = a.shape, b.shape[-1]
+    *leading, _, d = a.shape
+    k = b.shape[-1]
     if a.size and b.size:
         rounding = arrays.rounding_of_dtype(a.dtype)
         solutions, residuals, ranks = _quick_stack(a, b, rounding, n_threads)
     else:
         if not np.isfinite(b).all():
             raise ValueError("b contains NaN or infinity")
-        solutions, ranks = np.zeros((math.prod(leading), d, k)), np.zeros(math.prod(leading), int)
+        n_problems = math.prod(leading)
+        solutions = np.zeros((n_problems, d, k))
+        ranks = np.zeros(n_problems, int)
         residuals = np.square(b, dtype=float).sum(axis=-2)
     for problem in np.flatnonzero(ranks < 0):
         index = tuple(map(int, np.unravel_index(problem, leading)))
         where = f"problem {index if len(index) > 1 else index[0]}: "
-        solutions[problem], residuals[problem], ranks[problem], _ = _solve_one(
-            a[index], b[index], n_threads, where
-        )
+        alone = _solve_one(a[index], b[index], n_threads, where)
+        solutions[problem] = alone.solution
+        residuals[problem] = alone.residuals
+        ranks[problem] = alone.rank
     solutions = solutions.reshape(*leading, d, k)
     return LstsqResult(
         solutions[..., 0] if is_vector else solutions,

@@ -1,4 +1,4 @@
-"""What a fit returns, or raises."""
+"""The result of a fit, and the error that gradient descent raises when it diverges."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from fastgd._types import Array
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The result of `solve`.
+    """The result of `solve`, for an X with n rows and d columns, and a y with k targets.
 
     Attributes
     ----------
@@ -16,22 +16,24 @@ class Solution:
         A category has an entry for each of its levels, in order of value.
     intercept : numpy.float64, or ndarray of shape (k,) when y is (n, k) and there is an intercept
     loss : float
-        J at the solution, summed over targets.
+        The objective J at the solution, with its penalty, summed over targets.
     n_iter : int
-        Steps taken.
+        The number of steps taken.
     converged : bool
         Whether the error is known to be within `tol`.
     loss_curve : ndarray of shape (n_iter + 1,)
         J at the start and after each step.
     path : ndarray of shape (n_iter + 1, p) or (n_iter + 1, k, p), or None
-        θ likewise, intercept first when there is one. Kept only with `store_path`.
+        The p parameters θ at the start and after each step: the intercept, if there is one, and
+        then the coefficients. It is None without `store_path`.
     alpha, l1_ratio : float
     positive, standardize, fit_intercept : bool
         The settings that define J.
     learning_rate : float or None
-        The textbook solver's rate, also when it was "auto"; None for the default solver.
+        The rate that gradient descent used, also when it was "auto". It is None for other solvers.
     solver : {"cholesky", "qr", "cg", "cd", "gd"}
-        The method that gave the answer. None in a pickle from version 0.1.
+        The method that gave the answer: a Cholesky or a QR factor, conjugate gradients, coordinate
+        descent with an active set, or gradient descent. It is None in a pickle from version 0.1.
     """
 
     coef: Array
@@ -48,18 +50,18 @@ class Solution:
     l1_ratio: float = field(default=0.0, repr=False)
     positive: bool = field(default=False, repr=False)
     standardize: bool = field(default=False, repr=False)
-    _coding: tuple[Any, ...] = field(
-        default=(), repr=False
-    )  # a `Coding`, for pictures of other rows
+    # The fields of the fit's `Coding`, with which plots read the categories of other rows.
+    _coding: tuple[Any, ...] = field(default=(), repr=False)
 
 
 class DivergenceError(ValueError):
-    """The textbook update cannot converge at this `learning_rate`.
+    """Raised when gradient descent cannot converge at this `learning_rate`.
 
     Attributes
     ----------
     max_learning_rate : float
-        2 / λmax of J's Hessian. Every smaller rate converges.
+        2 / λmax, where λmax is the largest eigenvalue of the objective's Hessian. Every
+        smaller rate converges.
     solution : Solution
         The steps taken so far, with their `path`, for plotting.
     """

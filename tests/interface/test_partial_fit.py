@@ -1,3 +1,5 @@
+"""`partial_fit`: any chunks give the answer of `fit`, and a refused chunk changes nothing."""
+
 import pickle
 from pathlib import Path
 
@@ -124,12 +126,14 @@ def test_estimators_pickled_by_version_0_1_still_work():
 
 @pytest.mark.parametrize("condition", [1, 30, 1e7])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_batches_of_chunks_are_as_accurate_as_qr(monkeypatch, condition, form):
-    monkeypatch.setattr("fastgd._stream._BATCH_ELEMENTS", (1, 2**25))
-    rows, targets = make_data(2000, 20, k=2)
+def test_batches_of_chunks_are_as_accurate_as_qr(condition, form):
+    """These rows make three full batches, and leave some chunks waiting."""
+    rows, targets = make_data(40_000, 20, k=2)
     rows, model = correlate(rows, condition) + 5, GDRegressor()
-    for start in range(0, 2000, 30):
-        model.partial_fit(form(rows[start : start + 30]), targets[start : start + 30])
+    for start in range(0, 40_000, 1000):
+        model.partial_fit(form(rows[start : start + 1000]), targets[start : start + 1000])
+    backlog, _ = model._backlog
+    assert 0 < backlog.n_waiting < 10_000
     right = GDRegressor().fit(rows, targets)
     assert fit_error(model.coef_, right.coef_, rows, targets) < 1e-14 * condition
     assert_allclose(model.loss_curve_[-1], right.loss_curve_[-1], rtol=1e-12 * condition)

@@ -1,4 +1,4 @@
-"""One estimator, called from several threads."""
+"""`partial_fit` on one estimator is safe from several threads, and after a fork."""
 
 import os
 import pickle
@@ -44,10 +44,10 @@ def test_chunk_in_progress_holds_up_no_copy_of_the_estimator(monkeypatch):
 def test_fork_inherits_no_held_lock():
     output = run_python("""
     import os, signal
-    from fastgd import GDRegressor, _estimator
+    from fastgd import GDRegressor, _locks
 
     model = GDRegressor()
-    with _estimator._locks.of(model):
+    with _locks.lock_of(model):
         if not os.fork():
             signal.alarm(60)
             os._exit(round(model.partial_fit([[0], [1]], [0, 7]).coef_[0]))
