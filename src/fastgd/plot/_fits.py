@@ -1,4 +1,7 @@
-"""What a picture needs of a fit, and of the data that goes with it."""
+"""Read the arguments that the plots share: a fit, and the data that goes with it.
+
+A *fit* is a fitted estimator, a `Solution` or a `DivergenceError`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -16,6 +19,7 @@ def is_fit(value: object) -> bool:
 
 
 def solution_of(fit: Any) -> Solution:
+    """Return the `Solution` of any kind of fit."""
     if isinstance(fit, DivergenceError):
         return fit.solution
     if isinstance(fit, Solution):
@@ -27,6 +31,7 @@ def solution_of(fit: Any) -> Solution:
 
 
 def settings_label(solution: Solution) -> str:
+    """Return a label for a legend, with the fit's learning rate and its penalty."""
     rate = solution.learning_rate
     label = "default solver" if rate is None else f"learning_rate = {rate:.3g}"
     if solution.alpha:
@@ -36,25 +41,33 @@ def settings_label(solution: Solution) -> str:
     return label
 
 
-class Named(NamedTuple):
+class NamedData(NamedTuple):
+    """Data with one target, and the names to put on the axes."""
+
     data: Data
-    columns: list[str]  # of X, with one for each level
+    columns: list[str]  # a name for each coefficient, so a category has one for each level
     target: str
 
 
-def one_target(fit: Any, X: ArrayLike, y: ArrayLike, weight: ArrayLike = None) -> Named:
-    """The data, checked against the fit if there is one."""
+def one_target(fit: Any, X: ArrayLike, y: ArrayLike, weight: ArrayLike = None) -> NamedData:
+    """Read data that must have one target, and check it against the fit unless that is None."""
     solution = None if fit is None else solution_of(fit)
-    data = wrap_labelled(X, y, weight, None, Coding(*solution._coding) if solution else Coding())
-    names = data.headers.X.names_as_text
-    if hasattr(fit, "_check_columns"):
+    coding = Coding() if solution is None else Coding(*solution._coding)
+    data = wrap_labelled(X, y, weight, None, coding)
+    is_estimator = hasattr(fit, "_check_columns")
+    if is_estimator:
         fit._check_columns(data)
-        names = fit._feature_names() if are_positions(names) else names
     if data.n_targets > 1 or (solution and len(np.atleast_2d(solution.coef)) > 1):
         raise ValueError("this picture shows one target; fit one column of y")
     if solution and solution.coef.size != data.n_columns:
         raise ValueError(f"X has {data.n_columns} columns, but the fit has {solution.coef.size}")
-    names = [f"x{j}" for j in range(data.n_features)] if are_positions(names) else names
-    targets = data.headers.y.names_as_text
-    target = "y" if are_positions(targets) else targets[0]
-    return Named(data, (data.coding or Coding()).coef_names(names), target)
+
+    # The names are X's own if it has any, or else the estimator's, or else x0, x1, ...
+    names = data.headers.X.names_as_text
+    if is_estimator and are_positions(names):
+        names = fit._feature_names()
+    if are_positions(names):
+        names = [f"x{j}" for j in range(data.n_features)]
+    target_names = data.headers.y.names_as_text
+    target = "y" if are_positions(target_names) else target_names[0]
+    return NamedData(data, (data.coding or Coding()).coef_names(names), target)
