@@ -28,9 +28,31 @@ SHUFFLES = {
 REMEDY = "columns of one Dask frame"
 
 
-@pytest.fixture(scope="module", params=["threads", "cluster"])
+# The shuffles that run by default on each scheduler. The rest of the pairs are marked long.
+QUICK_SHUFFLES = {"threads": ["sort_values", "set_index", "merge"], "cluster": ["shuffle"]}
+
+
+def on_each_scheduler(test):
+    both = pytest.mark.parametrize("scheduler", ["threads", "cluster"], indirect=True)
+    return both(pytest.mark.usefixtures("scheduler")(test))
+
+
+def for_each_shuffle(test):
+    """Run the test with the `name` of each shuffle, on each scheduler."""
+    cases = [
+        pytest.param(scheduler, name, marks=() if name in quick else pytest.mark.long)
+        for scheduler, quick in QUICK_SHUFFLES.items()
+        for name in SHUFFLES
+    ]
+    pairs = pytest.mark.parametrize(
+        ("scheduler", "name"), cases, indirect=["scheduler"], scope="module"
+    )
+    return pairs(pytest.mark.usefixtures("scheduler")(test))
+
+
+@pytest.fixture(scope="module")
 def scheduler(request):
-    """They shuffle by different methods."""
+    """Use Dask's threads or a local cluster, which shuffle by different methods."""
     if request.param == "threads":
         yield
     else:
@@ -110,8 +132,7 @@ def test_whole_number_names_in_another_order_are_refused():
         GDRegressor().fit(frame[[1, 7, 30]], frame[0]).predict(frame[[30, 7, 1]])
 
 
-@pytest.mark.usefixtures("scheduler")
-@pytest.mark.parametrize("name", SHUFFLES)
+@for_each_shuffle
 def test_columns_of_one_shuffled_frame_are_paired(name):
     frame = SHUFFLES[name](spread())
     assert_right(frame[FEATURES], frame["y"], frame["a"] ** 2)
@@ -125,8 +146,7 @@ def test_columns_of_one_shuffled_frame_are_paired(name):
     assert_right(frame[FEATURES], frame["y"].compute().to_numpy())
 
 
-@pytest.mark.usefixtures("scheduler")
-@pytest.mark.parametrize("name", SHUFFLES)
+@for_each_shuffle
 def test_columns_with_shuffles_of_their_own_are_refused(name):
     frame = SHUFFLES[name](spread())
     X, y = frame[FEATURES], frame["y"]
@@ -143,8 +163,7 @@ def test_columns_with_shuffles_of_their_own_are_refused(name):
             GDRegressor().fit(*arguments)
 
 
-@pytest.mark.usefixtures("scheduler")
-@pytest.mark.parametrize("name", SHUFFLES)
+@for_each_shuffle
 def test_columns_persisted_apart_are_right_or_refused(name):
     frame = SHUFFLES[name](spread())
     X, y = frame[FEATURES], frame["y"]
@@ -176,7 +195,7 @@ def test_labels_that_moved_between_partitions_are_refused():
             solve(X, y)
 
 
-@pytest.mark.usefixtures("scheduler")
+@on_each_scheduler
 @pytest.mark.parametrize("labels", [np.arange(400), np.arange(400) // 10])
 def test_columns_that_were_never_shuffled_are_paired(labels):
     table = TABLE.set_axis(labels)
@@ -189,8 +208,7 @@ def test_columns_that_were_never_shuffled_are_paired(labels):
     assert_right(table[FEATURES], y)
 
 
-@pytest.mark.usefixtures("scheduler")
-@pytest.mark.parametrize("name", SHUFFLES)
+@for_each_shuffle
 def test_predictions_wait_for_a_shuffle_to_be_persisted(name):
     model, frame = GDRegressor().fit(TABLE[FEATURES], TABLE["y"]), SHUFFLES[name](spread())
     for predict in (model.predict, model.summary(TABLE[FEATURES], TABLE["y"]).predict_interval):
@@ -210,7 +228,7 @@ CUTS = {
 }
 
 
-@pytest.mark.usefixtures("scheduler")
+@on_each_scheduler
 @pytest.mark.parametrize("name", CUTS)
 def test_predictions_for_a_frame_that_was_cut(name):
     model, frame = GDRegressor().fit(TABLE[FEATURES], TABLE["y"]), CUTS[name](spread())

@@ -1,4 +1,4 @@
-"""Levels and groups as files and frame libraries really hand them over."""
+"""Awkward levels and group labels: without weight, of mixed types, or of unusual dtypes."""
 
 import io
 import pickle
@@ -143,8 +143,7 @@ def test_levels_match_between_pandas_and_arrow(kind):
         model = GDRegressor(handle_unknown="ignore").fit(table, codes**2)
         assert model.coef_names_ == names
         assert b"pandas" not in pickle.dumps(model)
-        in_polars = [pl.from_arrow(plain)] if hasattr(pl, "BaseExtension") else []
-        for other in (X, arrow, plain, chunked, *in_polars):
+        for other in (X, arrow, plain, chunked, pl.from_arrow(plain)):
             assert_allclose(model.predict(other), codes**2, atol=1e-12)
 
 
@@ -210,10 +209,6 @@ GROUPS = {
 
 @pytest.mark.parametrize("kind", GROUPS)
 def test_groups_of_any_type(kind):
-    if "Arrow UUIDs" in kind and not hasattr(pa, "uuid"):
-        pytest.skip("this pyarrow has no UUID type")
-    if kind in ("polars periods", "polars intervals") and not hasattr(pl, "BaseExtension"):
-        pytest.skip("this polars has no extension types")
     X, groups = TABLE[["x"]], GROUPS[kind]()
     model = GDRegressor().fit(X, y)
     assert_allclose(*(model.summary(X, y, groups=each).stderr for each in (groups, SHOP)))

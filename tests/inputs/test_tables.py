@@ -61,6 +61,7 @@ NUMBERS = {
     "pandas sparse about NaN": (in_pandas(WHOLE, pd.SparseDtype(float)), DOUBLE),
     "pandas sparse objects": (in_pandas(DECIMALS, pd.SparseDtype(object, 0)), DOUBLE),
     "pandas objects": (in_pandas([Fraction(0), np.True_, 2.0, *DECIMALS[3:]], object), DOUBLE),
+    "polars Float16": (pl.Series(WHOLE).cast(pl.Float16), HALF),
     "polars Float32": (pl.Series(WHOLE).cast(pl.Float32), SINGLE),
     "polars Int128": (pl.Series(WHOLE).cast(pl.Int128), DOUBLE),
     "polars Decimal": (pl.Series(DECIMALS).cast(pl.Decimal(9, 2)), DOUBLE),
@@ -71,8 +72,6 @@ NUMBERS = {
     "Arrow decimal256": (pa.array(DECIMALS, pa.decimal256(50, 2)), DOUBLE),
     "Arrow runs": (pc.run_end_encode(pa.array(WHOLE.astype("f4"))), SINGLE),
 }
-if hasattr(pl, "Float16"):
-    NUMBERS["polars Float16"] = pl.Series(WHOLE).cast(pl.Float16), HALF
 FLAGS = WHOLE > 1
 BOOLEANS = [
     *(in_pandas(FLAGS, dtype) for dtype in (bool, "boolean", "bool[pyarrow]", "Sparse[bool]")),

@@ -1,3 +1,5 @@
+"""`GDRegressor` and `solve`: scikit-learn's checks, results, warm starts and bad arguments."""
+
 import pickle
 
 import numpy as np
@@ -39,9 +41,11 @@ def test_scikit_learn_column_name_check():
     check_dataframe_column_names_consistency("GDRegressor", GDRegressor())
 
 
-def test_pipeline_search_clone_and_pickle():
+@pytest.mark.parametrize("n_jobs", [1, pytest.param(2, marks=pytest.mark.long)])
+def test_pipeline_search_clone_and_pickle(n_jobs):
     pipeline = make_pipeline(PolynomialFeatures(2), GDRegressor())
-    search = GridSearchCV(clone(pipeline), {"gdregressor__alpha": [0.0, 1e4]}, n_jobs=2).fit(X, y)
+    search = GridSearchCV(clone(pipeline), {"gdregressor__alpha": [0.0, 1e4]}, n_jobs=n_jobs)
+    search.fit(X, y)
     assert search.best_params_ == {"gdregressor__alpha": 0.0}
     assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), pipeline.fit(X, y).predict(X))
 

@@ -1,3 +1,5 @@
+"""`lstsq`: its agreement with `solve` and NumPy, its ranks, stacks of problems and bad input."""
+
 import tracemalloc
 
 import dask.array as da

@@ -1,3 +1,5 @@
+"""`loss_gradient` and `step`: their values, writing in place, bad arguments and light imports."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,3 +1,5 @@
+"""The plots draw the right numbers, name their axes, and keep their legends clear of the data."""
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -18,10 +20,13 @@ STEPS = {"solver": "gd", "max_iter": 20, "tol": 0, "store_path": True}
 
 @pytest.fixture(autouse=True)
 def rendered_with_labels():
+    """After each test, check that every figure can be drawn and has labelled axes."""
     yield
     for number in pyplot.get_fignums():
         figure = pyplot.figure(number)
-        figure.canvas.draw()
+        if figure.stale:
+            figure.set_layout_engine("none")  # The layout would double the time to draw.
+            figure.canvas.draw()
         assert all(ax.get_xlabel() and ax.get_ylabel() for ax in figure.axes)
     pyplot.close("all")
 
@@ -147,7 +152,7 @@ def test_paths_need_a_fitted_search(draw, model):
 
 
 def legend_of(ax):
-    """Its labels, once it is seen to lie within the Axes and to cover no point of any path."""
+    """Return the legend's labels, after checking that it is in the Axes and covers no line."""
     ax.figure.canvas.draw()
     box = ax.get_legend().get_window_extent()
     assert ax.bbox.contains(box.x0, box.y0)
@@ -171,7 +176,13 @@ def test_fitted_draws_the_line_or_fitted_against_actual(held):
         assert len(legend_of(ax)) == 2
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, pa.table, lambda c: partitioned(pd.DataFrame(c))])
+def dask_frame(columns):
+    return partitioned(pd.DataFrame(columns))
+
+
+@pytest.mark.parametrize(
+    "form", [pd.DataFrame, pa.table, pytest.param(dask_frame, marks=pytest.mark.long)]
+)
 def test_axes_are_named_after_any_table(form):
     one, target = form({"_area $": X[:, 0]}), form({"price $": y})
     for fit in (GDRegressor(**STEPS).fit(one, target), solve(one, target, **STEPS)):
