@@ -101,6 +101,14 @@ def test_row_space(data):
     assert_allclose(data.combine_columns(X[:2], compensated=True).high, X[:2] @ X.T, atol=1e-12)
 
 
+@kinds_with(RowSpace)
+def test_the_row_gram_follows_a_change_of_units(data):
+    exponents = data.magnitudes().exponents()
+    Z = np.ldexp(X - mean, -exponents.x)
+    gram = data.rescaled(exponents).row_gram(np.ldexp(mean, -exponents.x), None, None)
+    assert_allclose(np.tril(gram.lower), np.tril(Z @ Z.T), atol=1e-12)
+
+
 @kinds_with(Float32Gram)
 def test_float32_gram(data):
     assert 0 < data.float32_gram_seconds < data.costs.gram

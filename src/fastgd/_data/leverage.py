@@ -1,4 +1,13 @@
-"""Leave-one-out errors of ridge fits, each from its row's residual and leverage: r / (1 − h)."""
+"""Leave-one-out errors of ridge fits at several alphas, from one pass and with no refitting.
+
+If row i has residual rᵢ in the fit to all the rows, then its error in the fit without it is
+rᵢ / (1 − hᵢ). Here hᵢ is the row's leverage, the diagonal entry of the hat matrix. One
+eigendecomposition gives the leverages at every alpha: see Rifkin and Lippert (2007), "Notes on
+regularized least squares".
+
+Call 1 − h the *gap*. A gap near zero has lost digits to cancellation. Such a row is reported as
+*doubtful* at that alpha, and the caller must refit without it.
+"""
 
 from typing import Any, NamedTuple
 
@@ -7,57 +16,81 @@ import numpy as np
 from fastgd._inputs.reading import Device
 from fastgd._types import EPS, Array, DoubleDouble
 
-# Heuristics. Where 1 − h is small and has few digits, the row must be left out in earnest.
-_SMALL_GAP, _LEAST_DIGITS = 1e-2, 1e7
+# A gap of at least this size is always trusted. A heuristic.
+_SMALL_GAP = 1e-2
+# A smaller gap is trusted only if it is this many times its rounding error. A heuristic.
+_LEAST_GAP_OVER_ERROR = 1e7
 
 
 class LeftOut(NamedTuple):
+    """The leave-one-out errors of consecutive rows, for each alpha and each of k targets."""
+
     n_rows: int
-    squares: Array  # (alphas, k): Σ w · error², less the doubtful
-    doubtful: Array  # pairs of a row and an alpha
+    squares: Array  # (alphas, k): Σ w · error², over the rows that are not doubtful
+    doubtful: Array  # (count, 2): pairs of a row's index and an alpha's index
 
     def merge(self, later: LeftOut) -> LeftOut:
-        doubtful = np.vstack([self.doubtful, later.doubtful + np.array([self.n_rows, 0])])
+        """Return the errors of these rows followed by the `later` ones."""
+        renumbered = later.doubtful + np.array([self.n_rows, 0])
+        doubtful = np.vstack([self.doubtful, renumbered])
         return LeftOut(self.n_rows + later.n_rows, self.squares + later.squares, doubtful)
 
 
 class Smoother(NamedTuple):
-    """With [z, fitted] = (x − mean) · columns, leverages are w · (constant + z² · filters)."""
+    """Ridge fits at several alphas, in the form that gives any row's residuals and leverages.
 
-    mean: DoubleDouble  # of [X, y]
-    columns: Array  # a basis of `rank` columns, and then coef for each alpha and target
-    filters: Array  # (rank, alphas)
-    constant: float
-    # A leverage's rounding: the least, for each alpha, and a part that depends on the row.
-    sensitivity: Array  # as `filters`, in units of eps
-    least_error: Array
+    For a row x with weight w, let [z, fitted] = (x − mean of X) @ columns, where z has `rank`
+    entries. The row's leverages at all the alphas are then h = w · (constant + z² @ filters).
+    """
+
+    mean: DoubleDouble  # (d + k,): the mean of [X, y]
+    # (d, rank + alphas · k): the eigenvectors, and then the coefficients for each alpha and target
+    columns: Array
+    filters: Array  # (rank, alphas): the weight of each eigenvector in the leverage
+    constant: float  # the intercept's part: 1 / Σ w, or 0 if there is no intercept
+
+    # The error in h is taken to be least_error + min(16 eps · w · z² @ sensitivity, most_error).
+    sensitivity: Array  # (rank, alphas)
+    least_error: Array  # (alphas,)
     most_error: float
 
     def to(self, xp: Any) -> Smoother:
+        """Return a smoother whose large arrays belong to `xp`, which is NumPy or CuPy."""
         return self._replace(columns=xp.asarray(self.columns), filters=xp.asarray(self.filters))
 
     def _doubtful(self, gaps: Array, weighted_squares: Array) -> Array:
+        """Return the (row, alpha) pairs whose gaps have too few digits, given each row's w · z²."""
         rounding = np.minimum(16 * EPS * (weighted_squares @ self.sensitivity), self.most_error)
-        return np.argwhere(
-            gaps < np.minimum(_LEAST_DIGITS * (self.least_error + rounding), _SMALL_GAP)
-        )
+        least_gap = np.minimum(_LEAST_GAP_OVER_ERROR * (self.least_error + rounding), _SMALL_GAP)
+        return np.argwhere(gaps < least_gap)
 
     def leave_out(self, product: Any, y: Any, weight: Any, device: Device) -> LeftOut:
-        """For a block of rows, with y centred. It overwrites the product."""
-        (rank, n_alphas), n_rows, to_host = self.filters.shape, len(y), device.to_host
+        """Return the errors of a block of rows, all of whose arrays are on `device`.
+
+        `product` holds each row's [z, fitted], and is overwritten. y is centred, with k columns.
+        """
+        rank, n_alphas = self.filters.shape
+        n_rows = len(y)
         errors = product[:, rank:].reshape(n_rows, n_alphas, -1) - y[:, None]
+
+        # These steps form gaps = 1 − w · (constant + z² @ filters) in place.
         product *= product
         gaps = product[:, :rank] @ self.filters
         gaps *= weight[:, None] * -1
         gaps -= (weight * self.constant - 1)[:, None]
+
         doubtful = np.empty((0, 2), int)
         if float(gaps.min()) < _SMALL_GAP:
-            rows = device.xp.flatnonzero(gaps.min(axis=1) < _SMALL_GAP)
-            squares = product[rows, :rank] * weight[rows][:, None]
-            doubtful = self._doubtful(to_host(gaps[rows]), to_host(squares))
-            doubtful[:, 0] = to_host(rows)[doubtful[:, 0]]
+            suspects = device.xp.flatnonzero(gaps.min(axis=1) < _SMALL_GAP)
+            weighted_squares = product[suspects, :rank] * weight[suspects][:, None]
+            doubtful = self._doubtful(
+                device.to_host(gaps[suspects]), device.to_host(weighted_squares)
+            )
+            doubtful[:, 0] = device.to_host(suspects)[doubtful[:, 0]]
+            # An infinite gap makes the error zero, and so keeps it out of the sum.
             gaps[tuple(map(device.xp.asarray, doubtful.T))] = np.inf
+
         errors = errors / gaps[:, :, None]
         errors *= errors
         squares = weight @ errors.reshape(n_rows, -1)
-        return LeftOut(n_rows, to_host(squares).reshape(n_alphas, -1), doubtful)
+        return LeftOut(n_rows, device.to_host(squares).reshape(n_alphas, -1), doubtful)

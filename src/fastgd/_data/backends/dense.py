@@ -304,7 +304,11 @@ class Converted(_CopiedInBlocks, RowSpace):
         lower = np.zeros((n, n))
         for start in range(0, self.n_columns, step):
             columns = slice(start, start + step)
-            block = Dense(self.dataset._replace(X=self.X[:, columns], y=None, weight=None))
+            block = Dense(self.dataset._replace(X=self.X[:, columns], y=None))
+            if self.exponents is not None:
+                with np.errstate(all="ignore"):
+                    X = block._rescaled_X(self.exponents.x[columns])
+                block = Dense(block.dataset._replace(X=X))
             block_metric = None if metric is None else metric[columns]
             lower += block.row_gram(mean[columns], unit, block_metric).lower
         return RowGram(lower, lower.diagonal(), dense_gram_error(self.n_columns))

@@ -1,4 +1,4 @@
-"""Picks the kind of data for arrays that are in this process."""
+"""Pick the backend for data that is in this process, which is any but a Dask collection."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,10 @@ from fastgd._inputs.reading import HOST
 
 
 def wrap_local(dataset: Dataset) -> StoredRows:
+    """Return the backend that suits the dataset's X.
+
+    The backends that need CuPy or SciPy are imported only when they are chosen.
+    """
     if dataset.device is not HOST:
         from fastgd._data.backends.cuda.data import Cuda
 
@@ -30,8 +34,13 @@ def wrap_local(dataset: Dataset) -> StoredRows:
 
 
 def join(parts: Sequence[Dataset]) -> StoredRows:
-    """Stack copies that are all of one kind, and all weighted or all not."""
-    first, matrices = parts[0], [part.X for part in parts]
+    """Stack the rows of several datasets on the host, and return the backend for the result.
+
+    The parts must all store X in the same way, and either all have weights or all have none.
+    Everything else, such as the coding of the categories, is taken from the last part.
+    """
+    first = parts[0]
+    matrices = [part.X for part in parts]
     if isinstance(first.X, CodedTable):
         X: Any = CodedTable.stacked(matrices)
     elif arrays.is_sparse(first.X):

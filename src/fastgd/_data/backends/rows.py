@@ -1,4 +1,8 @@
-"""What is common to data whose rows can be sliced: dense or sparse, on the host or a GPU."""
+"""The base class for data that is one matrix whose rows can be sliced, on the host or on a GPU.
+
+The algorithms here work on copies of a few rows at a time, through `xp`, which is NumPy or CuPy.
+X has shape (n, d), y has k targets, and w holds the rows' weights.
+"""
 
 import functools
 from abc import abstractmethod
@@ -17,53 +21,73 @@ from fastgd._limits import MAX_SHIFT
 from fastgd._linalg import blas_threads, upper_triangle
 from fastgd._types import Array, DoubleDouble
 
+# The most passes that `moments` takes in search of a shift near the mean.
+_MOST_SHIFTS = 3
+# A block needs this many rows for each column to outweigh the merging of its d × d summary with
+# the others. A heuristic.
+ROWS_PER_COLUMN = 8
+# The usual number of entries in a copy of scattered rows. A heuristic.
+_COPIED_ELEMENTS = 2**21
+# The fewest rows in a block of `leave_one_out`, to keep its matrix products efficient. A heuristic.
+_LEAST_LEFT_OUT_ROWS = 1024
+
 
 def require_finite(xp: Any, values: Any, header: Header, columns: Array | None = None) -> None:
-    """`values` is a column or a matrix, or else scattered entries that lie in `columns`."""
+    """Raise ValueError, naming the first column at fault, if `values` has a NaN or an infinity.
+
+    `values` is a vector or a matrix. If `columns` is given, it is instead a vector of scattered
+    entries, and `columns` holds the column of each.
+    """
     if xp.isfinite(values).all():
         return
-    is_nan = xp.isnan(values)
-    fault, where = ("NaN", is_nan) if is_nan.any() else ("infinity", xp.isinf(values))
+    fault, is_at_fault = "NaN", xp.isnan(values)
+    if not is_at_fault.any():
+        fault, is_at_fault = "infinity", xp.isinf(values)
     if columns is None:
-        j = where.reshape(len(where), -1).any(axis=0).argmax()
+        column = is_at_fault.reshape(len(is_at_fault), -1).any(axis=0).argmax()
     else:
-        j = columns[where].min()
-    raise header.not_finite(fault, int(j))
+        column = columns[is_at_fault].min()
+    raise header.not_finite(fault, int(column))
 
 
 def rows_per_copy(n_columns: int, n_targets: int) -> int:
-    """Blocks are copies. They are long enough to repay the merging of their Gram matrices."""
-    return max(2**21 // (n_columns + n_targets), 8 * min(n_columns, 1000))
+    """Return how many scattered rows of a dense X `over_rows` should copy at a time."""
+    return max(_COPIED_ELEMENTS // (n_columns + n_targets), ROWS_PER_COLUMN * min(n_columns, 1000))
 
 
 class Rows(Block):
+    """One matrix X with its y and weights.
+
+    A subclass implements `costs`, `_sweep`, `predict`, `_first_shift` and `_moments_about`. The
+    other private methods assume that X is a dense array, and are overridden where it is not.
+    """
+
+    # The usual number of entries in a working copy of some rows. It suits the processor's cache.
     block_elements = 2**19
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__(dataset)
         self.n_rows: int = self.X.shape[0]
-        self.xp, self._to_host = self.device.xp, self.device.to_host
+        self.xp = self.device.xp
+        self._to_host = self.device.to_host
 
-    @abstractmethod
-    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
-        """Moments summed about `shift`, and which columns of [X, y] may be shifted."""
+    def _like(self, dataset: Dataset) -> Rows:
+        """Return the backend for a dataset that is derived from this one, and stored as it is."""
+        return type(self)(dataset)
 
-    def _dense_rows(self, rows: slice) -> Any:
-        return self.X[rows]
-
-    def _factor(self, block: Any) -> Array:
-        with blas_threads(block.size * min(block.shape), self.n_threads):
-            return upper_triangle(block, self.n_targets)
-
-    def _n_weighted_rows(self) -> int:
-        return self.n_rows if self.weight is None else int(self.xp.count_nonzero(self.weight))
+    # Working copies of some rows.
 
     def _slices(self, least_rows: int = 1) -> Iterator[slice]:
+        """Cut the rows into blocks of about `block_elements`. The last slice may run past n."""
         step = max(self.block_elements // (self.n_columns + self.n_targets), least_rows)
         return (slice(start, start + step) for start in range(0, self.n_rows, step))
 
+    def _dense_rows(self, rows: slice) -> Any:
+        """Return these rows of X as a dense array, which may be a view."""
+        return self.X[rows]
+
     def _block(self, rows: slice) -> tuple[Any, Any]:
-        """A column-major float64 copy of [X, y] in these rows, and their weights."""
+        """Return a column-major float64 copy of these rows of [X, y], and their weights."""
         X = self._dense_rows(rows)
         block = self.xp.zeros((len(X), self.n_columns + self.n_targets), order="F")
         block[:, : self.n_columns] = X
@@ -72,54 +96,84 @@ class Rows(Block):
         weight = self.xp.ones(len(X)) if self.weight is None else self.weight[rows].astype(float)
         return block, weight
 
-    def _centre(self, block: Any, weight: Any) -> tuple[Any, Any]:
-        """Subtract a row from the block; return it and the mean of what is left.
+    def _subtract_anchor(self, block: Any, weight: Any) -> tuple[Any, Any]:
+        """Subtract the heaviest row from the block. Return that row, and the mean of what is left.
 
-        Starting from a row of the data makes the mean of a constant column exact.
+        The two add up to the block's mean. Starting from a row of the data makes the mean of a
+        constant column exact.
         """
         anchor = block[weight.argmax()].copy()
         block -= anchor
         return anchor, self.xp.einsum("i,ij->j", weight / weight.sum(), block)
 
+    # Moments.
+
     @abstractmethod
     def _first_shift(self) -> Array:
-        """A point near the mean of [X, y]."""
+        """Return a point near the mean of [X, y], of shape (d + k,), without taking a pass."""
+
+    @abstractmethod
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
+        """Return the moments from one pass that sums products of [X, y] − shift.
+
+        Also return a mask of the columns that may be given another shift, or True for all.
+        """
+
+    def _n_weighted_rows(self) -> int:
+        """Count the rows of positive weight."""
+        return self.n_rows if self.weight is None else int(self.xp.count_nonzero(self.weight))
 
     @np.errstate(all="ignore")
     def moments(self, *, gram: bool) -> Moments:
-        # Sums about a point far from the mean cancel. A few rows usually find a near one; when
-        # they mislead (odd weights, odd order), the pass itself gives a better one.
+        """Sum the products about a guess at the mean, and repeat the pass if the guess was poor.
+
+        Products about a point far from the mean lose digits when they are centred. A few rows
+        usually give a point that is near enough. If they mislead, as they can when the weights are
+        uneven or the rows are sorted, the pass itself has found a better one.
+        """
         shift = self._first_shift()
-        for _ in range(3):
-            moments, movable = self._moments_about(shift, gram=gram)
+        for _ in range(_MOST_SHIFTS):
+            moments, is_movable = self._moments_about(shift, gram=gram)
             cancels = moments.summed > MAX_SHIFT * moments.squares
-            far = cancels & movable & (moments.mean.high != shift)
-            if not np.count_nonzero(far):
+            is_far = cancels & is_movable & (moments.mean.high != shift)
+            if not np.count_nonzero(is_far):
                 break
-            shift = np.where(far, moments.mean.high, shift)
+            shift = np.where(is_far, moments.mean.high, shift)
         return moments
+
+    # The R factor, by tall-skinny QR: factor each block of rows, and merge the factors.
+
+    def _factor(self, block: Any) -> Array:
+        """Return the R of a Householder QR of the block, on the host. It overwrites the block."""
+        with blas_threads(block.size * min(block.shape), self.n_threads):
+            return upper_triangle(block, self.n_targets)
 
     @np.errstate(all="ignore")
     def _r_factor_of(self, rows: slice) -> RFactor:
+        """Return the R factor of these rows, centred at their own mean."""
         block, weight = self._block(rows)
         if not weight.all():
-            block, weight = block[weight > 0], weight[weight > 0]
+            block = block[weight > 0]
+            weight = weight[weight > 0]
         if not len(weight):
             mean = DoubleDouble.of(np.zeros(block.shape[1]))
-            return RFactor(0, 0.0, mean, self._to_host(block), self.n_targets, 0)
-        anchor, gap = self._centre(block, weight)
+            return RFactor(0, 0.0, mean, self._to_host(block), self.n_targets, merges=0)
+        anchor, gap = self._subtract_anchor(block, weight)
         block -= gap
         if self.weight is not None:
             block *= self.xp.sqrt(weight)[:, None]
         mean = two_sum(self._to_host(anchor), self._to_host(gap))
         upper = self._factor(block)
-        return RFactor(len(weight), float(weight.sum()), mean, upper, self.n_targets, 1)
+        return RFactor(len(weight), float(weight.sum()), mean, upper, self.n_targets, merges=1)
 
     def r_factor(self) -> RFactor:
-        parts = map(self._r_factor_of, self._slices(least_rows=8 * self.n_columns))
+        parts = map(self._r_factor_of, self._slices(ROWS_PER_COLUMN * self.n_columns))
         return functools.reduce(lambda a, b: a.merge(b, self.n_threads), parts)
 
+    # Magnitudes, and changes of units.
+
     def _magnitudes_of(self, rows: slice) -> Magnitudes:
+        """Check that these rows are finite, whatever their weights, and return their magnitudes."""
         block, weight = self._block(rows)
         d = self.n_columns
         for header, values in zip(self.headers, (block[:, :d], block[:, d:], weight), strict=True):
@@ -131,18 +185,35 @@ class Rows(Block):
     def magnitudes(self) -> Magnitudes:
         return functools.reduce(Magnitudes.merge, map(self._magnitudes_of, self._slices()))
 
-    def residuals(self, coef: Array, intercept: Array) -> Array:
-        predictions = host_array(self.predict(coef, intercept, self.target_shape), "X")
-        residuals: Array = host_array(self.y, "y") - predictions
-        if not np.isfinite(residuals).all():
-            self.magnitudes()
-        return residuals
+    def _rescaled_X(self, exponents: Array) -> Any:
+        """Return a float64 copy of X / 2 ** exponents, with zeros in the rows of weight 0."""
+        X = self.xp.ldexp(self.X.astype(float), self.xp.asarray(-exponents))
+        if self.weight is not None:
+            X[self.weight == 0] = 0
+        return X
+
+    @np.errstate(all="ignore")
+    def rescaled_copy(self, exponents: Exponents) -> Rows:
+        """Return a whole copy in the new units.
+
+        Rows of weight 0 had no say in the exponents and might overflow, so they are set to zero.
+        """
+        y = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y))
+        weight = self.weight
+        if weight is not None:
+            y[weight == 0] = 0
+            weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
+        X = self._rescaled_X(exponents.x)
+        return self._like(self.dataset._replace(X=X, y=y, weight=weight))
+
+    def rescaled(self, exponents: Exponents) -> StoredRows:
+        return self.rescaled_copy(exponents)
+
+    # Parts of the data.
 
     def _take_columns(self, columns: Array) -> Any:
+        """Return a copy of these columns of X, which ascend."""
         return self.X[:, self.xp.asarray(columns)]
-
-    def _like(self, dataset: Dataset) -> Rows:
-        return type(self)(dataset)
 
     def select(self, selection: Selection) -> StoredRows:
         X = self.X if selection.columns is None else self._take_columns(selection.columns)
@@ -152,7 +223,8 @@ class Rows(Block):
         return self._like(take_rows(self.dataset, rows))
 
     def _rows_at_a_time(self, rows: RowSet) -> int:
-        if isinstance(rows, slice):
+        """Return how many of these rows `over_rows` should take at once."""
+        if isinstance(rows, slice):  # A slice is a view, and takes no memory.
             return self.n_rows
         return rows_per_copy(self.n_columns, self.n_targets)
 
@@ -174,50 +246,46 @@ class Rows(Block):
     def host_matrix(self) -> Any:
         return self._to_host(self.X)
 
-    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Any) -> Any:
-        """(X − mean) @ basis, in these rows."""
-        product = (self.X[rows] - self.xp.asarray(mean.high)) @ basis
-        if (abs(mean.low) @ abs(self._to_host(basis)) > 1e-15).any():
-            product -= self.xp.asarray(mean.low) @ basis
-        return product
+    # Statistics of single rows.
 
-    def _left_out_of(self, rows: slice, smoother: Smoother) -> LeftOut:
-        (high, low), d, xp = smoother.mean, self.n_columns, self.xp
-        z = self._centred_product(rows, DoubleDouble(high[:d], low[:d]), smoother.columns)
-        y = self.y[rows].reshape(len(z), -1) - xp.asarray(high[d:]) - xp.asarray(low[d:])
-        weight = xp.ones(len(z)) if self.weight is None else self.weight[rows].astype(float)
-        if not weight.all():
-            z[weight == 0] = y[weight == 0] = 0
-        return smoother.leave_out(z, y, weight, self.device)
-
-    @np.errstate(all="ignore")
-    def leave_one_out(self, smoother: Smoother) -> LeftOut:
-        step = max(self.block_elements // max(smoother.columns.shape), 1024)
-        with blas_threads(2 * self.n_rows * smoother.columns.size, self.n_threads):
-            smoother = smoother.to(self.xp)
-            blocks = (slice(start, start + step) for start in range(0, self.n_rows, step))
-            return functools.reduce(LeftOut.merge, (self._left_out_of(b, smoother) for b in blocks))
+    def residuals(self, coef: Array, intercept: Array) -> Array:
+        predictions = host_array(self.predict(coef, intercept, self.target_shape), "X")
+        residuals: Array = host_array(self.y, "y") - predictions
+        if not np.isfinite(residuals).all():
+            self.magnitudes()  # This raises, and names the column, if y is at fault.
+        return residuals
 
     def sum_of_log_weights(self) -> float:
         if self.weight is None:
             return 0.0
         return float(self.xp.log(self.weight[self.weight > 0].astype(float)).sum())
 
-    def _rescaled_X(self, exponents: Array) -> Any:
-        X = self.xp.ldexp(self.X.astype(float), self.xp.asarray(-exponents))
-        if self.weight is not None:
-            X[self.weight == 0] = 0
-        return X
+    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Any) -> Any:
+        """Return (X[rows] − mean) @ basis, on X's device."""
+        product = (self.X[rows] - self.xp.asarray(mean.high)) @ basis
+        low_part_matters = (abs(mean.low) @ abs(self._to_host(basis)) > 1e-15).any()
+        if low_part_matters:
+            product -= self.xp.asarray(mean.low) @ basis
+        return product
 
-    def rescaled(self, exponents: Exponents) -> StoredRows:
-        return self.rescaled_copy(exponents)
+    def _left_out_of(self, rows: slice, smoother: Smoother) -> LeftOut:
+        """Return the leave-one-out errors of these rows."""
+        d, xp = self.n_columns, self.xp
+        high, low = smoother.mean
+        product = self._centred_product(rows, DoubleDouble(high[:d], low[:d]), smoother.columns)
+        n_rows = len(product)
+        y = self.y[rows].reshape(n_rows, -1) - xp.asarray(high[d:]) - xp.asarray(low[d:])
+        weight = xp.ones(n_rows) if self.weight is None else self.weight[rows].astype(float)
+        if not weight.all():  # Rows of weight 0 may hold values whose squares overflow.
+            product[weight == 0] = 0
+            y[weight == 0] = 0
+        return smoother.leave_out(product, y, weight, self.device)
 
     @np.errstate(all="ignore")
-    def rescaled_copy(self, exponents: Exponents) -> Rows:
-        """A copy. Rows of weight 0 might overflow, so they are cleared."""
-        y, weight = self.xp.ldexp(self.y.astype(float), self.xp.asarray(-exponents.y)), self.weight
-        if weight is not None:
-            y[weight == 0] = 0
-            weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
-        X = self._rescaled_X(exponents.x)
-        return self._like(self.dataset._replace(X=X, y=y, weight=weight))
+    def leave_one_out(self, smoother: Smoother) -> LeftOut:
+        step = max(self.block_elements // max(smoother.columns.shape), _LEAST_LEFT_OUT_ROWS)
+        blocks = (slice(start, start + step) for start in range(0, self.n_rows, step))
+        with blas_threads(2 * self.n_rows * smoother.columns.size, self.n_threads):
+            smoother = smoother.to(self.xp)
+            parts = (self._left_out_of(rows, smoother) for rows in blocks)
+            return functools.reduce(LeftOut.merge, parts)

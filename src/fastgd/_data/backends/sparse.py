@@ -1,14 +1,22 @@
-"""SciPy's sparse arrays and matrices, read as CSR."""
+"""The backend for SciPy's sparse arrays and matrices.
+
+Centring would fill a sparse X, so only *full* columns, which have an entry in every row, are ever
+shifted. The means of the others are taken out of the sums afterwards.
+
+The user's matrix is never changed, and is not trusted: its indices may be unsorted, repeated or out
+of range. The kernels check indices as they read them. SciPy does not, so `check_structure` must
+come before any of SciPy's operations.
+"""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastgd._data.backends.dense import Dense, wrap_targets
 from fastgd._data.backends.native import Native
-from fastgd._data.backends.rows import require_finite
+from fastgd._data.backends.rows import ROWS_PER_COLUMN, require_finite
 from fastgd._data.base import Costs, Data, Sweep
 from fastgd._data.capabilities import CompressedColumns, Recombinable, SparseGram, StoredRows
 from fastgd._data.selection import RowSet, take_rows
@@ -25,263 +33,357 @@ from fastgd._kernels.fastgd_driver import (
 from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, length, sparse_product
 from fastgd._types import EPS, Array, DoubleDouble
 
-_MAX_GRAM_ENTRIES, _PAIRS_PER_SECOND = 5e7, 3e9
+# Nominal rates on two cores, for `Costs` and the capabilities.
+SPARSE_BYTES_PER_SECOND = 2e10  # in a pass
+PAIRS_PER_SECOND = 3e9  # in adding the products of pairs of entries to a dense Gram matrix
+SWEPT_ENTRIES_PER_SECOND = 6e8  # in coordinate descent
+_ENTRIES_PER_SECOND = 8e9  # for each vector of coefficients in a pass
+
+# A sparse Gram matrix that might have more entries than this is not formed.
+_MAX_GRAM_ENTRIES = 5e7
+# The most rows that a sparse Gram matrix leaves out for being long. A heuristic.
 _MAX_LONG_ROWS = 64
-_ENTRIES_PER_COLUMN = 100  # With more, empty columns cost less than the search for them.
+# With more entries than this for each column, empty columns cost less than the search for them.
+_ENTRIES_PER_COLUMN = 100
+# The usual number of entries in a copy of some rows. A heuristic.
+_COPIED_ENTRIES = 2**22
 
 
 def summing_error(n_terms: float) -> float:
-    """A heuristic. Terms are added one by one, for eps / 2 each at worst, in two blocks or more.
-    Equal ones, as from dummies, round alike, so the error is taken to grow as their number does."""
+    """Return the relative rounding error of a sparse kernel's sum of this many terms.
+
+    A heuristic. The terms are added one by one, at a cost of up to eps / 2 each, in two blocks or
+    more. Equal terms, such as dummies give, all round the same way, so the error is taken to grow
+    with their number and not with its square root.
+    """
     return float(EPS * (64 + n_terms / 64))
 
 
+def has_small_row_gram(n_rows: int, n_columns: int) -> bool:
+    """Say whether the dense n × n row Gram matrix is no larger than XᵀX, and can be factored."""
+    return n_rows <= min(n_columns, MAX_FACTORED_COLUMNS)
+
+
+def rounding_of_product(rounding: Array, basis: Array) -> Array:
+    """Return the precision of each column of X @ basis: the coarsest of those that it combines."""
+    return np.asarray((basis.astype(bool) * rounding[:, None]).max(axis=0))
+
+
 def _long_rows(lengths: Array) -> Array:
-    """A few rows that would fill a Gram matrix, as sum-to-zero coding gives."""
+    """Return the few rows that are so long that they would fill a sparse Gram matrix.
+
+    `lengths` holds each row's number of entries. Sum-to-zero coding, for one, gives such rows.
+    """
     longest = max(16 * lengths.sum() / len(lengths), 64)
     rows = np.flatnonzero(lengths > longest)
     return rows[np.argsort(-lengths[rows], kind="stable")[:_MAX_LONG_ROWS]]
 
 
-def _compressed(X: Any, n_lines: int, length: int) -> tuple[Array, Array, Array, int]:
-    """A CSR or CSC matrix as a Table takes it. The kernels check the indices as they read them."""
+def _centre_full_columns(X: Any, mean: Array) -> Array:
+    """Centre the full columns of a canonical CSR matrix in place. Return what each column lost."""
+    n, d = X.shape
+    is_full = np.bincount(X.indices, minlength=d) == n
+    shift: Array = mean * is_full
+    X.data -= shift[X.indices]
+    return shift
+
+
+class _Compressed(NamedTuple):
+    """A CSR matrix in the form that `Table` takes. A CSC matrix is held as its transpose."""
+
+    values: Array
+    indices: Array
+    indptr: Array
+    n_columns: int
+
+
+def _compressed(X: Any, n_lines: int, line_length: int) -> _Compressed:
+    """Return the arrays of a CSR or CSC matrix, copying those that the kernels cannot read."""
     check_start(X.indptr, n_lines)
     index = np.int32 if X.indices.dtype == X.indptr.dtype == np.int32 else np.int64
-    indices, indptr = (np.require(v, index, ["C", "A"]) for v in (X.indices, X.indptr))
-    return np.ascontiguousarray(with_native_values(X.data)), indices, indptr, length
+    indices = np.require(X.indices, index, ["C", "A"])
+    indptr = np.require(X.indptr, index, ["C", "A"])
+    values = np.ascontiguousarray(with_native_values(X.data))
+    return _Compressed(values, indices, indptr, line_length)
 
 
 class Sparse(Native, SparseGram, CompressedColumns, Recombinable):
-    """A CSC matrix serves for a gradient or a prediction. Anything else is asked of it as CSR."""
+    """A sparse X, which the kernels read as CSR.
+
+    A CSC matrix is read as it is for plain gradients and predictions. The first operation that
+    needs more converts it to CSR.
+    """
 
     def __init__(self, dataset: Dataset) -> None:
-        super().__init__(dataset, X := dataset.X)
+        X = dataset.X
+        super().__init__(dataset, X)
         if X.format == "csc":
             arrays = _compressed(X, self.n_columns, self.n_rows)
             self.table = Table(arrays, self.y, self.weight, self.n_threads, is_csc=True)
         else:
-            self._use(X)
+            self._hold_as_csr(X)
 
-    def _use(self, X: Any) -> None:
+    # The forms in which X is held.
+
+    def _hold_as_csr(self, X: Any) -> None:
+        """Make this matrix, converted to CSR, the one that the kernels read."""
         if X.format != "csr":
             check_structure(X)
         self.X = X.tocsr()
-        self._arrays = _compressed(self.X, self.n_rows, self.n_columns)
-        self.table = Table(self._arrays, self.y, self.weight, self.n_threads)
+        self._csr = _compressed(self.X, self.n_rows, self.n_columns)
+        self.table = Table(self._csr, self.y, self.weight, self.n_threads)
 
-    def _by_rows(self) -> Any:
+    def _require_csr(self) -> _Compressed:
+        """Convert X to CSR if it is still CSC, and return its arrays."""
         if self.X.format != "csr":
-            self._use(self.X)
-        return self._arrays
+            self._hold_as_csr(self.X)
+        return self._csr
 
-    arrays = property(_by_rows)
+    arrays = property(_require_csr)
 
-    def _sweep(self, sweep: Sweep) -> ResidualSums:
-        if sweep.compensated:
-            self._by_rows()
-        return super()._sweep(sweep)
+    @property
+    def _n_stored(self) -> int:
+        return len(self.arrays.indices)
 
-    def compiled_table(self) -> Table:
-        self._by_rows()
-        return self.table
+    @functools.cached_property
+    def _column_counts(self) -> Array:
+        """The number of entries that are stored in each column."""
+        _, indices, indptr, d = self.arrays
+        stored = indices[: indptr[-1]]
+        check_range(stored, d)
+        return np.bincount(stored, minlength=d)
 
-    def _summed(self, rows: slice) -> Any:
-        """A float64 copy of these rows, each column once and in order."""
-        values, indices, indptr, _ = self.arrays
-        bounds = indptr[rows.start : rows.stop + 1]
+    def _canonical_copy(self, rows: slice | None = None) -> Any:
+        """Return a float64 CSR copy of these rows, or of all, with sorted and distinct indices."""
+        values, indices, indptr, d = self.arrays
+        bounds = indptr if rows is None else indptr[rows.start : rows.stop + 1]
         entries = slice(bounds[0], bounds[-1])
         X = sparse.csr_array(
             (values[entries].astype(float), indices[entries].copy(), bounds - bounds[0]),
-            shape=(len(bounds) - 1, self.n_columns),
+            shape=(len(bounds) - 1, d),
         )
         check_structure(X)
         X.sum_duplicates()
         return X
 
-    @functools.cached_property
-    def _row_lengths(self) -> Array:
-        return np.diff(self.arrays[2]).astype(float)
+    def _finite_copy(self, rows: slice) -> Any:
+        """Return a canonical copy of these rows, or raise if they hold a NaN or an infinity.
 
-    @property
-    def _n_stored(self) -> int:
-        return len(self.arrays[1])
-
-    @property
-    def _n_pairs(self) -> float:
-        return float(np.einsum("i,i", self._row_lengths, self._row_lengths))
-
-    @functools.cached_property
-    def costs(self) -> Costs:
-        return Costs(
-            n_rows=self.n_rows,
-            n_bytes=12 * self._n_stored + 24 * self.n_rows,
-            bytes_per_second=2e10,
-            gram=self._n_pairs / _PAIRS_PER_SECOND,
-            per_vector=self._n_stored / 8e9,
-        )
-
-    @functools.cached_property
-    def row_gram_seconds(self) -> float:
-        if self.n_rows > min(self.n_columns, MAX_FACTORED_COLUMNS):
-            return np.inf
-        return float((self._column_counts**2.0).sum() / _PAIRS_PER_SECOND + 1e-8 * self._n_stored)
-
-    @functools.cached_property
-    def sparse_gram_seconds(self) -> float:
-        lengths, d = self._row_lengths, self.n_columns
-        kept_pairs = self._n_pairs - (lengths[_long_rows(lengths)] ** 2).sum()
-        if min(kept_pairs, d**2) > _MAX_GRAM_ENTRIES:
-            return np.inf
-        return float(6e-9 * kept_pairs + 3e-8 * self._n_stored + 1e-6 * d + 3e-3)
-
-    @property
-    def column_sweep_seconds(self) -> float:
-        return self._n_stored / 6e8
-
-    @functools.cached_property
-    def _column_counts(self) -> Array:
-        _, indices, indptr, d = self.arrays
-        check_range(stored := indices[: indptr[-1]], d)
-        return np.bincount(stored, minlength=d)
-
-    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
-        _, indices, _, d = self.arrays
-        if len(indices) > _ENTRIES_PER_COLUMN * d:
-            return None
-        is_used = coef.any(axis=0) | (self._column_counts > 0)
-        if not 0 < len(used := np.flatnonzero(is_used)) < d:
-            return None
-        X = self._take_columns(used)
-        names = self.headers.X.names and tuple(self.headers.X.names[j] for j in used)
-        headers = self.headers._replace(X=self.headers.X._replace(names=names))
-        data = Sparse(self.dataset._replace(X=X, rounding=self.rounding[used], headers=headers))
-        data._column_counts = self._column_counts[used]
-        return data, used
-
-    def _take_columns(self, columns: Array) -> Any:
-        places = np.full(self.n_columns, -1)
-        places[columns] = np.arange(len(columns))
-        X = sparse.csr_array((self.n_rows, len(columns)))  # Its constructor would read the arrays.
-        X.data, X.indices, X.indptr = take_sparse_columns(self.arrays, places)
-        return X
-
-    def _rows_at_a_time(self, rows: RowSet) -> int:
-        entries = max(2**22, 8 * min(self.n_columns, 2000) ** 2)
-        return max(int(entries / (len(self.arrays[0]) / self.n_rows + 1)), 1)
-
-    @functools.cached_property
-    def _sliceable(self) -> Dataset:
-        self._by_rows()
-        check_structure(self.X)
-        return self.dataset._replace(X=self.X)
-
-    def _take_rows(self, rows: RowSet) -> Sparse:
-        return Sparse(take_rows(self._sliceable, rows))
-
-    def host_matrix(self) -> Any:
-        return self._summed(slice(0, self.n_rows))
-
-    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Array) -> Array:
-        X = self._summed(slice(rows.start, min(rows.stop, self.n_rows)))
-        shift = mean.high * (np.bincount(X.indices, minlength=self.n_columns) == X.shape[0])
-        X.data -= shift[X.indices]
-        product: Array = X @ basis
-        product -= ((mean.high - shift) + mean.low) @ basis
-        return product
-
-    def _copy_of_X(self) -> tuple[Any, Array]:
-        check_structure(self.X)
-        X = self._summed(slice(0, self.n_rows))
-        return X, X.data
-
-    def _transposed_arrays(self) -> Any:
-        columns = self._summed(slice(0, self.n_rows)).tocsc()
-        return columns.data, columns.indices, columns.indptr, self.n_rows
-
-    def compiled_columns(self, columns: Array) -> tuple[Array, ...]:
-        X = self._take_columns(columns).tocsc()
-        return X.data, X.indices, X.indptr
-
-    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
-        columns = Table(self._transposed_arrays(), None, metric, self.n_threads)
-        products = Products(*columns.products(np.zeros(self.n_rows), gram=True)[0])
-        weighted = (mean if metric is None else mean * metric)[None]
-        lower, ones, square = products.gram, np.ones(self.n_rows), dots(weighted, mean[None])[0]
-        assert lower is not None
-        overlap = self.combine_columns(weighted, compensated=False).high[0] - square / 2
-        subtract_outer(lower, overlap, ones, lower=True)
-        subtract_outer(lower, ones, overlap, lower=True)
-        error = summing_error(np.diff(self.arrays[2]).max() + self.n_columns / 64)
-        return RowGram(lower, products.squares + square, error)
-
-    def _dense_rows(self, rows: slice) -> Any:
-        return self._summed(rows).toarray()
-
-    def _first_shift(self) -> Array:
-        return np.zeros(self.n_columns + self.n_targets)
-
-    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
-        self._by_rows()
-        try:
-            products, counts = self.table.products(shift, gram=gram)
-        except UnsortedIndices:  # Squares need repeated entries added up first.
-            check_structure(self.X)
-            self._use(self._summed(slice(0, self.n_rows)))
-            return self._moments_about(shift, gram=gram)
-        n_rows = self._n_weighted_rows()
-        # Shifting a column with gaps would fill them. Its mean cannot dwarf its deviation anyway.
-        movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
-        error = summing_error(self.n_rows)
-        return Moments.about(shift, n_rows, Products(*products), error), movable
-
-    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
-        Z = self._summed(slice(0, self.n_rows))
-        weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
-        shift = mean * (np.bincount(Z.indices, minlength=self.n_columns) == self.n_rows)
-        Z.data -= shift[Z.indices]
-        roots, lengths = np.sqrt(weights / weight), np.diff(Z.indptr)
-        roots[_long_rows(lengths)] = 0
-        Z.data *= np.repeat(roots, lengths)
-        Z.data *= scale[Z.indices]
-        Z.eliminate_zeros()
-        gram = sparse_product(Z.T.tocsr(), Z)
-        if not with_ones:
-            return gram
-        sums, corner = sparse.csr_array((roots @ Z)[None]), np.full((1, 1), length(roots) ** 2)
-        blocks = [[gram, sums.T], [sums, corner]]
-        return sparse.block_array(blocks, format="csr")
-
-    def _counted(self, rows: slice) -> Any:
-        """A checked float64 copy. Rows of weight 0 might overflow, so they are cleared."""
-        X = self._summed(rows)
+        Rows of weight 0 might overflow later, so their entries are set to zero.
+        """
+        X = self._canonical_copy(rows)
         require_finite(np, X.data, self.headers.X, X.indices)
         if self.weight is not None:
             X.data *= np.repeat(self.weight[rows] > 0, np.diff(X.indptr))
         return X
 
+    def _dense_rows(self, rows: slice) -> Any:
+        return self._canonical_copy(rows).toarray()
+
+    def _transposed_arrays(self) -> Any:
+        columns = self._canonical_copy().tocsc()
+        return columns.data, columns.indices, columns.indptr, self.n_rows
+
+    def _copy_of_X(self) -> tuple[Any, Array]:
+        check_structure(self.X)
+        X = self._canonical_copy()
+        return X, X.data
+
+    def host_matrix(self) -> Any:
+        return self._canonical_copy()
+
+    def compiled_table(self) -> Table:
+        self._require_csr()
+        return self.table
+
+    # Costs.
+
+    @functools.cached_property
+    def _pair_counts(self) -> tuple[float, float]:
+        """The number of products in XᵀX, which is Σ (row length)²; and that without long rows."""
+        lengths = np.diff(self.arrays.indptr).astype(float)
+        n_pairs = float(np.einsum("i,i", lengths, lengths))
+        return n_pairs, float(n_pairs - (lengths[_long_rows(lengths)] ** 2).sum())
+
+    @functools.cached_property
+    def costs(self) -> Costs:
+        n_pairs, _ = self._pair_counts
+        return Costs(
+            n_rows=self.n_rows,
+            n_bytes=12 * self._n_stored + 24 * self.n_rows,
+            bytes_per_second=SPARSE_BYTES_PER_SECOND,
+            gram=n_pairs / PAIRS_PER_SECOND,
+            per_vector=self._n_stored / _ENTRIES_PER_SECOND,
+        )
+
+    @functools.cached_property
+    def row_gram_seconds(self) -> float:
+        if not has_small_row_gram(self.n_rows, self.n_columns):
+            return np.inf
+        n_pairs = (self._column_counts**2.0).sum()
+        transposing = 1e-8 * self._n_stored
+        return float(n_pairs / PAIRS_PER_SECOND + transposing)
+
+    @property
+    def sparse_gram_seconds(self) -> float:
+        _, n_pairs = self._pair_counts
+        if min(n_pairs, self.n_columns**2) > _MAX_GRAM_ENTRIES:
+            return np.inf
+        # SciPy's nominal times for a pair, for an entry, for a column and for the call.
+        return 6e-9 * n_pairs + 3e-8 * self._n_stored + 1e-6 * self.n_columns + 3e-3
+
+    @property
+    def column_sweep_seconds(self) -> float:
+        return self._n_stored / SWEPT_ENTRIES_PER_SECOND
+
+    # Passes.
+
+    def _sweep(self, sweep: Sweep) -> ResidualSums:
+        if sweep.compensated:
+            self._require_csr()
+        return super()._sweep(sweep)
+
+    def _first_shift(self) -> Array:
+        return np.zeros(self.n_columns + self.n_targets)
+
+    def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array]:
+        self._require_csr()
+        try:
+            sums, counts = self.table.products(shift, gram=gram)
+        except UnsortedIndices:  # Repeated entries must be added up before they are squared.
+            check_structure(self.X)
+            self._hold_as_csr(self._canonical_copy())
+            return self._moments_about(shift, gram=gram)
+        n_rows = self._n_weighted_rows()
+        # Only full columns can be shifted. The zeros of any other give it a spread of its own.
+        is_movable = np.append(counts == n_rows, np.ones(self.n_targets, bool))
+        moments = Moments.about(shift, n_rows, Products(*sums), summing_error(self.n_rows))
+        return moments, is_movable
+
+    def _rows_holding(self, n_entries: int) -> int:
+        """Return how many rows of average length hold about this many entries."""
+        return max(int(n_entries / (self._n_stored / self.n_rows + 1)), 1)
+
     def magnitudes(self) -> Magnitudes:
         check_structure(self.X)
         largest = np.zeros(self.n_columns)
-        step = max(int(self.block_elements / (len(self.arrays[0]) / self.n_rows + 1)), 1)
+        step = self._rows_holding(self.block_elements)
         for start in range(0, self.n_rows, step):
-            X = self._counted(slice(start, start + step))
+            X = self._finite_copy(slice(start, start + step))
             np.maximum.at(largest, X.indices, abs(X.data))
         return self.without_X().magnitudes()._replace(x=largest)
+
+    def _rescaled_X(self, exponents: Array) -> Any:
+        X = self._finite_copy(slice(0, self.n_rows))
+        X.data = np.ldexp(X.data, -exponents[X.indices])
+        return X
+
+    def _centred_product(self, rows: slice, mean: DoubleDouble, basis: Array) -> Array:
+        X = self._canonical_copy(rows)
+        shift = _centre_full_columns(X, mean.high)
+        product: Array = X @ basis
+        product -= ((mean.high - shift) + mean.low) @ basis
+        return product
+
+    # Gram matrices.
+
+    def row_gram(self, mean: Array, unit: float | None, metric: Array | None) -> RowGram:
+        """Form X·M·Xᵀ from the sparse X, with M = diag(metric), and centre it afterwards.
+
+        With c = meanᵀ·M·mean and v = X·M·mean − c / 2, the result is X·M·Xᵀ − v·1ᵀ − 1·vᵀ. It is
+        always formed in float64.
+        """
+        transposed = Table(self._transposed_arrays(), None, metric, self.n_threads)
+        sums, _ = transposed.products(np.zeros(self.n_rows), gram=True)
+        products = Products(*sums)
+        lower = products.gram
+        assert lower is not None
+
+        weighted_mean = (mean if metric is None else mean * metric)[None]
+        c = dots(weighted_mean, mean[None])[0]
+        v = self.combine_columns(weighted_mean, compensated=False).high[0] - c / 2
+        ones = np.ones(self.n_rows)
+        subtract_outer(lower, v, ones, lower=True)
+        subtract_outer(lower, ones, v, lower=True)
+
+        longest_row = np.diff(self.arrays.indptr).max()
+        error = summing_error(longest_row + self.n_columns / 64)
+        return RowGram(lower, products.squares + c, error)
+
+    def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
+        Z = self._canonical_copy()
+        _centre_full_columns(Z, mean)
+        row_weights = np.ones(self.n_rows) if self.weight is None else self.weight.astype(float)
+        sqrt_weight = np.sqrt(row_weights / weight)
+        lengths = np.diff(Z.indptr)
+        sqrt_weight[_long_rows(lengths)] = 0
+        Z.data *= np.repeat(sqrt_weight, lengths)
+        Z.data *= scale[Z.indices]
+        Z.eliminate_zeros()
+        gram = sparse_product(Z.T.tocsr(), Z)
+        if not with_ones:
+            return gram
+        border = sparse.csr_array((sqrt_weight @ Z)[None])
+        corner = np.full((1, 1), length(sqrt_weight) ** 2)
+        return sparse.block_array([[gram, border.T], [border, corner]], format="csr")
+
+    # Parts of the data.
+
+    def _take_columns(self, columns: Array) -> Any:
+        places = np.full(self.n_columns, -1)
+        places[columns] = np.arange(len(columns))
+        # The arrays are assigned, because SciPy's constructor would spend a reading on them.
+        X = sparse.csr_array((self.n_rows, len(columns)))
+        X.data, X.indices, X.indptr = take_sparse_columns(self.arrays, places)
+        return X
+
+    @functools.cached_property
+    def _checked_dataset(self) -> Dataset:
+        """The dataset with X as CSR, checked once so that SciPy can safely index its rows."""
+        self._require_csr()
+        check_structure(self.X)
+        return self.dataset._replace(X=self.X)
+
+    def _take_rows(self, rows: RowSet) -> Sparse:
+        return Sparse(take_rows(self._checked_dataset, rows))
+
+    def _rows_at_a_time(self, rows: RowSet) -> int:
+        """Limit slices too, since a slice of a sparse matrix is a copy."""
+        to_outweigh_gram = ROWS_PER_COLUMN * min(self.n_columns, 2000) ** 2
+        return self._rows_holding(max(_COPIED_ENTRIES, to_outweigh_gram))
 
     def without_X(self) -> StoredRows:
         return wrap_targets(self.dataset)
 
+    def without_empty_columns(self, coef: Array) -> tuple[Data, Array] | None:
+        if self._n_stored > _ENTRIES_PER_COLUMN * self.n_columns:
+            return None
+        used = np.flatnonzero(coef.any(axis=0) | (self._column_counts > 0))
+        if not 0 < len(used) < self.n_columns:
+            return None
+        header = self.headers.X
+        if header.names:
+            header = header._replace(names=tuple(header.names[j] for j in used))
+        dataset = self.dataset._replace(
+            X=self._take_columns(used),
+            rounding=self.rounding[used],
+            headers=self.headers._replace(X=header),
+        )
+        narrower = Sparse(dataset)
+        narrower._column_counts = self._column_counts[used]
+        return narrower, used
+
+    def compiled_columns(self, columns: Array) -> tuple[Array, ...]:
+        X = self._take_columns(columns).tocsc()
+        return X.data, X.indices, X.indptr
+
     def set_aside(self, columns: Array, *, as_targets: Array) -> Data:
-        X, rounding = self._counted(slice(0, self.n_rows)), self.rounding[columns]
+        X = self._finite_copy(slice(0, self.n_rows))
         y = np.column_stack([X[:, as_targets].toarray(), self.y])
+        rounding = self.rounding[columns]
         return Sparse(Dataset(X[:, columns], y, self.weight, rounding, self.n_threads))
 
     def times(self, basis: Array) -> Data:
-        rounding = (basis.astype(bool) * self.rounding[:, None]).max(axis=0)
-        X = self._counted(slice(0, self.n_rows)) @ basis
+        X = self._finite_copy(slice(0, self.n_rows)) @ basis
+        rounding = rounding_of_product(self.rounding, basis)
         return Dense(Dataset(X, self.y, self.weight, rounding, self.n_threads))
-
-    def _rescaled_X(self, exponents: Array) -> Any:
-        X = self._counted(slice(0, self.n_rows))
-        X.data = np.ldexp(X.data, -exponents[X.indices])
-        return X

@@ -64,7 +64,7 @@ class Cuda(Rows):
 
     def _first_shift(self) -> Array:
         n_rows = min(max(self.block_elements // self.n_columns, 4), _PILOT_ROWS)
-        anchor, gap = self._centre(*self._block(slice(0, None, -(-self.n_rows // n_rows))))
+        anchor, gap = self._subtract_anchor(*self._block(slice(0, None, -(-self.n_rows // n_rows))))
         shift = self._to_host(anchor + gap)
         return np.where(np.isfinite(shift), shift, 0.0)
 
