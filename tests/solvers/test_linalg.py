@@ -109,6 +109,10 @@ class TestNormEstimate:
         assert estimate.lower - 1e-12 <= 1 <= estimate.upper
         assert row_counts == expected_rows
 
+    def test_two_products_suffice_where_there_is_a_gap(self, rng):
+        B = with_singular_values(rng, SPECTRA["one stands out"] ** 2)
+        assert 1 <= estimate_norm(lambda rows: rows @ B, 80, 2, n_probes=1, has_gap=True).upper <= 2
+
     def test_the_zero_operator_has_norm_zero(self):
         assert estimate_norm(np.zeros_like, 5).upper == 0
 

@@ -29,13 +29,17 @@ SETTLED_PRODUCTS = 7
 _MAX_KEPT_ENTRIES = 100_000
 
 
-def safety_margin(n_products: int) -> float:
+def safety_margin(n_products: int, *, has_gap: bool = False) -> float:
     """Return the factor that turns the power method's lower bound into a likely upper bound.
 
     It is a heuristic. A random probe starts with a small share in the dominant direction, and each
-    product raises that share, so a few products need a wide margin.
+    product raises that share, so a few products need a wide margin. The share rises faster if the
+    operator `has_gap`: if its largest singular values stand far above the rest, as they do in the
+    inverse of a nearly singular matrix.
     """
-    return 1.25 if n_products >= SETTLED_PRODUCTS else 4.0
+    if n_products >= SETTLED_PRODUCTS:
+        return 1.25
+    return 2.0 if has_gap else 4.0
 
 
 def _draw_probes(size: int, count: int) -> Array:
@@ -80,6 +84,7 @@ def estimate_norm(
     transposed: Operator | None = None,
     n_probes: int = N_PROBES,
     follow_all: bool = False,
+    has_gap: bool = False,
 ) -> NormEstimate:
     """Estimate ‖B‖₂, for an operator B on vectors of `size` entries.
 
@@ -88,6 +93,7 @@ def estimate_norm(
 
     The first call gets all the probes. Later calls get only the one whose image was longest, unless
     `follow_all` is set, which suits an operator that takes several rows as cheaply as one.
+    `has_gap` narrows the `safety_margin`.
     """
     images = multiply(probes(size, n_probes))
     vectors = images if follow_all else images[None, norms(images).argmax()]
@@ -97,5 +103,5 @@ def estimate_norm(
         vectors = operators[turn % 2](unit_vectors)
     lengths = norms(vectors)
     longest = lengths.argmax()
-    margin = safety_margin(n_products)
+    margin = safety_margin(n_products, has_gap=has_gap)
     return NormEstimate(float(lengths[longest]), margin, vectors[longest], images)
