@@ -156,7 +156,8 @@ def test_each_stage_of_elimination_solves(rng, monkeypatch, stage, size, n_edges
     )
     solver = elimination.Elimination(matrix, shift, None, None)
     for _ in range(["unformed", "formed", "factored"].index(stage)):
-        solver.advance()
+        assert solver.advance()
+    assert solver.is_exact == (stage == "factored")
     solution = solver.solve(rows, 1e-12)
     assert_allclose(solution @ matrix + solution * shift, rows, atol=1e-9)
 

@@ -1,12 +1,25 @@
-"""Solves with a sparse, positive definite M of unit diagonal, by elimination as far as it is cheap.
+"""Solving with a sparse, positive definite matrix M, by eliminating as much as is cheap.
 
-Rows that are not neighbours have a diagonal block, so a whole set of them goes in one `Round`. What
-is left at the end, the *core*, is factored or else solved by conjugate gradients.
+Two rows of M are *neighbours* if the entry that they share is not zero. A set of rows of which no
+two are neighbours, an independent set, has a diagonal block D. The levels of one category are such
+a set. One `Round` of block Gaussian elimination removes it, and leaves the Schur complement:
+
+    M = [ D   C ]        S = E − CᵀD⁻¹C.
+        [ Cᵀ  E ]
+
+More rounds may follow on S. What the last one leaves is the *core*. An `Elimination` is in one of
+three stages, each dearer to reach and quicker to solve with than the one before:
+
+1. Unformed. Conjugate gradients solve with S by way of D, C and E.
+2. Formed. S is stored and thinned by more rounds, and conjugate gradients solve with the core.
+3. Factored. The core has a Cholesky factor, so that a solve is exact up to rounding.
+
+It moves on by itself whenever conjugate gradients look like costing more than the next stage. All
+times are nominal seconds: they come from constants, not from a clock, so that a fit repeats itself.
 """
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,26 +27,54 @@ from scipy import sparse
 
 from fastgd._kernels.fastgd_driver import Graph
 from fastgd._linalg import MAX_FACTORED_COLUMNS, length
-from fastgd._solvers.fixed_effects.core_descent import Operator, SparseRows
-from fastgd._solvers.fixed_effects.sparse_factor import Solve, full_rows, priced_factor
+from fastgd._solvers.fixed_effects.core_cg import CoreOperator
+from fastgd._solvers.fixed_effects.sparse_factor import (
+    PricedFactor,
+    Solve,
+    full_rows,
+    priced_factor,
+)
+from fastgd._solvers.fixed_effects.sparse_rows import SparseRows
 from fastgd._solvers.result import Status
 from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
-# Heuristics. Eliminating a row with so few neighbours adds no more entries than it removes.
-_FEW_NEIGHBOURS, _LEAST_SHARE, _SMALL_CORE, _MAX_CORE_ENTRIES = 4, 1 / 16, 300, 1e8
-_SECONDS_PER_PAIR, _SECONDS_TO_STORE = 6e-10, 2e-8  # in forming S
-_SECONDS_PER_ENTRY, _SECONDS_PER_STEP = 5e-10, 5e-5  # in a descent
-_EXPECTED_SOLVES, _FEW_STEPS = 6, 25
-_GAMBLE = 30  # times the price of a larger S, which only perhaps leads to a factor
+# Eliminating a row with so few neighbours adds about as many entries as it removes.
+_FEW_NEIGHBOURS = 4
+# A heuristic: a further round must remove this share of the rows.
+_LEAST_SHARE = 1 / 16
+# A heuristic: a core of at most this many rows is factored at once.
+_SMALL_CORE = 300
+# S is not formed if it might have more entries than this, and more than twice as many as M.
+_MAX_CORE_ENTRIES = 1e8
+
+# Forming S costs this for each pair of entries in an eliminated row,
+_SECONDS_PER_PAIR = 6e-10
+# and this for each entry of S.
+_SECONDS_TO_STORE = 2e-8
+# A step of conjugate gradients costs this for each entry that it reads,
+_SECONDS_PER_ENTRY = 5e-10
+# and this much besides.
+_SECONDS_PER_STEP = 5e-5
+
+# A heuristic: the number of solves over which the cost of a stage is spread.
+_EXPECTED_SOLVES = 6
+# A heuristic: the steps that conjugate gradients take on an easy core. So many are always allowed.
+_FEW_STEPS = 25
+# A heuristic: if S would be larger than M, and too large for a dense factor, forming it may lead
+# nowhere. Its cost is then counted this many times.
+_GAMBLE = 30
 
 
 class _TooSlow(Exception):
-    """The core's descent would cost more than the next stage of elimination."""
+    """Conjugate gradients on the core would cost more than the next stage."""
 
 
 def with_short_indices(matrix: Any) -> Any:
-    """A CSR matrix, as elimination takes it."""
+    """Give a CSR matrix the int32 indices that the kernels need, in place, and return it.
+
+    Raise `Halt` if it has too many entries for them.
+    """
     if matrix.nnz >= 2**31:
         raise Halt(Status.NO_PRECONDITIONER)
     matrix.indices = np.asarray(matrix.indices, np.int32)
@@ -41,157 +82,255 @@ def with_short_indices(matrix: Any) -> Any:
     return matrix
 
 
+def _independent_set(matrix: Any, candidates: Array | None = None) -> Array:
+    """Return a mask of rows of which no two are neighbours, taking the shortest rows first."""
+    lengths = np.diff(matrix.indptr)
+    if candidates is None:
+        order = np.argsort(lengths, kind="stable")
+    else:
+        order = candidates[np.argsort(lengths[candidates], kind="stable")]
+    return Graph(matrix).independent_set(order)
+
+
 class Round:
-    """With M = matrix + diag(shift) = [[D, C], [Cᵀ, E]], it leaves S = E − CᵀD⁻¹C to solve with."""
+    """The elimination of an independent set from M = matrix + diag(shift) = [[D, C], [Cᵀ, E]].
+
+    The blocks are not moved into that order: `chosen` lists the rows of D, `kept` those of E, and
+    `pivots` is D's diagonal. `n_entries` bounds the entries of S = E − CᵀD⁻¹C, and `seconds` is the
+    cost of forming S, or infinity if it might not fit in memory.
+    """
 
     def __init__(self, matrix: Any, shift: Array, is_chosen: Array, n_threads: int | None) -> None:
-        self._matrix, self._shift, self._n_threads = matrix, shift, n_threads
-        self.chosen, self.kept = np.flatnonzero(is_chosen), np.flatnonzero(~is_chosen)
-        self._upper = upper = SparseRows.of(matrix, self.chosen, n_threads)
-        firsts, self.size = upper.starts[:-1].clip(max=len(upper.columns) - 1), upper.width
-        is_first = (upper.columns[firsts] == self.chosen).all()  # The kernels put it there.
-        diagonal = upper.values[firsts] if is_first else matrix.diagonal()[self.chosen]
-        self.pivots = diagonal + shift[self.chosen]
+        self._matrix = matrix
+        self._shift = shift
+        self._n_threads = n_threads
+        self.size: int = matrix.shape[1]
+        self.chosen = np.flatnonzero(is_chosen)
+        self.kept = np.flatnonzero(~is_chosen)
+        self._chosen_rows = SparseRows.of(matrix, self.chosen, n_threads)  # [D, C], unshifted
+        self.pivots = self._chosen_diagonal() + shift[self.chosen]
         self.n_entries, self.seconds = self._price()
 
-    def _price(self) -> tuple[float, float]:
-        """A bound on the entries of S, and the nominal seconds that it would take to form."""
-        matrix, n_kept, lengths = self._matrix, float(len(self.kept)), np.diff(self._upper.starts)
-        # Pairs with a full row are many, but they fall on few entries of S.
-        n_full = np.count_nonzero(full_rows(np.diff(matrix.indptr))[self.kept])
-        added = length(np.maximum(lengths - 1.0 - n_full, 0)) ** 2 + 2 * n_full * n_kept
-        n_entries = min(added + max(matrix.nnz - 2 * len(self._upper.values), 0), n_kept**2)
-        seconds = length(lengths * 1.0) ** 2 * _SECONDS_PER_PAIR + n_entries * _SECONDS_TO_STORE
-        fits = n_entries <= max(_MAX_CORE_ENTRIES, 2 * matrix.nnz)
-        return n_entries, seconds if fits else math.inf
+    def _chosen_diagonal(self) -> Array:
+        """Return the matrix's diagonal in the chosen rows."""
+        rows = self._chosen_rows
+        firsts = rows.starts[:-1].clip(max=len(rows.columns) - 1)
+        # The kernels store a row's diagonal entry first, which spares a search of the whole matrix.
+        if (rows.columns[firsts] == self.chosen).all():
+            return np.asarray(rows.values[firsts])
+        return np.asarray(self._matrix.diagonal()[self.chosen])
 
-    def _spread(self, rest: Array) -> Array:
-        whole = np.zeros((len(rest), self.size))
-        whole[:, self.kept] = rest
+    def _price(self) -> tuple[float, float]:
+        """Return a bound on the entries of S, and the seconds that forming it would take."""
+        matrix, n_kept = self._matrix, float(len(self.kept))
+        lengths = np.diff(self._chosen_rows.starts)
+        # Eliminating a row joins each pair of its neighbours. The pairs that include a full row are
+        # many, but they all fall on that row and column of S.
+        n_full = np.count_nonzero(full_rows(np.diff(matrix.indptr))[self.kept])
+        n_other_neighbours = np.maximum(lengths - 1.0 - n_full, 0)
+        fill = length(n_other_neighbours) ** 2 + 2 * n_full * n_kept
+        in_kept_block = max(matrix.nnz - 2 * len(self._chosen_rows.values), 0)
+        n_entries = min(fill + in_kept_block, n_kept**2)
+        if n_entries > max(_MAX_CORE_ENTRIES, 2 * matrix.nnz):
+            return n_entries, math.inf
+        n_pairs = length(lengths.astype(float)) ** 2
+        return n_entries, n_pairs * _SECONDS_PER_PAIR + n_entries * _SECONDS_TO_STORE
+
+    def _padded(self, kept_part: Array) -> Array:
+        """Return whole vectors that have these kept entries, and zero for the chosen ones."""
+        whole = np.zeros((len(kept_part), self.size))
+        whole[:, self.kept] = kept_part
         return whole
 
-    def solve(self, rows: Array, solve_rest: Solve) -> Array:
-        first = rows.take(self.chosen, axis=1) / self.pivots
-        rest = (rows + self._upper.less_combined(first)).take(self.kept, axis=1)
-        solution = self._spread(solve_rest(rest))
-        solution[:, self.chosen] = first - self._upper.times(solution) / self.pivots
+    def solve(self, rows: Array, solve_complement: Solve) -> Array:
+        """Return M⁻¹ times each of the `rows`, (k, size), given a way to solve with S.
+
+        For a row b = [b₁, b₂], the solution has x₂ = S⁻¹(b₂ − CᵀD⁻¹b₁) and x₁ = D⁻¹(b₁ − C·x₂).
+        """
+        scaled = rows.take(self.chosen, axis=1) / self.pivots
+        reduced = rows + self._chosen_rows.negated_combinations(scaled)
+        solution = self._padded(solve_complement(reduced.take(self.kept, axis=1)))
+        solution[:, self.chosen] = scaled - self._chosen_rows.times(solution) / self.pivots
         return solution
 
-    def complement(self) -> Any:
-        """S. The round then keeps only the rows that it eliminated."""
-        inverse_pivots, size = np.zeros(self.size), len(self.kept)
+    def form_complement(self) -> Any:
+        """Return S as a CSR matrix. The round then lets go of all but the chosen rows."""
+        inverse_pivots = np.zeros(self.size)
         inverse_pivots[self.chosen] = 1 / self.pivots
         arrays = Graph(self._matrix).schur_complement(inverse_pivots, self._shift, self._n_threads)
         self._matrix = None
-        return sparse.csr_array(arrays, shape=(size, size))
+        return sparse.csr_array(arrays, shape=(len(self.kept), len(self.kept)))
 
-    def implicit_complement(self) -> Operator:
-        """S, without forming it."""
-        lower = SparseRows.of(self._matrix, self.kept, self._n_threads)
-        taken, shift = (
-            self._upper.squared().less_combined(1 / self.pivots[None]),
-            self._shift[self.kept],
-        )
+    def implicit_complement(self) -> CoreOperator:
+        """Return S as an operator, without forming it."""
+        kept_rows = SparseRows.of(self._matrix, self.kept, self._n_threads)  # [Cᵀ, E], unshifted
+        shift = self._shift[self.kept]
 
-        def times(rest: Array) -> Array:
-            whole = self._spread(rest)
-            whole[:, self.chosen] = self._upper.times(whole) / -self.pivots
-            return np.asarray(lower.times(whole) + shift * rest)
+        def times(vectors: Array) -> Array:
+            whole = self._padded(vectors)
+            whole[:, self.chosen] = self._chosen_rows.times(whole) / -self.pivots  # −D⁻¹C·v
+            return np.asarray(kept_rows.times(whole) + shift * vectors)
 
-        return Operator(times, (self._matrix.diagonal() + taken[0])[self.kept] + shift)
+        # Sⱼⱼ = Eⱼⱼ − Σᵢ Cᵢⱼ² / Dᵢᵢ
+        change = self._chosen_rows.squared().negated_combinations(1 / self.pivots[None])[0]
+        return CoreOperator(times, (self._matrix.diagonal() + change)[self.kept] + shift)
 
 
 class Elimination:
-    """It starts with one round, and goes further only as descent on the core proves slow.
+    """A solver for M = matrix + diag(shift), which goes through the stages as far as it must.
 
-    The stages are: S not yet formed; S formed, and thinned by more rounds; the core factored. It
-    halts the solver if rounding outweighs the shift, or if descent is slow and no stage is left.
+    `matrix` is symmetric, in CSR format with int32 indices, and has a diagonal near 1. `core` is
+    None until it has been formed.
     """
 
     def __init__(
         self, matrix: Any, shift: Array, first: Array | None, n_threads: int | None
     ) -> None:
-        """`first` marks rows of which no two are neighbours. By default they are sought."""
+        """`first` is a mask of the independent set to start with. If it is None, one is sought."""
         if first is None:
-            first = Graph(matrix).independent_set(np.argsort(np.diff(matrix.indptr), kind="stable"))
-        self.rounds, self.n_threads = [Round(matrix, shift, first, n_threads)], n_threads
+            first = _independent_set(matrix)
+        self.size: int = matrix.shape[0]
+        self.n_threads = n_threads
+        self.rounds = [Round(matrix, shift, first, n_threads)]
         self.core: Any = None
-        self._depth = 1  # Descent keeps to the unformed S, if the core has more entries.
         self._factor: Solve | None = None
-        self._n_entries = matrix.nnz + 1  # that a step of descent reads
-        self._saving = 1 - self.rounds[0].n_entries / self._n_entries  # of a step, by forming S
-        self._operator: Operator | None = None
+        self._has_failed = False  # Rounding has outweighed the shift, so no stage is left.
+
+        # Conjugate gradients iterate on what the first `_n_rounds_used` rounds leave. That is
+        # `_operator`, which is made when first needed, and a step reads `_entries_per_step`.
+        self._n_rounds_used = 1
+        self._operator: CoreOperator | None = None
+        self._entries_per_step = matrix.nnz + 1
+        # The share of a step's cost that forming S would save. It is negative if S is larger.
+        self._saving = 1 - self.rounds[0].n_entries / self._entries_per_step
 
     @property
     def is_exact(self) -> bool:
+        """Whether the core is factored."""
         return self._factor is not None
 
     @functools.cached_property
-    def _priced_factor(self) -> tuple[float, Callable[[], Solve | None]]:
+    def _priced_factor(self) -> PricedFactor:
         return priced_factor(self.core, self.n_threads)
 
     @property
-    def seconds(self) -> float:
-        """That the next stage would take."""
-        return self.rounds[0].seconds if self.core is None else self._priced_factor[0]
+    def _next_stage_seconds(self) -> float:
+        """The cost of the next stage, or infinity if it is out of reach."""
+        if self._has_failed:
+            return math.inf
+        return self.rounds[0].seconds if self.core is None else self._priced_factor.seconds
 
     def _thinned(self, core: Any) -> Any:
-        """Chains, trees and small islands go, which are what slow a descent most."""
-        while (size := core.shape[0]) > _SMALL_CORE:
-            lengths = np.diff(core.indptr)
-            most = 1 + _FEW_NEIGHBOURS + np.count_nonzero(full_rows(lengths))
-            if len(thin := np.flatnonzero(lengths <= min(most, size // 8))) < _LEAST_SHARE * size:
+        """Add rounds that eliminate the rows with few neighbours, and return what they leave.
+
+        This removes the chains, trees and small components of the graph, which are what slow
+        conjugate gradients most.
+        """
+        while core.shape[0] > _SMALL_CORE:
+            size, lengths = core.shape[0], np.diff(core.indptr)
+            longest = 1 + _FEW_NEIGHBOURS + np.count_nonzero(full_rows(lengths))
+            short_rows = np.flatnonzero(lengths <= min(longest, size // 8))
+            if len(short_rows) < _LEAST_SHARE * size:
                 break
-            chosen = Graph(core).independent_set(thin[np.argsort(lengths[thin], kind="stable")])
-            step = Round(core, np.zeros(size), chosen, self.n_threads)
-            if len(step.chosen) < _LEAST_SHARE * size or not (step.pivots > 0).all():
+            is_chosen = _independent_set(core, short_rows)
+            next_round = Round(core, np.zeros(size), is_chosen, self.n_threads)
+            if len(next_round.chosen) < _LEAST_SHARE * size or not (next_round.pivots > 0).all():
                 break
-            self.rounds.append(step)
-            core = step.complement()
+            self.rounds.append(next_round)
+            core = next_round.form_complement()
         return core
 
-    def advance(self) -> None:
-        has_failed = self.seconds == math.inf
-        if self.core is None and not has_failed:
-            self.core = self._thinned(self.rounds[0].complement())
-            has_failed = not (self.core.diagonal() > 0).all()
-            if self.core.nnz < self._n_entries or not self._operator:
-                self._operator, self._n_entries, self._depth = None, self.core.nnz, len(self.rounds)
-        elif not has_failed:
-            self._depth, self._factor = len(self.rounds), self._priced_factor[1]()
-            has_failed = self._factor is None
-        if has_failed:
-            raise Halt(Status.NO_PRECONDITIONER)
+    def _form_core(self) -> None:
+        self.core = self._thinned(self.rounds[0].form_complement())
+        self._has_failed = not (self.core.diagonal() > 0).all()
+        # Conjugate gradients keep to the unformed S, if they have it and it has fewer entries.
+        if self._operator is None or self.core.nnz < self._entries_per_step:
+            self._n_rounds_used = len(self.rounds)
+            self._operator = None
+            self._entries_per_step = self.core.nnz
+
+    def _factor_core(self) -> None:
+        self._factor = self._priced_factor.make()
+        self._has_failed = self._factor is None
+        if not self._has_failed:
+            self._n_rounds_used = len(self.rounds)
+
+    def advance(self) -> bool:
+        """Go on to the next stage, and say whether that could be done.
+
+        It cannot if that stage is too large, or if rounding has left the core indefinite.
+        """
+        if self._next_stage_seconds == math.inf:
+            return False
+        if self.core is None:
+            self._form_core()
+        else:
+            self._factor_core()
+        return not self._has_failed
+
+    def factor_seconds(self) -> float:
+        """Return the cost of factoring the core: 0 if that is done, and infinity if it cannot be.
+
+        Only the core itself shows that cost, so this forms it, and does not count the forming.
+        """
+        if self.is_exact:
+            return 0.0
+        if self.core is None and not self.advance():
+            return math.inf
+        return self._next_stage_seconds
+
+    def factorise(self) -> bool:
+        """Go on to the last stage, and say whether that could be done."""
+        while not self.is_exact:
+            if not self.advance():
+                return False
+        return True
 
     def _is_too_slow(self, n_steps: float, n_vectors: int) -> bool:
-        step = self._n_entries * _SECONDS_PER_ENTRY + _SECONDS_PER_STEP
+        """Say whether `n_steps` steps in each of the expected solves outweigh the next stage."""
+        step_seconds = self._entries_per_step * _SECONDS_PER_ENTRY + _SECONDS_PER_STEP
         is_large = self._saving < 0 and len(self.rounds[0].kept) > MAX_FACTORED_COLUMNS
         patience = _GAMBLE if is_large and self.core is None else 1
-        return bool(n_steps * step * max(_EXPECTED_SOLVES, n_vectors) > patience * self.seconds)
+        n_solves = max(_EXPECTED_SOLVES, n_vectors)
+        return bool(n_steps * step_seconds * n_solves > patience * self._next_stage_seconds)
 
-    def _descend(self, rows: Array, tol: float, floor: Array | float) -> Array:
-        def gives_up(n_steps: float) -> bool:
-            return n_steps > _FEW_STEPS and self._is_too_slow(n_steps, len(rows))
+    def _core_operator(self) -> CoreOperator:
+        if self.core is None:
+            return self.rounds[0].implicit_complement()
+        rows = SparseRows.of(self.core, np.arange(self.core.shape[0]), self.n_threads)
+        return CoreOperator(rows.times, self.core.diagonal())
 
-        is_cheap = self.core is None and self._is_too_slow(self._saving * _FEW_STEPS, len(rows))
-        if is_cheap or rows.shape[1] <= _SMALL_CORE:
+    def _iterate_on_core(self, rows: Array, tol: float, floor: Array | float) -> Array:
+        """Solve with the core by conjugate gradients, or raise `_TooSlow`."""
+        n_vectors, size = rows.shape
+        # Forming S may repay its cost even if the steps are few, by making each of them cheaper.
+        forming_pays = self.core is None and self._is_too_slow(self._saving * _FEW_STEPS, n_vectors)
+        if forming_pays or size <= _SMALL_CORE:
             raise _TooSlow
-        if self._operator is None and self.core is None:
-            self._operator = self.rounds[0].implicit_complement()
-        elif self._operator is None:
-            core = SparseRows.of(self.core, np.arange(rows.shape[1]), self.n_threads)
-            self._operator = Operator(core.times, self.core.diagonal())
-        if (solution := self._operator.solve(rows, tol, floor, gives_up)) is None:
+
+        def gives_up(n_steps: float) -> bool:
+            return n_steps > _FEW_STEPS and self._is_too_slow(n_steps, n_vectors)
+
+        if self._operator is None:
+            self._operator = self._core_operator()
+        solution = self._operator.solve(rows, tol, floor, gives_up)
+        if solution is None:
             raise _TooSlow
         return solution
 
     def solve(self, rows: Array, tol: float, floor: Array | float = 0.0) -> Array:
-        """M⁻¹ times each row. Any descent cuts its residual by the factor tol, or to the floor."""
+        """Return M⁻¹ times each of the `rows`, which have shape (k, size).
+
+        Until the core is factored, its residual is cut only by the factor `tol`, or to `floor`.
+        Raise `Halt` if conjugate gradients fail and no stage is left.
+        """
         while True:
-            solve: Solve = self._factor or functools.partial(self._descend, tol=tol, floor=floor)
-            for step in reversed(self.rounds[: self._depth]):
-                solve = functools.partial(step.solve, solve_rest=solve)
+            solve = self._factor or functools.partial(self._iterate_on_core, tol=tol, floor=floor)
+            # Each round turns a solver for its Schur complement into one for its own matrix.
+            for each_round in reversed(self.rounds[: self._n_rounds_used]):
+                solve = functools.partial(each_round.solve, solve_complement=solve)
             try:
                 return solve(rows)
             except _TooSlow:
-                self.advance()
+                if not self.advance():
+                    raise Halt(Status.NO_PRECONDITIONER) from None

@@ -1,15 +1,29 @@
-"""The null vectors that categories have by their nature. They are found exactly, from the graph.
+"""The null vectors that categories have by their nature, and the projection along them.
 
-A category's levels add up to a constant. And where the levels of two fall into groups that share no
-row, adding to one category's levels in a group and taking from the other's changes no fitted value.
+A null vector is a change in the coefficients that changes no fitted value, once the intercept has
+followed it. Three kinds can be read exactly from the pattern of levels, with no rounding to judge:
+
+1. The levels of a *whole* category, one in which every row has a level, add up to a constant. So
+   with an intercept, adding 1 to all of its coefficients is a null vector.
+2. Take the levels of two whole categories as the nodes of a graph, and the rows as its edges. In
+   any connected component, adding 1 to one category's levels and subtracting 1 from the other's is
+   a null vector. Two categories have no others.
+3. Three or more categories can have others, some of which `peeling` finds.
+
+Conjugate gradients that keep out of these directions converge quickly, and to the optimum of least
+norm. Any other null vectors are left for the solver to find.
+
+Reference for the components: Abowd, Creecy and Kramarz (2002), "Computing person and firm effects
+using linked longitudinal employer-employee data".
 """
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastgd._data import Blockwise
 from fastgd._data.selection import spans_among
 from fastgd._kernels.fastgd_driver import Graph
 from fastgd._linalg import norms
@@ -18,99 +32,173 @@ from fastgd._solvers.fixed_effects.elimination import Elimination, with_short_in
 from fastgd._solvers.fixed_effects.peeling import peeled_null_vectors
 from fastgd._types import EPS, Array
 
-_WHOLE = 1e-9  # Levels whose shares of the weight add up to 1, within this, are a whole category.
-_HARMLESS = 1e-13  # of a gradient: too little for the damped factor, or a descent, to notice
-_FEW_ROWS, _FIRM_RIDGE = 30, 1e-3  # for each level; and a ridge that settles null vectors quickly
-_SHIFT, _TOL = 1e-10, 1e-9  # for null vectors that repeat others; refinement makes up for both
+# A category is whole if its levels' shares of the weight add up to 1, within this.
+WHOLE_TOL = 1e-9
+# A heuristic: a share of a gradient that is too small for the damped preconditioner to magnify into
+# anything that matters.
+_HARMLESS_SHARE = 1e-13
+# A share of u that is no more than its rounding.
+_ROUNDING_SHARE = 8 * EPS
+# A heuristic: only categories that average at most this many rows a level are worth peeling.
+_FEW_ROWS = 30
+# A heuristic: under a ridge this large, beside A's unit diagonal, conjugate gradients settle the
+# directions that peeling would find quickly enough by themselves.
+_FIRM_RIDGE = 1e-3
+# The null vectors may be dependent, so their Gram matrix gets this shift,
+_SHIFT = 1e-10
+# and is solved with to this tolerance. One step of iterative refinement makes up for both.
+_TOL = 1e-9
+
+
+def weight_shares(problem: Problem) -> Array:
+    """Return the mean of each column that varies. For a level, that is its share of the weight."""
+    return problem.of_columns(problem.loss.moments.mean.high[: problem.loss.n_columns])
 
 
 def whole_categories(problem: Problem) -> list[slice]:
-    """As entries of u."""
-    shares = problem.of_columns(problem.loss.moments.mean.high[: problem.loss.n_columns])
+    """Return the entries of u that belong to each category in which every row has a level."""
     spans = spans_among(problem.loss.data.categories, problem.varying)
-    return [span for span in spans if abs(shares[span].sum() - 1) <= _WHOLE]
+    shares = weight_shares(problem)
+    return [span for span in spans if abs(shares[span].sum() - 1) <= WHOLE_TOL]
 
 
 def _peeled_vectors(problem: Problem, spans: list[slice]) -> Any:
-    """Two categories have none but those of their groups. None if they are too full to use."""
-    least_levels = problem.loss.moments.n_rows / _FEW_ROWS
-    firsts = [problem.varying[s.start] for s in spans if s.stop - s.start >= least_levels]
+    """Return null vectors of the third kind as CSR rows, or None if they are too full to use."""
     data = problem.loss.data
-    thin = [s for s in data.categories if any(s.start <= first < s.stop for first in firsts)]
-    if len(thin) < 3 or np.median(problem.ridge) > _FIRM_RIDGE:
+    least_levels = problem.loss.moments.n_rows / _FEW_ROWS
+    # The spans count entries of u, but peeling needs the same categories as columns of X.
+    first_columns = [
+        problem.varying[span.start] for span in spans if span.stop - span.start >= least_levels
+    ]
+    categories = [
+        category
+        for category in data.categories
+        if any(category.start <= column < category.stop for column in first_columns)
+    ]
+    if len(categories) < 3 or np.median(problem.ridge) > _FIRM_RIDGE:
         return sparse.csr_array((0, len(problem.varying)))
-    vectors = peeled_null_vectors(data, thin)
+    assert isinstance(data, Blockwise)
+    vectors = peeled_null_vectors(data, categories)
     return None if vectors is None else vectors[:, problem.varying]
 
 
+class _Components(NamedTuple):
+    """The connected components of the graph of two categories."""
+
+    first: slice  # one category's entries of u
+    second: slice  # the other's
+    n_components: int
+    labels: Array  # the component of each level of the first, and then of the second
+
+
+def _null_vectors(constants: list[slice], pairs: list[_Components], size: int) -> Any:
+    """Return null vectors of the first two kinds, as changes in coef, in the rows of a CSR matrix.
+
+    There is one for each category in `constants`, and one for each component of each of `pairs`.
+    """
+    rows, columns, signs = [], [], []
+    n_vectors = 0
+    for span in constants:
+        n_levels = span.stop - span.start
+        rows.append(np.full(n_levels, n_vectors))
+        columns.append(np.arange(span.start, span.stop))
+        signs.append(np.ones(n_levels))
+        n_vectors += 1
+    for first, second, n_components, labels in pairs:
+        rows.append(labels + n_vectors)
+        columns.append(np.r_[first, second])
+        signs.append(np.repeat([1.0, -1.0], [first.stop - first.start, second.stop - second.start]))
+        n_vectors += n_components
+    places = (np.concatenate(rows, dtype=np.int32), np.concatenate(columns, dtype=np.int32))
+    return sparse.csr_array((np.concatenate(signs), places), shape=(n_vectors, size))
+
+
 class LevelNullSpace:
-    """Projects along them, to where the coefficients have least norm."""
+    """The known null vectors of a problem's whole categories.
+
+    Let the rows of N be those vectors, as changes in the standardised coefficients u, and let G be
+    the diagonal matrix for which uᵀG·u is the squared norm of the coefficients that is to be least.
+    `remove` applies the projection P = I − Nᵀ(N·G·Nᵀ)⁺N·G, and `remove_from_gradient` applies Pᵀ.
+
+    `n_components[i, j]` counts the connected components of the graph of categories i and j.
+    `is_manageable` is False if peeling found vectors that were too full to include. If `is_empty`,
+    there are no vectors, and the two methods must not be called.
+    """
 
     def __init__(self, problem: Problem, spans: list[slice], gram: Any) -> None:
-        graph, entries = Graph(gram), [gram.indptr[s.stop] - gram.indptr[s.start] for s in spans]
-        self.n_groups = np.ones((len(spans), len(spans)), int)
-        self._groups: list[tuple[slice, slice, int, Array]] = []
+        """`spans` gives each whole category's entries of u, and `gram` is the CSR Gram matrix."""
+        has_intercept = problem.loss.fit_intercept
+        # The block of the Gram matrix between two categories is their graph. Unlike SciPy's search
+        # for components, `Graph` reads that block in place, and stops once it is connected.
+        graph = Graph(gram)
+        n_entries = [gram.indptr[span.stop] - gram.indptr[span.start] for span in spans]
+        self.n_components = np.ones((len(spans), len(spans)), int)
+        pairs = []
         for pair in itertools.combinations(range(len(spans)), 2):
-            a, b = sorted(pair, key=entries.__getitem__)
-            count, labels = graph.components(spans[a], spans[b])
-            self.n_groups[a, b] = self.n_groups[b, a] = count
-            if count > 1 or (pair[0] == 0 and not problem.loss.fit_intercept):
-                self._groups.append((spans[a], spans[b], count, labels))
-        self._constants = spans if problem.loss.fit_intercept else []
-        self._peeled = _peeled_vectors(problem, spans)
-        self.is_manageable = self._peeled is not None
-        self.is_empty = not (self._constants or self._groups)
-        if not self.is_empty:
-            self._prepare(problem)
+            i, j = sorted(pair, key=n_entries.__getitem__)  # Only the rows of i are read.
+            count, labels = graph.components(spans[i], spans[j])
+            self.n_components[i, j] = self.n_components[j, i] = count
+            # The vector of a connected pair is the difference of two constants. It adds nothing if
+            # those are null vectors themselves, or if both are paired with the first category.
+            if count > 1 or (pair[0] == 0 and not has_intercept):
+                pairs.append(_Components(spans[i], spans[j], count, labels))
+        constants = spans if has_intercept else []
+        peeled = _peeled_vectors(problem, spans)
 
-    def _vectors(self, size: int) -> Any:
-        """As rows, in the units of coef."""
-        rows, columns, signs, count = [], [], [], 0
-        for span in self._constants:
-            columns.append(np.arange(span.start, span.stop))
-            rows.append(np.full(len(columns[-1]), count))
-            signs.append(np.ones(len(columns[-1])))
-            count += 1
-        for a, b, n_groups, labels in self._groups:
-            columns.append(np.r_[a, b])
-            rows.append(labels + count)
-            signs.append(np.repeat([1.0, -1.0], [a.stop - a.start, b.stop - b.start]))
-            count += n_groups
-        places = (np.concatenate(part, dtype=np.int32) for part in (rows, columns))
-        vectors = sparse.csr_array((np.concatenate(signs), tuple(places)), shape=(count, size))
-        has_more = self._peeled is not None and self._peeled.nnz
-        return sparse.vstack([vectors, self._peeled], "csr") if has_more else vectors
+        self.is_manageable = peeled is not None
+        self.is_empty = not (constants or pairs)
+        if self.is_empty:
+            return
+        vectors = _null_vectors(constants, pairs, len(problem.varying))
+        if peeled is not None and peeled.nnz:
+            vectors = sparse.vstack([vectors, peeled], "csr")
+        # No two categories have a level in common, so their constants are orthogonal.
+        self._prepare(problem, vectors, is_orthogonal=vectors.shape[0] == len(constants))
 
-    def _prepare(self, problem: Problem) -> None:
-        vectors, log_units = self._vectors(len(problem.varying)), problem.log_units
-        values = vectors.data * problem.scale[columns := vectors.indices]
-        metric = np.exp(2 * (log_units[columns].min() - log_units[columns]))
-        lengths = np.sqrt(np.add.reduceat(values * values * metric, vectors.indptr[:-1]))
-        values /= lengths.repeat(np.diff(vectors.indptr))
-        self._null, self._dual = (
-            sparse.csr_array((data, columns, vectors.indptr), shape=vectors.shape)
-            for data in (values, values * metric)
-        )
-        self._null_transposed, self._dual_transposed = self._null.T, self._dual.T
-        self._overlaps = None
-        if vectors.shape[0] > len(self._constants):  # Else they are orthonormal already.
+    def _prepare(self, problem: Problem, vectors: Any, *, is_orthogonal: bool) -> None:
+        """Make N and N·G from the rows of `vectors`, and a solver for N·G·Nᵀ if that is not I."""
+        columns, starts = vectors.indices, vectors.indptr
+        values = vectors.data * problem.scale[columns]
+        log_units = problem.log_units[columns]
+        metric = np.exp(2 * (log_units.min() - log_units))  # G, at each stored entry
+        lengths = np.sqrt(np.add.reduceat(values * values * metric, starts[:-1]))
+        values /= lengths.repeat(np.diff(starts))
+
+        self._null = sparse.csr_array((values, columns, starts), shape=vectors.shape)  # N
+        self._dual = sparse.csr_array((values * metric, columns, starts), shape=vectors.shape)  # NG
+        self._null_transposed = self._null.T
+        self._dual_transposed = self._dual.T
+        self._overlaps = None  # N·G·Nᵀ
+        if not is_orthogonal:
             self._overlaps = with_short_indices((self._dual @ self._null_transposed).tocsr())
-            shift, n_threads = _SHIFT + EPS * np.diff(vectors.indptr), problem.loss.data.n_threads
+            shift = _SHIFT + EPS * np.diff(starts)
+            n_threads = problem.loss.data.n_threads
             self._elimination = Elimination(self._overlaps, shift, None, n_threads)
 
-    def _less_parts(self, rows: Array, measure: Any, transposed: Any, share: float) -> Array:
-        """Parts under that share of a row may stay."""
-        along, floor = np.array([measure @ row for row in rows]), share * norms(rows)
-        if (norms(along) <= floor).all():
+    def _projected(self, rows: Array, measure: Any, directions: Any, negligible: float) -> Array:
+        """Return v − directions·(N·G·Nᵀ)⁺·measure·v for each row v.
+
+        A part that is under the share `negligible` of its row may be left in.
+        """
+        measured = np.array([measure @ row for row in rows])
+        floor = negligible * norms(rows)
+        if (norms(measured) <= floor).all():
             return rows
-        parts = along if self._overlaps is None else self._elimination.solve(along, _TOL, floor)
+        parts = measured
         if self._overlaps is not None:
-            parts += self._elimination.solve(along - (self._overlaps @ parts.T).T, _TOL, floor)
-        return np.array([row - transposed @ part for row, part in zip(rows, parts, strict=True)])
+            parts = self._elimination.solve(measured, _TOL, floor)
+            residuals = measured - (self._overlaps @ parts.T).T
+            parts += self._elimination.solve(residuals, _TOL, floor)
+        return np.array([row - directions @ part for row, part in zip(rows, parts, strict=True)])
 
     def remove(self, u: Array) -> Array:
-        return self._less_parts(u, self._dual, self._null_transposed, 8 * EPS)
+        """Move each row of u, (k, d), along the null vectors to where its norm is least."""
+        return self._projected(u, self._dual, self._null_transposed, _ROUNDING_SHARE)
 
     def remove_from_gradient(self, gradient: Array) -> Array:
-        """The transpose of that. What it removes is rounding."""
-        return self._less_parts(gradient, self._null, self._dual_transposed, _HARMLESS)
+        """Make each row of `gradient`, (k, d), orthogonal to the null vectors.
+
+        A true gradient is so already. What this removes is rounding, which a preconditioner that is
+        nearly singular in those directions would magnify.
+        """
+        return self._projected(gradient, self._null, self._dual_transposed, _HARMLESS_SHARE)

@@ -1,4 +1,17 @@
-"""Preconditioners for a sparse or coded X: its own Gram matrix, damped and then eliminated."""
+"""The preconditioner for a sparse X, or one with categories: its own sparse Gram matrix.
+
+Conjugate gradients solve with A, the Hessian in the standardised coefficients u, which has a unit
+diagonal. Their preconditioner here is
+
+    M = A + a small diagonal, the *damping*,
+
+which is positive definite even if columns are dependent. The outer iteration makes up for the
+damping. Centring X would make A dense, so the Gram matrix is that of X beside a column of ones: the
+Schur complement of that column is the centred matrix.
+
+`elimination.Elimination` solves with M, at first by inner conjugate gradients, and by a factor once
+that is cheaper or is asked for. Start at `eliminate`.
+"""
 
 import functools
 import math
@@ -6,128 +19,198 @@ from typing import Any
 
 import numpy as np
 
+from fastgd._data import SparseGram
 from fastgd._data.selection import spans_among
-from fastgd._linalg import length
+from fastgd._linalg.norm_estimate import estimate_norm
 from fastgd._model.problem import Problem
 from fastgd._solvers.fixed_effects.elimination import Elimination, with_short_indices
-from fastgd._solvers.fixed_effects.level_null_space import LevelNullSpace, whole_categories
-from fastgd._solvers.iterative.preconditioners import Preconditioner
+from fastgd._solvers.fixed_effects.level_null_space import (
+    LevelNullSpace,
+    weight_shares,
+    whole_categories,
+)
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
-# Heuristics. Damping makes dependent columns factorable, and the descent makes up for it. Within a
-# factor of 100 it is a ridge in the caller's units, which leads to the least norm.
-_DAMPING, _DAMPING_RANGE = 1e-7, 100
-_FAINT_DAMPINGS, _OVER_ROUNDING = (1e-12, 1e-10), 10  # where the null space is mostly known
-_TOL, _ROUGH_TOL = 1e-7, 1e-2  # A descent that went nearer to the damping would have to resolve it.
+# A heuristic: the median damping, beside A's unit diagonal.
+_DAMPING = 1e-7
+# A heuristic: a column's damping is within this factor of the median.
+_DAMPING_RANGE = 100
+# Heuristics: the least and the most median damping, where the null space is mostly known.
+_FAINT_DAMPINGS = (1e-12, 1e-10)
+# A heuristic: a level's damping is this many times the rounding in the sum of its rows' weights.
+_OVER_ROUNDING = 10
+# Inner conjugate gradients cut their residual by this factor. To go much further they would have to
+# resolve the eigenvalues that are only damping.
+_TOL = 1e-7
+# They cut it by this factor where only the norm of the solution is wanted.
+_ROUGH_TOL = 1e-2
+# A heuristic: a bound on the sensitivity that is under this is not worth two solves to sharpen.
+_LOW_SENSITIVITY = 0.1
 
 
-def _gram(problem: Problem, *, with_ones: bool) -> Any:
-    """Over the columns that vary, and then any column of ones. Eliminating that centres X."""
-    loss, scale = problem.loss, problem.coef_of(np.ones((1, len(problem.varying))))[0]
+def _sparse_gram(problem: Problem, *, with_ones: bool) -> Any:
+    """Return the Gram matrix of the standardised columns that vary, and then of any ones."""
+    loss = problem.loss
+    scale = problem.coef_of(np.ones((1, len(problem.varying))))[0]
+    assert isinstance(loss.data, SparseGram)
     gram = loss.data.sparse_gram(loss.x_mean.high, scale, loss.moments.weight, with_ones)
-    kept = np.append(problem.varying, np.full(int(with_ones), loss.n_columns))
+    kept = np.append(problem.varying, loss.n_columns) if with_ones else problem.varying
     return with_short_indices(gram if len(kept) == gram.shape[0] else gram[kept][:, kept])
 
 
-def _shift(problem: Problem, median: float) -> Array:
+def _ridge_and_damping(problem: Problem, median: float) -> Array:
+    """Return the diagonal to add to the Gram matrix: the ridge, and damping of this `median`.
+
+    As far as `_DAMPING_RANGE` allows, the damping is a ridge in the caller's units. That leads
+    conjugate gradients to the optimum whose coefficients have least norm in those units.
+    """
     log_units = problem.log_units
-    damping = np.exp(2 * (np.median(log_units) - log_units))
-    return np.asarray(problem.ridge + median * damping.clip(1 / _DAMPING_RANGE, _DAMPING_RANGE))
+    relative = np.exp(2 * (np.median(log_units) - log_units))
+    return np.asarray(problem.ridge + median * relative.clip(1 / _DAMPING_RANGE, _DAMPING_RANGE))
+
+
+def _shift_for_levels(problem: Problem, gram: Any, spans: tuple[slice, ...], faint: bool) -> Array:
+    """Return the diagonal to add to the Gram matrix of an X with categories.
+
+    `spans` gives each category's entries of u. The damping can be `faint` if the null space is
+    known, and is then under the least other eigenvalue: about 1 / d², if d levels form a chain.
+    """
+    d = len(problem.varying)
+    median = float(np.clip(d**-2.0, *_FAINT_DAMPINGS)) if faint else _DAMPING
+    # The shift must outweigh the rounding in long sums: over a level's neighbours in the Gram
+    # matrix, and over its rows of X.
+    rounding = EPS / 4 * np.diff(gram.indptr)[:d]
+    shares = weight_shares(problem)
+    for span in spans:
+        rounding[span] += _OVER_ROUNDING * problem.loss.moments.relative_error * shares[span]
+    capped = np.minimum(_ridge_and_damping(problem, median), problem.ridge + median)
+    return np.asarray(capped + rounding)
 
 
 class Eliminated:
-    """M is A plus a small diagonal."""
+    """The preconditioner M of a problem. It follows the solvers' `Preconditioner` protocol.
 
-    def __init__(
-        self, elimination: Elimination, shift: Array, null_space: LevelNullSpace | None = None
-    ) -> None:
-        self.elimination, self.null_space = elimination, null_space
-        self._shift = shift
-        self.known_null = None if null_space is None or null_space.is_empty else null_space
+    `null_space` holds the null vectors that the categories have by their nature, or is None if
+    there are no whole categories or the penalty is not smooth. `known_null` is the same, but is
+    None too if it holds no vectors. `apply` keeps out of it.
+
+    Making it, or applying it, raises `Halt(Status.NO_PRECONDITIONER)` if M proves too large or too
+    nearly singular to solve with.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        """Form the sparse Gram matrix, in one pass, and choose the rows to eliminate first."""
+        data = problem.loss.data
+        spans = spans_among(data.categories, problem.varying)
+        # An L1 term or a bound may favour a move along a null vector, so none is then removed.
+        whole = whole_categories(problem) if problem.penalty.is_smooth else []
+        # The levels of a whole category add up to the ones, unless a ridge tells the two apart.
+        levels_replace_ones = bool(whole) and problem.ridge_is_negligible
+        gram = _sparse_gram(
+            problem, with_ones=problem.loss.fit_intercept and not levels_replace_ones
+        )
+
+        self.null_space = LevelNullSpace(problem, whole, gram) if whole else None
+        has_null_vectors = self.null_space is not None and not self.null_space.is_empty
+        self.known_null = self.null_space if has_null_vectors else None
+
+        if data.categories:
+            self._shift = _shift_for_levels(problem, gram, spans, faint=bool(whole))
+        else:
+            self._shift = _ridge_and_damping(problem, _DAMPING)
+
+        first = None
+        if spans:  # No two levels of a category share a row, so the largest can all go at once.
+            first = np.zeros(gram.shape[0], bool)
+            first[max(spans, key=lambda span: span.stop - span.start)] = True
+        shift = np.pad(self._shift, (0, gram.shape[0] - len(self._shift)))  # The ones get none.
+        self._elimination = Elimination(gram, shift, first, data.n_threads)
+
+    @property
+    def factor_seconds(self) -> float:
+        """The nominal cost of `factorise`: 0 once it is done, and infinity if it cannot be.
+
+        The first reading forms the Schur complement, which shows that cost and is not part of it.
+        """
+        return self._elimination.factor_seconds()
+
+    def factorise(self) -> bool:
+        """Factor M, so that `apply` is exact and does not iterate. Say whether that succeeded."""
+        return self._elimination.factorise()
 
     @property
     def null_metric(self) -> Array | None:
-        """A descent on the core keeps to no such metric."""
-        return self._shift if self.elimination.is_exact else None
+        """The diagonal that M equals on X's null space, or None while solves with M are inexact."""
+        return self._shift if self._elimination.is_exact else None
 
     def apply(self, gradient: Array, floor: Array | float = 0.0, tol: float = _TOL) -> Array:
-        (k, d), null = gradient.shape, self.known_null
-        rows = np.zeros((k, self.elimination.rounds[0].size))
-        rows[:, :d] = null.remove_from_gradient(gradient) if null else gradient
-        solution = self.elimination.solve(rows, tol, floor)[:, :d]
-        return null.remove(solution) if null else solution
+        """Return M⁻¹ times each row of `gradient`, (k, d), less its part in the known null space.
 
-    def _stretch(self, weights: Array) -> float:
-        """Of weights · M⁻¹ · weights, with a heuristic margin. Two steps of the power method show a
-        direction that stands out from all the rest, and the first one shows any that is local."""
-        vector = np.random.default_rng(0).standard_normal((1, len(weights)))
-        first = weights * self.apply(weights * vector)  # A rough solve would miss the former.
-        second = weights * self.apply(weights * first, tol=_ROUGH_TOL)
-        widest = 2 * length(second[0]) / (length(first[0]) + 1e-300)
-        return max(widest, float(abs(first).max()), 1e-300)
+        Any inner iteration stops once its residual is cut by the factor `tol`, or is under `floor`.
+        """
+        k, d = gradient.shape
+        if self.known_null:
+            gradient = self.known_null.remove_from_gradient(gradient)
+        rows = np.zeros((k, self._elimination.size))  # The entry for any ones stays zero.
+        rows[:, :d] = gradient
+        solution = self._elimination.solve(rows, tol, floor)[:, :d]
+        return self.known_null.remove(solution) if self.known_null else solution
+
+    def _scaled_inverse_norm(self, factors: Array) -> float:
+        """Estimate ‖F·M⁻¹·F‖₂ from above, where F = diag(factors).
+
+        Each product is a solve, so there are only two. They show a direction that stands out from
+        all the others, provided that the first solve is accurate enough not to miss it.
+        """
+
+        def multiply(rows: Array, tol: float = _TOL) -> Array:
+            return np.asarray(factors * self.apply(factors * rows, tol=tol))
+
+        roughly = functools.partial(multiply, tol=_ROUGH_TOL)
+        estimate = estimate_norm(
+            multiply, len(factors), 2, transposed=roughly, n_probes=1, has_gap=True
+        )
+        # A direction that involves only a few columns shows as a large entry of the first product.
+        return max(estimate.upper, float(abs(estimate.images).max()), 1e-300)
 
     @functools.cached_property
     def amplification(self) -> float:
-        return self._stretch(np.ones(len(self._shift)))
+        """An estimate of ‖M⁻¹‖₂, which is the most that `apply` magnifies an error by."""
+        return self._scaled_inverse_norm(np.ones(len(self._shift)))
 
     def sensitivity(self, column_errors: Array) -> float:
+        """Estimate ‖M^-½ · diag(column_errors)‖₂ from above."""
         bound = float(column_errors.max()) * math.sqrt(self.amplification)
-        return bound if bound < 0.1 else math.sqrt(self._stretch(column_errors))
+        if bound < _LOW_SENSITIVITY:
+            return bound
+        return math.sqrt(self._scaled_inverse_norm(column_errors))
 
 
-def _eliminated(problem: Problem, gram: Any, shift: Array, first: Array | None) -> Elimination:
-    shift = np.pad(shift, (0, gram.shape[0] - len(shift)))
-    return Elimination(gram, shift, first, problem.loss.data.n_threads)
+def eliminate(problem: Problem) -> Eliminated | None:
+    """Return the preconditioner for a sparse X, with or without categories.
+
+    Return None if the Gram matrix has too many entries to index, or if the categories have null
+    vectors that are too full to project along.
+    """
+    try:
+        eliminated = Eliminated(problem)
+    except Halt:
+        return None
+    if eliminated.null_space is not None and not eliminated.null_space.is_manageable:
+        return None
+    return eliminated
+
+
+by_levels = eliminate
 
 
 class SparseFactor:
-    """The cheap half of the work. It shows what the other half, the factor, would cost."""
+    """`eliminate`, with its `factor_seconds` as `seconds` and its `factorise` as `finish`."""
 
     def __init__(self, problem: Problem) -> None:
-        self._shift, self.seconds = _shift(problem, _DAMPING), math.inf
-        self._elimination = _eliminated(
-            problem, _gram(problem, with_ones=problem.loss.fit_intercept), self._shift, None
-        )
-        if self._advance():
-            self.seconds = self._elimination.seconds
+        self._eliminated = eliminate(problem)
+        self.seconds = self._eliminated.factor_seconds if self._eliminated else math.inf
 
-    def _advance(self) -> bool:
-        try:
-            self._elimination.advance()
-        except Halt:
-            return False
-        return True
-
-    def finish(self, problem: Problem) -> Preconditioner | None:
-        is_made = self.seconds < math.inf and self._advance()
-        return Eliminated(self._elimination, self._shift) if is_made else None
-
-
-def by_levels(problem: Problem) -> Preconditioner | None:
-    """None if the null space is too tangled to project along."""
-    solver = eliminate_levels(problem)
-    return solver if solver.null_space is None or solver.null_space.is_manageable else None
-
-
-def eliminate_levels(problem: Problem) -> Eliminated:
-    """For an X with categories, the largest of which goes first."""
-    loss, damping, first = problem.loss, _DAMPING, None
-    # An L1 term's slope along a null vector need not be zero.
-    categories = whole_categories(problem) if problem.penalty.is_smooth else []
-    # A whole category stands in for the ones, unless a ridge tells them apart.
-    with_ones = loss.fit_intercept and not (categories and problem.ridge_is_negligible)
-    gram = _gram(problem, with_ones=with_ones)
-    if spans := spans_among(loss.data.categories, problem.varying):
-        first = np.zeros(gram.shape[0], bool)
-        first[max(spans, key=lambda span: span.stop - span.start)] = True
-    null_space = LevelNullSpace(problem, categories, gram) if categories else None
-    if null_space:  # The least eigenvalue is that of a chain of all the levels.
-        damping = float(np.clip(len(problem.varying) ** -2.0, *_FAINT_DAMPINGS))
-    # It must outweigh the rounding in long sums: over a level's neighbours, and over its rows.
-    rounding = EPS / 4 * np.diff(gram.indptr)[: len(problem.varying)]
-    shares = problem.of_columns(loss.moments.mean.high[: loss.n_columns])
-    for span in spans:
-        rounding[span] += _OVER_ROUNDING * loss.moments.relative_error * shares[span]
-    shift = np.minimum(_shift(problem, damping), problem.ridge + damping) + rounding
-    return Eliminated(_eliminated(problem, gram, shift, first), shift, null_space)
+    def finish(self, problem: Problem) -> Eliminated | None:
+        return self._eliminated if self._eliminated and self._eliminated.factorise() else None

@@ -1,0 +1,65 @@
+"""Products of dense vectors with some rows of a sparse matrix, on fastgd's own threads.
+
+The rows are read by the kernels that pass over a sparse X. Unlike SciPy's products, those are
+threaded, and read the matrix once for several vectors.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastgd._kernels.fastgd_driver import Table
+from fastgd._types import Array
+
+# A heuristic: fewer vectors than this are multiplied faster two at a time than all at once.
+_MANY_VECTORS = 6
+
+
+class SparseRows:
+    """A matrix B of shape (m, width), held as the three arrays of the CSR format."""
+
+    def __init__(
+        self, values: Array, columns: Array, starts: Array, width: int, n_threads: int | None
+    ) -> None:
+        self.values = values
+        self.columns = columns
+        self.starts = starts
+        self.width = width
+        self._n_threads = n_threads
+        self._table = self._table_beside(None)
+
+    def _table_beside(self, targets: Array | None) -> Table:
+        """Return the kernels' view of B as an X, with `targets`, (m, k), as its y."""
+        arrays = (self.values, self.columns, self.starts, self.width)
+        return Table(arrays, targets, None, self._n_threads)
+
+    @classmethod
+    def of(cls, matrix: Any, rows: Array, n_threads: int | None) -> Self:
+        """Take these rows, which ascend, from a CSR matrix. Consecutive rows are not copied."""
+        width = matrix.shape[1]
+        is_consecutive = len(rows) > 0 and rows[-1] - rows[0] < len(rows)
+        if not is_consecutive:
+            part = matrix[rows]
+            return cls(part.data, part.indices, part.indptr, width, n_threads)
+        starts = matrix.indptr[rows[0] : rows[-1] + 2]
+        stored = slice(starts[0], starts[-1])
+        values, columns = matrix.data[stored], matrix.indices[stored]
+        return cls(values, columns, starts - starts[0], width, n_threads)
+
+    def squared(self) -> Self:
+        """Return the matrix whose entries are the squares of B's."""
+        return type(self)(self.values**2, self.columns, self.starts, self.width, self._n_threads)
+
+    def times(self, vectors: Array) -> Array:
+        """Return vectors @ B.T, of shape (k, m), for `vectors` of shape (k, width)."""
+        if 2 < len(vectors) < _MANY_VECTORS:
+            return np.vstack([self.times(vectors[:2]), self.times(vectors[2:])])
+        return self._table.predict(vectors, np.zeros(len(vectors)))[0].T
+
+    def negated_combinations(self, factors: Array) -> Array:
+        """Return −factors @ B, of shape (k, width), for `factors` of shape (k, m)."""
+        if len(factors) > 2:  # More would make the sums too large for the cache.
+            pairs = np.split(factors, range(2, len(factors), 2))
+            return np.vstack([self.negated_combinations(pair) for pair in pairs])
+        # The kernel gives Xᵀr for the residuals r = −y of zero coefficients, and two further sums.
+        return self._table_beside(factors.T).transposed_product(False)[0, :, :-2]
