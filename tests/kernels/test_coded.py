@@ -16,19 +16,25 @@ from fastgd._solvers.fixed_effects import elimination
 from fastgd._types import EPS, DoubleDouble
 
 NUMBERS = ["f8", "f4", "i8", "i4", "i2", "i1", "u1", "?"]
-# Rows, each field's count of levels, and targets.
+# Each case has the number of rows, each field's number of levels (0 for a numeric field), and the
+# number of targets.
 CASES = [
     (1, [3], 1),
     (7, [0, 1], 2),
     (65, [2, 0, 5, 0, 0], 3),
     (513, [130, 0, 7, 3], 1),
     (1200, [0] * 9 + [4] + [0] * 20, 2),
-    (9000, [11, 300], 9),
+    (2100, [11, 140], 9),
+    pytest.param(9000, [11, 300], 9, marks=pytest.mark.long),
 ]
 
 
 def drawn(rng, n, level_counts, k):
-    """Some rows have no level, and NaN lies between the strided numbers."""
+    """Return a random coded table, the same as dense dummies, y and weights.
+
+    The fields have assorted dtypes. Some rows have no level, and some numeric fields are strided,
+    with NaN between their values.
+    """
     fields, columns = [], []
     for f, count in enumerate(level_counts):
         if count:
@@ -47,6 +53,7 @@ def drawn(rng, n, level_counts, k):
 
 
 def coded(table, y, weight):
+    """Return the backend for a coded table."""
     return Coded(Dataset(table, y, weight, np.full(table.shape[1], EPS), None))
 
 
@@ -54,7 +61,8 @@ def coded(table, y, weight):
 @pytest.mark.parametrize(("n", "level_counts", "k"), CASES)
 def test_passes_match_numpy(rng, n, level_counts, k, weighted):
     table, X, y, weight = drawn(rng, n, level_counts, k)
-    data, weight = coded(table, y, weight if weighted else None), weight ** (1.0 * weighted)
+    data = coded(table, y, weight if weighted else None)
+    weight = weight if weighted else np.ones(n)
     assert_array_equal(table.tocsr().toarray(), X)
     coef, intercept, d = rng.standard_normal((k, X.shape[1])), rng.standard_normal(k), X.shape[1]
     fitted = X @ coef.T + intercept
@@ -83,12 +91,11 @@ def test_passes_match_numpy(rng, n, level_counts, k, weighted):
 
 
 def test_r_factor_counts_the_merge_of_every_block(rng, monkeypatch):
-    """Its bound on rounding grows with them."""
+    """The bound on the R factor's rounding grows with the number of merges."""
     table, _, y, _ = drawn(rng, 9000, [11, 300], 1)
     in_one_block = coded(table, y, None).r_factor().merges
-    monkeypatch.setattr(
-        "fastgd._data.backends.cell_factor._BLOCK_ENTRIES", 1200
-    )  # 100 of some 3,000 cells
+    # A block then holds 100 of some 3,000 cells.
+    monkeypatch.setattr("fastgd._data.backends.cell_factor._BLOCK_ENTRIES", 1200)
     assert coded(table, y, None).r_factor().merges > in_one_block + 25
 
 
@@ -136,6 +143,7 @@ def test_fields_that_cannot_be_read_are_refused(arrays, level_counts):
 
 
 def laplacian(rng, size, n_edges):
+    """Return the Laplacian of a random graph, shifted to be positive definite, in CSR format."""
     ends = rng.integers(size, size=(2, n_edges), dtype=np.int32)
     edges = sparse.coo_array((rng.random(n_edges) + 0.5, tuple(ends)), shape=(size, size))
     matrix = sparse.csr_array(
@@ -149,11 +157,9 @@ def laplacian(rng, size, n_edges):
 @pytest.mark.parametrize(("size", "n_edges"), [(1, 0), (40, 60), (1500, 1400), (1500, 6000)])
 def test_each_stage_of_elimination_solves(rng, monkeypatch, stage, size, n_edges):
     monkeypatch.setattr(elimination.Elimination, "_is_too_slow", lambda *arguments: False)
-    matrix, shift, rows = (
-        laplacian(rng, size, n_edges),
-        rng.random(size) / 99,
-        rng.random((3, size)),
-    )
+    matrix = laplacian(rng, size, n_edges)
+    shift = rng.random(size) / 99
+    rows = rng.random((3, size))
     solver = elimination.Elimination(matrix, shift, None, None)
     for _ in range(["unformed", "formed", "factored"].index(stage)):
         assert solver.advance()
