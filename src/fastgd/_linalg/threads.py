@@ -27,7 +27,7 @@ _WORTH_THREADS_FLOPS = 2e9
 
 
 class _Limit(NamedTuple):
-    count: int  # of threads
+    n_threads: int
     limiter: Any  # threadpoolctl's, which can restore the counts that it replaced
 
 
@@ -61,7 +61,7 @@ def blas_threads(flops: float, n_threads: int | None) -> contextlib.AbstractCont
     if flops < NEVER_THREADED_FLOPS:
         return contextlib.nullcontext()
     count = thread_count(n_threads) if flops > _WORTH_THREADS_FLOPS else 1
-    is_already_limited = bool(_limits) and _limits[-1].count <= count
+    is_already_limited = bool(_limits) and _limits[-1].n_threads <= count
     if is_already_limited or not _has_blas_to_itself():
         return contextlib.nullcontext()
     return _limited(count)

@@ -87,7 +87,7 @@ class FixedEffects:
         `loss` must have an intercept. That changes no result, since the levels add up to one.
         """
         assert loss.fit_intercept
-        self.categories = sorted(categories)
+        self.categories = sorted(categories, key=lambda span: span.start)
         if not self.categories or any(c not in loss.data.categories for c in self.categories):
             raise ValueError("the fixed effects must be one or more of X's categories")
         shares = loss.moments.mean.high  # A level's mean is its share of the weight.
@@ -95,7 +95,7 @@ class FixedEffects:
             raise ValueError(
                 "some rows have no level in an absorbed category. Leave them out, or give them one."
             )
-        self.columns = np.r_[tuple(self.categories)]
+        self.columns = np.concatenate([np.arange(c.start, c.stop) for c in self.categories])
         self.counts = np.array([np.count_nonzero(shares[span]) for span in self.categories])
         self.n_components = np.ones((len(self.categories),) * 2, int)
 
@@ -171,7 +171,7 @@ class FixedEffects:
             u[:, levels] += move
             if (variance - decrease >= _SECOND_RUN_SHARE * variance).all():
                 break
-        return problem.coef_of(u).take(self.columns, axis=1)
+        return np.take(problem.coef_of(u), self.columns, axis=1)
 
     def _conjugate_gradients(
         self, gradient: Array, variance: Array, std: Array
