@@ -76,10 +76,10 @@ def test_every_kind_of_data_agrees_with_statsmodels(held, cov_type):
 @pytest.mark.parametrize("case", ["no constant", "own constant", "whitened rows", "small blocks"])
 def test_other_designs_agree_with_statsmodels(monkeypatch, cov_type, case):
     if case == "whitened rows":
-        monkeypatch.setattr("fastgd._inference.scores.MAX_ERROR", 0)
+        monkeypatch.setattr("fastgd._inference.covariance.scores.MAX_ERROR", 0)
     if case == "small blocks":
-        monkeypatch.setattr("fastgd._inference.scores._BLOCK_ELEMENTS", 8)
-        monkeypatch.setattr("fastgd._inference.sandwich.MOST_CLUSTER_SUMS", 50)
+        monkeypatch.setattr("fastgd._inference.covariance.scores._BLOCK_ELEMENTS", 8)
+        monkeypatch.setattr("fastgd._inference.covariance.clustered.MOST_CLUSTER_SUMS", 50)
     groups, design = FIRM if cov_type == "cluster" else None, sm.add_constant(X)
     given = design if case == "own constant" else X
     for form in (np.asarray, sparse.csr_array):

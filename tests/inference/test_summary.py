@@ -147,7 +147,7 @@ def test_r_squared_about_zero_is_labelled(design, fit_intercept, labelled):
 @pytest.mark.parametrize("error", [1e-8, 3e-11])
 def test_hundreds_of_sparse_dummies(rng, monkeypatch, dropped, error):
     """Their Cholesky factor is checked on X, or at the smaller error sharpened there."""
-    monkeypatch.setattr("fastgd._inference.analysis._COVARIANCE_ERROR", error)
+    monkeypatch.setattr("fastgd._inference.regression._COVARIANCE_ERROR", error)
     worker = np.arange(30_000) % 400
     firm = (worker // 8 + (rng.random(30_000) < 0.02) * rng.integers(-1, 2, 30_000)) % 50
     blocks = [indicators(codes)[:, dropped:] for codes in (worker, firm)]

@@ -1,7 +1,10 @@
 """Singletons: rows that are alone in a level of an absorbed category.
 
-That level fits such a row exactly, so the row says nothing of the other parameters. Counted as a
-row or as a cluster, it would only make their errors look smaller.
+That level's fixed effect fits such a row exactly, so the row says nothing of the other parameters.
+Counted as a row or as a cluster, it would only make their standard errors look smaller. See Correia
+(2015), "Singletons, Cluster-Robust Standard Errors and Fixed Effects: A Bad Mix".
+
+A category is given by its *span*: the slice of X's columns that are its levels' dummies.
 """
 
 import functools
@@ -11,22 +14,26 @@ import numpy as np
 
 from fastgd._data import Data
 from fastgd._data.selection import Selection
-from fastgd._inference.scores import add_each
+from fastgd._inference.blocks import add_each
 from fastgd._kernels.fastgd_driver import count_levels
 from fastgd._solvers.fixed_effects.peeling import peel
 from fastgd._types import Array
 
 
 def _codes_with_weight(span: slice, block: Data) -> Array:
+    """Return the level of each of a block's rows of positive weight, in one category."""
     codes = block.codes_of(span)
     return codes if block.weight is None else codes[block.weight > 0]
 
 
 def _level_counts(spans: list[slice], block: Data, start: int) -> tuple[Array, ...]:
-    return tuple(
-        count_levels(np.ascontiguousarray(_codes_with_weight(span, block)), span.stop - span.start)
-        for span in spans
-    )
+    """Count a block's rows of positive weight in each level of each category."""
+    counts = []
+    for span in spans:
+        codes = np.ascontiguousarray(_codes_with_weight(span, block))
+        # The kernel's last count is of the rows that have no level.
+        counts.append(count_levels(codes, span.stop - span.start)[:-1])
+    return tuple(counts)
 
 
 def _codes_in(spans: list[slice], block: Data, start: int) -> list[Array]:
@@ -42,25 +49,31 @@ def _weights_in(block: Data, start: int) -> list[Array]:
     return [np.ones(block.count_rows()) if block.weight is None else block.weight]
 
 
-def without_singletons(data: Data, spans: list[slice], *, counts_copies: bool) -> tuple[Data, int]:
-    """Return the data with weight 0 for the singletons, and their number.
+def without_singletons(
+    data: Data, spans: list[slice], *, frequency_weights: bool
+) -> tuple[Data, int]:
+    """Return the data with weight 0 for the singletons of these categories, and their number.
 
-    `spans` gives each absorbed category's columns of X. Dropping one singleton may leave another
-    row alone, so they are dropped until none is left. If weights count copies, as frequency weights
-    do, a row that stands for several is not alone.
+    Dropping one singleton may leave another row alone, so they are dropped until none is left.
+    With frequency weights, a row of weight 2 or more stands for several rows, and is never alone.
     """
-    counts = data.in_blocks(functools.partial(_level_counts, spans), add_each, data.count_rows())
-    if not any((each[:-1] == 1).any() for each in counts):  # The last counts rows with no level.
+    if not spans:
         return data, 0
-    weight = np.concatenate(data.in_blocks(_weights_in, add, data.count_rows()))
+    n_rows = data.count_rows()
+    counts = data.in_blocks(functools.partial(_level_counts, spans), add_each, n_rows)
+    if not any((of_category == 1).any() for of_category in counts):
+        return data, 0
+
+    weight = np.concatenate(data.in_blocks(_weights_in, add, n_rows))
     rows = np.flatnonzero(weight > 0)
+    # For each of those rows, the columns of X in which it has a 1.
     columns = level_codes(data, spans).T + np.array([span.start for span in spans], np.int32)
-    if counts_copies:  # A row that is listed twice is never alone.
+    if frequency_weights:  # Listing a row twice keeps it from being alone.
         columns = np.vstack([columns, columns[weight[rows] > 1]])
-    alone = peel(columns, data.n_columns).rows
-    if len(alone) == len(rows):
+    singletons = peel(columns, data.n_columns).rows
+    if len(singletons) == len(rows):
         raise ValueError(
             "every row is a singleton: it is alone in an absorbed level, or is left so once others "
             "are dropped. The levels fit such rows exactly, so summary has nothing to estimate from"
         )
-    return data.select(Selection(counted=(np.delete(rows, alone),))), len(alone)
+    return data.select(Selection(counted=(np.delete(rows, singletons),))), len(singletons)

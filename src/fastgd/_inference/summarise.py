@@ -1,55 +1,55 @@
-"""From a fit and its data to a `Summary`."""
+"""From a fit and its data to a `Summary`.
+
+`summarise` checks the request, estimates the model (`model.py`), estimates its covariance
+(`covariance/`), and gathers what follows from the two. Only the checks look at how θ was fitted.
+"""
 
 import functools
-import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from fastgd._data import Data
-from fastgd._data.selection import Selection
-from fastgd._inference import absorption
-from fastgd._inference.absorption import Absorbed
-from fastgd._inference.analysis import (
-    LEVERAGE_POWERS,
-    Analysis,
-    check_rank,
-    count_rows,
-    identified_beside_levels,
-)
-from fastgd._inference.clusters import count_clusters, nested
-from fastgd._inference.confined_columns import confined_columns
-from fastgd._inference.design import Design, absorbed_features, contrasts
+from fastgd._inference.covariance.base import CovarianceEstimate
+from fastgd._inference.covariance.classical import classical
+from fastgd._inference.covariance.clustered import cluster_robust
+from fastgd._inference.covariance.clusters import count_clusters
+from fastgd._inference.covariance.heteroskedastic import LEVERAGE_POWERS, heteroskedasticity_robust
+from fastgd._inference.design import absorbed_features
+from fastgd._inference.goodness_of_fit import goodness_of_fit
+from fastgd._inference.intervals import Spread
+from fastgd._inference.model import Model, Specification, estimate
+from fastgd._inference.significance import f_test, t_tests
 from fastgd._inference.singletons import without_singletons
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
 from fastgd._inputs.settings import check_choice
-from fastgd._linalg import condition_number
-from fastgd._model.loss import DataLoss
 from fastgd._solution import Solution
-from fastgd._solvers.planning.factors import require_factorable
 from fastgd._summary import Summary
-from fastgd._types import Array
-
-_MOST_LEFT_OUT = 4  # clusters of each way, since each costs about as much as a summary
 
 
 class Fit(NamedTuple):
+    """A solved problem, and how the user's table was read for it."""
+
     solution: Solution
-    names: list[str]  # of the table's columns
-    coding: Coding
+    names: list[str]  # of that table's columns
+    coding: Coding  # which of them are categories, and their levels
 
 
 class Request(NamedTuple):
+    """The options of `summary` that can be checked before any data is read."""
+
     cov_type: str
-    counts_copies: bool  # with its weights
+    frequency_weights: bool  # Each weight counts copies of its row, and is not a precision.
 
     @classmethod
     def of(cls, cov_type: str | None, has_groups: bool, weight_type: str) -> Self:
-        cov_type = ("cluster" if has_groups else "nonrobust") if cov_type is None else cov_type
-        check_choice("cov_type", cov_type, ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster"))
+        """Check the options as the user gave them, and fill in the default covariance."""
+        if cov_type is None:
+            cov_type = "cluster" if has_groups else "nonrobust"
+        check_choice("cov_type", cov_type, ("nonrobust", *LEVERAGE_POWERS, "cluster"))
         check_choice("weight_type", weight_type, ("precision", "frequency"))
         if cov_type == "cluster" and not has_groups:
             raise ValueError("cov_type='cluster' needs groups: a label for each row")
@@ -63,147 +63,102 @@ def _has_whole_weights(block: Data, start: int) -> bool:
 
 
 def _check(data: Data, solution: Solution, request: Request, absorbs: bool) -> None:
+    """Raise ValueError if the statistics would not hold for this fit, or cannot be had."""
     if solution.positive:
         raise ValueError("summary needs positive=False: t tests do not hold under a constraint")
     if solution.alpha:
         raise ValueError("summary needs alpha=0: a penalty biases the coefficients and their tests")
     if data.n_targets > 1:
         raise ValueError("summary takes one target; fit a model to each column of y")
-    if absorbs and request.cov_type in LEVERAGE_POWERS:
+    if absorbs and LEVERAGE_POWERS.get(request.cov_type):
         raise ValueError(
             f"{request.cov_type} needs each row's leverage, which absorb does not find. Use HC1 or "
             "groups, or absorb nothing."
         )
-    counts_copies = request.counts_copies and data.weight is not None
-    if counts_copies and not data.in_blocks(_has_whole_weights, min, data.count_rows()):
+    has_frequencies = request.frequency_weights and data.weight is not None
+    if has_frequencies and not data.in_blocks(_has_whole_weights, min, data.count_rows()):
         raise ValueError("weight_type='frequency' counts rows, so sample_weight must be whole")
 
 
-def _design(
-    data: Data, fit: Fit, request: Request, features: list[int]
-) -> tuple[Design, Absorbed | None]:
-    """With those features absorbed."""
-    solution, d, spans = fit.solution, data.n_columns, fit.coding.columns_of()
-    theta, hidden = np.append(solution.intercept, solution.coef)[None], [spans[j] for j in features]
-    if not spans:
-        require_factorable(d, "summary", "Select fewer columns, or bootstrap with fit.")
-        columns = np.arange(d)
-        return Design(columns, theta, fit.names, columns, [], columns), None
-    n_shown = d - len(spans) - sum(span.stop - span.start - 1 for span in hidden)
-    require_factorable(n_shown, "summary", "Name the large categories in absorb.")
-    loss, has_constant = DataLoss(data, True, gram=False), solution.fit_intercept or bool(hidden)
-    design = contrasts(theta, fit.names, fit.coding, loss.x_mean.high, features, has_constant)
-    check = functools.partial(check_rank, count_rows(loss, request.counts_copies))
-    return design, absorption.absorb(loss, theta, hidden, design, check) if hidden else None
-
-
-def _analysis(
-    data: Data, design: Design, absorbed: Absorbed | None, fit: Fit, request: Request
-) -> tuple[Analysis, Array]:
-    """And the columns of X that it has. With none to show, it has one that does not vary."""
-    columns, theta, has_intercept = design.columns, design.theta.copy(), fit.solution.fit_intercept
-    rows = np.append(np.zeros(int(has_intercept and not absorbed), int), 1 + design.order)
-    if not len(columns):
-        columns, theta = np.arange(1), np.pad(theta, ((0, 0), (0, 1)))
-    if absorbed:
-        data, theta[0, 0], has_intercept = absorbed.data, 0, True
-    elif data.categories:
-        data = data.select(Selection(columns))
-    analysis = Analysis(
-        data,
-        theta,
-        rows,
-        has_intercept=has_intercept,
-        counts_copies=request.counts_copies,
-        absorbed=absorbed,
-    )
-    analysis.is_identified[0] |= not len(design.columns)
-    return analysis, columns
-
-
-def _confined_rows(
-    data: Data, design: Design, rows: Array, request: Request, clusters: list[Clusters]
-) -> Array:
-    """Mark the table's rows whose column, or whose reference level, is confined."""
-    if request.cov_type == "nonrobust":
-        return np.zeros(len(rows), bool)
-    both = np.array([design.columns, design.reference_columns])
-    found = confined_columns(data, np.unique(both), clusters, counts_copies=request.counts_copies)
-    return np.asarray(np.append(False, np.isin(both, found).any(axis=0))[rows])
-
-
-def _needs_one_cluster(
-    data: Data, design: Design, spans: list[slice], analysis: Analysis, way: Clusters, known: Array
-) -> Array:
-    """Mark the table's rows that are not identified without a cluster that dominates them.
-
-    `spans` are the absorbed categories, and `known` marks the rows that are already confined.
-    """
-    marked, theta = known.copy(), np.zeros((1, 1 + data.n_columns))
-    for code in analysis.dominant_clusters(way, known)[:_MOST_LEFT_OUT]:
-        rest = data.select(Selection(counted=(np.flatnonzero(way.codes != code),)))
-        loss = DataLoss(rest, True, gram=False)
-        absorbed = absorption.absorb(loss, theta, spans, design, check_rank=lambda rank: None)
-        marked |= ~identified_beside_levels(absorbed)[analysis.rows]
-    return marked
-
-
-@np.errstate(all="ignore")
-def summarise(
-    data: Data, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
-) -> Summary:
-    features = absorbed_features(absorb, fit.names, fit.coding)
-    _check(data, fit.solution, request, bool(features))
-    spans, n_singletons = [fit.coding.columns_of()[j] for j in features], 0
-    if spans:
-        data, n_singletons = without_singletons(data, spans, counts_copies=request.counts_copies)
-    cluster_counts = count_clusters(data, clusters) if clusters else []
-    if 1 in cluster_counts:
+def _covariance_estimator(
+    cov_type: str, clusterings: list[Clusters], data: Data, n_singletons: int
+) -> Callable[[Model], CovarianceEstimate]:
+    """Return the function that estimates this kind of covariance, if the rows allow it."""
+    if cov_type == "nonrobust":
+        return classical
+    if cov_type in LEVERAGE_POWERS:
+        return functools.partial(heteroskedasticity_robust, cov_type=cov_type)
+    counts = count_clusters(data, clusterings)
+    if 1 in counts:
         after = f" once {n_singletons} singletons are dropped" if n_singletons else ""
         raise ValueError(
             f"groups makes only one cluster{after}, and clustered errors need two or more"
         )
-    design, absorbed = _design(data, fit, request, features)
-    analysis, columns = _analysis(data, design, absorbed, fit, request)
+    return functools.partial(cluster_robust, clusterings=clusterings, counts=counts)
 
-    is_confined = _confined_rows(data, design, analysis.rows, request, clusters)
-    df_t, n_slopes = analysis.n - analysis.rank, analysis.L.shape[1]
-    if clusters:
-        df_t, K = min(cluster_counts) - 1, analysis.rank
-        if absorbed:
-            is_nested = nested(data, spans, clusters)
-            of_nested = absorbed.rank if is_nested.all() else absorbed.levels.rank(is_nested)
-            K = max(K - (of_nested.value - 1), n_slopes + 1)
-            # Levels that lie within clusters leave a confined column confined.
-            for way in [] if is_nested.all() and len(clusters) == 1 else clusters:
-                is_confined = _needs_one_cluster(data, design, spans, analysis, way, is_confined)
-        analysis.make_clustered(clusters, df_t + 1, K)
-    elif request.cov_type != "nonrobust":
-        analysis.make_robust(request.cov_type)
-    tests = analysis.tests(is_confined)
-    # The scores of G clusters add up to zero, and so span only G − 1 directions.
-    f_value, n_tested = analysis.wald(tests, most_tested=df_t if clusters else math.inf)
 
-    is_full, counts = n_slopes == len(columns), absorbed.levels.counts.tolist() if absorbed else []
+def _absorbed_levels(model: Model) -> tuple[tuple[str, int], ...]:
+    """Return each absorbed category's name, with the number of its levels that have rows."""
+    if not model.absorbed:
+        return ()
+    names = [model.specification.names[j] for j in model.specification.absorbed_features]
+    return tuple(zip(names, model.absorbed.levels.counts.tolist(), strict=True))
+
+
+@np.errstate(all="ignore")
+def summary_of(model: Model, errors: CovarianceEstimate, n_singletons: int) -> Summary:
+    """Gather the statistics of a model, under one estimate of its covariance."""
+    regression = model.regression
+    tests = t_tests(regression, errors)
+    wald = f_test(regression, errors, tests)
     return Summary(
-        names=np.array(["intercept", *design.names], object)[analysis.rows].tolist(),
+        names=model.row_names,
         params=tests.params,
         stderr=tests.stderr,
         t_values=tests.t_values,
-        p_values=2 * special.stdtr(df_t, -abs(tests.t_values)),
-        condition_number=condition_number(analysis.L, data.n_threads) if is_full else math.inf,
-        cov_type=request.cov_type,
-        f_value=f_value,
-        f_p_value=float(special.fdtrc(n_tested, df_t, f_value)),
-        **analysis.fit_statistics(0.0 if request.counts_copies else data.sum_of_log_weights()),
+        p_values=tests.p_values,
+        cov_type=errors.cov_type,
+        f_value=wald.value,
+        f_p_value=wald.p_value,
+        rank=regression.rank,
+        n_rows=regression.n_rows,
+        df_resid=regression.df_resid,
         n_singletons=n_singletons,
-        _n_tested=n_tested,
-        _cluster_counts=tuple(cluster_counts),
-        _absorbed=tuple((fit.names[j], count) for j, count in zip(features, counts, strict=True)),
-        _references=tuple(design.references),
-        _counts_copies=request.counts_copies,
-        _rank_is_exact=absorbed is None or absorbed.rank.is_exact,
+        **goodness_of_fit(model)._asdict(),
+        _about_zero=not (regression.loss.fit_intercept or regression.has_implicit_constant),
+        _exact=regression.is_exact,
+        _n_tested=wald.n_tested,
+        _cluster_counts=errors.cluster_counts,
+        _absorbed=_absorbed_levels(model),
+        _references=tuple(model.design.references),
+        _counts_copies=regression.frequency_weights,
+        _rank_is_exact=model.absorbed is None or model.absorbed.rank.is_exact,
         _confined=tuple(np.flatnonzero(tests.is_confined).tolist()),
         _without_variance=tuple(np.flatnonzero(tests.lacks_variance).tolist()),
-        _spread=analysis.spread(columns, fit.coding)._asdict(),
+        _spread=Spread.of(model, errors.covariance)._asdict(),
     )
+
+
+@np.errstate(all="ignore")  # What the data cannot estimate comes out as NaN, by design.
+def summarise(
+    data: Data, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
+) -> Summary:
+    """Return the statistics of an unpenalised fit, given the data that it was fitted on.
+
+    `absorb` names the categories that are fixed effects, as the user gave them. `clusters` holds
+    one or two clusterings of the rows if the covariance is cluster-robust, and is otherwise empty.
+    """
+    solution = fit.solution
+    features = absorbed_features(absorb, fit.names, fit.coding)
+    _check(data, solution, request, absorbs=bool(features))
+    specification = Specification(
+        fit.names, fit.coding, solution.fit_intercept, features, request.frequency_weights
+    )
+    data, n_singletons = without_singletons(
+        data, specification.absorbed_spans, frequency_weights=request.frequency_weights
+    )
+    estimate_covariance = _covariance_estimator(request.cov_type, clusters, data, n_singletons)
+
+    theta = np.append(solution.intercept, solution.coef)[None]
+    model = estimate(data, specification, theta)
+    return summary_of(model, estimate_covariance(model), n_singletons)

@@ -1,0 +1,97 @@
+"""Counting clusters, summing over them, and finding the categories that are nested in them.
+
+A *clustering* is a `Clusters`, which has a code for every row of the data, whatever its weight. A
+category is given by its *span*: the slice of X's columns that are its levels' dummies.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastgd._data import Data
+from fastgd._inference.blocks import add_each
+from fastgd._inputs.dataset import host_array
+from fastgd._inputs.groups import Clusters
+from fastgd._types import Array
+
+MOST_CLUSTER_SUMS = 2**24  # entries of a (clusters, columns) array of sums that are held at a time
+_NO_CLUSTER = -1  # the cluster of a level that has no rows
+_FIRST_ROWS = 4096  # a heuristic: so many rows show most categories not to be nested
+
+
+def cluster_adder(codes: Array, factors: Array, n_clusters: int) -> Any:
+    """Return the sparse (n_clusters, n) matrix that multiplies n rows by factors, and sums them.
+
+    Its column i has one entry: factors[i], in the row codes[i].
+    """
+    column_starts = np.arange(len(codes) + 1, dtype=np.int32)
+    entries = np.broadcast_to(factors, len(codes))
+    return sparse.csc_array((entries, codes, column_starts), shape=(n_clusters, len(codes)))
+
+
+def _rows_per_cluster(clusterings: list[Clusters], block: Data, start: int) -> tuple[Array, ...]:
+    """Count a block's rows of positive weight in each cluster of each clustering."""
+    has_weight = host_array(block.weight, "sample_weight") > 0
+    rows = slice(start, start + len(has_weight))
+    return tuple(np.bincount(codes[rows], has_weight, size) for codes, size in clusterings)
+
+
+def count_clusters(data: Data, clusterings: list[Clusters]) -> tuple[int, ...]:
+    """Return, for each clustering, the number of clusters that have a row of positive weight."""
+    if data.weight is None:
+        return tuple(clusters.size for clusters in clusterings)
+    ask = functools.partial(_rows_per_cluster, clusterings)
+    sizes = data.in_blocks(ask, add_each, data.count_rows())
+    return tuple(int(np.count_nonzero(of_clustering)) for of_clustering in sizes)
+
+
+def _cluster_of_each_level(levels: Array, n_levels: int, codes: Array) -> Array | None:
+    """Given rows' levels and clusters, return each level's cluster, or None if one has two."""
+    owners = np.full(n_levels, _NO_CLUSTER, codes.dtype)
+    for rows in (slice(_FIRST_ROWS), slice(None)):
+        # Each level keeps the cluster of one of its rows, with which all the others must agree.
+        places = levels[rows].astype(np.intp)
+        owners[places] = codes[rows]
+        if not np.array_equal(owners[places], codes[rows]):
+            return None
+    return owners
+
+
+def _owners_in(
+    spans: list[slice], clusterings: list[Clusters], block: Data, start: int
+) -> list[Array | None]:
+    """Return `_cluster_of_each_level` in a block, for each pair of a category and a clustering."""
+    kept = slice(None) if block.weight is None else block.weight > 0
+    owners = []
+    for span in spans:
+        levels = block.codes_of(span)[kept]
+        for clusters in clusterings:
+            codes = clusters.codes[start : start + block.count_rows()][kept]
+            owners.append(_cluster_of_each_level(levels, span.stop - span.start, codes))
+    return owners
+
+
+def _agreed_owners(first: Array | None, second: Array | None) -> Array | None:
+    """Merge two blocks' clusters of each level. Return None if they put a level in two."""
+    if first is None or second is None:
+        return None
+    is_in_both = np.minimum(first, second) != _NO_CLUSTER
+    if (is_in_both & (first != second)).any():
+        return None
+    return np.asarray(np.maximum(first, second))
+
+
+def _merge_owners(first: list[Array | None], second: list[Array | None]) -> list[Array | None]:
+    return list(map(_agreed_owners, first, second, strict=True))
+
+
+def nested(data: Data, spans: list[slice], clusterings: list[Clusters]) -> Array:
+    """Mark the categories that have, in some clustering, each of their levels in one cluster."""
+    if not spans:
+        return np.zeros(0, bool)
+    ask = functools.partial(_owners_in, spans, clusterings)
+    owners = data.in_blocks(ask, _merge_owners, data.count_rows())
+    is_nested = np.reshape([each is not None for each in owners], (len(spans), len(clusterings)))
+    return np.asarray(is_nested.any(axis=1))
