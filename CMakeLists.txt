@@ -44,6 +44,7 @@ if(SKBUILD_SABI_COMPONENT) # Free-threaded Python has no stable ABI.
   set(STABLE_ABI USE_SABI ${SKBUILD_SABI_VERSION})
 endif()
 
+# Translate `source`, a .pyx file below src/<folder>, and build it as the module <folder>.<name>.
 function(add_extension folder name source)
   string(REPLACE "/" "." package "${folder}")
   cython_transpile("${SOURCES}/${folder}/${source}" LANGUAGE CXX
@@ -65,12 +66,14 @@ if(TARGET_IS_X86_64)
   list(APPEND INSTRUCTION_SETS avx2 avx512)
 endif()
 
+# The kernels are one source, which is built as a module for each instruction set.
 foreach(isa IN LISTS INSTRUCTION_SETS)
   add_extension(fastgd/_kernels ${isa} per_isa/kernels.pyx)
   target_compile_options(${isa} PRIVATE ${FLAGS_${isa}})
   target_compile_definitions(${isa} PRIVATE "SIMD_HEADER=\"simd_${isa}.hpp\"")
 endforeach()
 
+# The driver runs on any processor, and picks one of those modules when it is imported.
 add_extension(fastgd/_kernels fastgd_driver fastgd_driver.pyx)
 target_link_libraries(fastgd_driver PRIVATE Threads::Threads)
 add_extension(fastgd cython_api cython_api.pyx)

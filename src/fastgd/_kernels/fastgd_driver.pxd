@@ -1,3 +1,5 @@
+# What the driver exports to compiled code. Only fastgd/cython_api.pyx uses it.
+
 from fastgd._kernels.shared.job cimport Kernels
 
 cdef const Kernels* chosen_kernels() noexcept nogil

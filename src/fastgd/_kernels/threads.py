@@ -1,4 +1,8 @@
-"""How many threads a pass may use."""
+"""Decides how many threads a pass may use, and lets threadpoolctl limit them.
+
+The count is the least of what the caller asks for, the cores that the process may use, and any
+limit set through threadpoolctl. Importing this module registers fastgd with threadpoolctl.
+"""
 
 import functools
 import os
@@ -17,7 +21,7 @@ _limits = weakref.WeakKeyDictionary[threading.Thread, tuple[int, ...]]()
 
 @functools.lru_cache(maxsize=1)
 def _usable_cpus(affinity: frozenset[int] | None) -> int:
-    """Asking costs as much as a small pass, so ask again only when the affinity changes."""
+    """Return the usable cores. That costs as much as a small pass, so it is cached by affinity."""
     import joblib
 
     return int(joblib.cpu_count())
@@ -29,7 +33,10 @@ def _core_count() -> int:
 
 
 def _limit() -> int | None:
-    """This thread's own; failing that, the main thread's, so that it covers a pool of workers."""
+    """Return the limit set through threadpoolctl, if there is one.
+
+    A thread with none of its own takes the main thread's, so that one limit covers a pool.
+    """
     if not _limits:
         return None
     limits = _limits.get(threading.current_thread()) or _limits.get(threading.main_thread())
@@ -41,7 +48,7 @@ def on_main_thread() -> bool:
 
 
 def thread_count(n_threads: int | None = None) -> int:
-    """The count asked for, within the cores and any limit set through threadpoolctl.
+    """Return the count asked for, within the cores and any limit set through threadpoolctl.
 
     -1 asks for every core. So does None, unless OMP_NUM_THREADS names fewer.
     """
@@ -61,6 +68,8 @@ class _Reading(int):
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    """Shows fastgd to threadpoolctl as a native library, found by the driver's file name."""
+
     user_api = internal_api = "fastgd"
     filename_prefixes = ("fastgd_driver",)
     check_symbols = ("PyInit_fastgd_driver",)

@@ -1,4 +1,6 @@
-// Which kernels can this processor, under this operating system, run?
+// Asks the processor which instruction sets it has, and whether the operating system saves their
+// registers. The driver does this before it loads any kernels. Other processors than x86-64 use the
+// baseline kernels.
 #pragma once
 
 #if defined(_M_X64) && defined(_MSC_VER)

@@ -1,4 +1,7 @@
-# Python's arrays as the kernels see them. Every pointer that reaches a kernel is checked here.
+# Python's arrays as the kernels see them. The kernels trust their pointers, so the type, the
+# alignment, the shape and the strides of every array are checked first, with the functions here.
+#
+# An array is *packed* if it is C-contiguous.
 
 from cpython.buffer cimport (
     PyBUF_RECORDS_RO, PyBuffer_IsContiguous, PyBuffer_Release, PyObject_GetBuffer,
@@ -16,7 +19,7 @@ cdef enum Element:
 
 
 cdef Element element_of(const Py_buffer* buffer) noexcept:
-    """UNREADABLE unless the values are also aligned, and in this machine's byte order."""
+    """Return the kind of a buffer's values: UNREADABLE if they are unaligned or byte-swapped."""
     cdef const char* code = buffer.format
     if not (code and buffer.ndim and buffer.strides):
         return UNREADABLE
@@ -37,7 +40,7 @@ cdef Element element_of(const Py_buffer* buffer) noexcept:
 @cython.final
 @cython.internal
 cdef class View:
-    """An array's memory, held while this lives. Much quicker to acquire than a typed memoryview."""
+    """Holds an array's memory while it lives. It is far quicker to make than a memoryview."""
 
     cdef Py_buffer buffer
     cdef Element element
@@ -68,6 +71,7 @@ cdef class View:
 
 
 cdef View view(array):
+    """Return a View of any buffer. The caller must check its `element` and shape before use."""
     cdef View self = View.__new__(View)
     cdef Py_buffer* buffer = &self.buffer
     PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO)
@@ -83,13 +87,17 @@ cdef View view(array):
 
 
 cdef View checked(View values, str name, tuple shape):
+    """Return `values`, or raise TypeError unless they are packed float64 of this shape."""
     if not values.has_packed_doubles() or values.shape() != shape:
         raise TypeError(f"{name} must be packed, native float64 of shape {shape}")
     return values
 
 
 cdef View readable_doubles(array, str name, tuple shape):
-    """A small operand, copied if it has gaps or is unaligned, as Dask's may be on a worker."""
+    """Return a View of a small float64 operand of this shape, or raise TypeError.
+
+    It is copied if it has gaps or is unaligned, as Dask's arrays may be on a worker.
+    """
     cdef View values = view(array)
     if not values.has_packed_doubles():
         values = view(np.array(array, order="C"))
@@ -97,6 +105,7 @@ cdef View readable_doubles(array, str name, tuple shape):
 
 
 cdef View writable_doubles(array, str name, tuple shape):
+    """Return a View of a packed, writable float64 array of this shape, or raise TypeError."""
     cdef View values = checked(view(array), name, shape)
     if values.buffer.readonly:
         raise TypeError(f"{name} must be writable")
@@ -104,21 +113,27 @@ cdef View writable_doubles(array, str name, tuple shape):
 
 
 cdef bint describe_matrix(Job* job, Strided X, Py_ssize_t n, Py_ssize_t d) noexcept:
-    """False unless its rows or its columns are contiguous."""
-    job.values, job.single, job.n, job.d = X.values, X.single, n, d
+    """Make an n × d matrix the job's X. Return False unless its rows or columns are contiguous."""
+    job.values = X.values
+    job.single = X.single
+    job.n = n
+    job.d = d
     if X.row_step == 1 and (X.column_step != 1 or d == 1):
-        job.layout, job.stride = COLUMN_MAJOR, X.column_step
+        job.layout = COLUMN_MAJOR
+        job.stride = X.column_step
     elif X.column_step == 1 or d == 1:
-        job.layout, job.stride = ROW_MAJOR, X.row_step
+        job.layout = ROW_MAJOR
+        job.stride = X.row_step
     elif n == 1:
-        job.layout, job.stride = COLUMN_MAJOR, X.column_step
+        job.layout = COLUMN_MAJOR
+        job.stride = X.column_step
     else:
         return False
     return True
 
 
 cdef bint describe_dense(Job* job, View X) noexcept:
-    """False unless the kernels can read X as it is."""
+    """Make an array the job's X. Return False unless the kernels can read it as it is."""
     return (
         X.element == REAL and X.buffer.ndim == 2 and X.columns > 0
         and describe_matrix(job, X.strided, X.rows, X.columns)
@@ -126,11 +141,18 @@ cdef bint describe_dense(Job* job, View X) noexcept:
 
 
 cdef bint describe_csr(Job* job, View values, View indices, View indptr, Py_ssize_t d) noexcept:
-    """Likewise. The kernels check the range of each index as they come to it."""
+    """Make a CSR matrix the job's X. Return False unless the kernels can read it as it is.
+
+    The kernels check the range of each index as they come to it.
+    """
     job.layout = CSR_32 if indices.buffer.itemsize == 4 else CSR_64
-    job.values, job.single = values.strided.values, values.strided.single
-    job.indices, job.indptr = indices.buffer.buf, indptr.buffer.buf
-    job.n, job.d, job.n_stored = indptr.rows - 1, d, min(values.rows, indices.rows)
+    job.values = values.strided.values
+    job.single = values.strided.single
+    job.indices = indices.buffer.buf
+    job.indptr = indptr.buffer.buf
+    job.n = indptr.rows - 1
+    job.d = d
+    job.n_stored = min(values.rows, indices.rows)
     return (
         values.is_vector(REAL) and indices.is_vector(INTEGER) and indptr.is_vector(INTEGER)
         and values.is_packed() and indices.is_packed() and indptr.is_packed()

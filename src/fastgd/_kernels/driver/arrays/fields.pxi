@@ -1,4 +1,7 @@
-# A coded table's columns, checked and described for the kernels.
+# Checks a coded table, and describes it to the kernels.
+#
+# A coded table holds X as separate arrays, called fields. A field of numbers is one column of X. A
+# category is held as integer codes, and stands for one indicator column for each level.
 
 from libc.stdint cimport UINT32_MAX, int32_t, int64_t
 from libc.stdlib cimport calloc
@@ -18,9 +21,10 @@ FIELD_DTYPES, FEW_CODED_NUMBERS = frozenset(FIELD_KINDS), FEW_NUMBERS
 
 @cython.final
 cdef class Fields:
-    """Arrays of one length. Each holds numbers, if its count of levels is 0, or else codes.
+    """The arrays of a coded table, all of one length.
 
-    Codes are packed int8, int16 or int32. One that is out of range stands for no level.
+    Each holds numbers if its count of levels is 0, and otherwise codes. Codes are contiguous int8,
+    int16 or int32. One that is out of range means that the row has no level.
     """
 
     cdef Field* fields
@@ -29,12 +33,15 @@ cdef class Fields:
 
     def __cinit__(self, arrays, level_counts):
         cdef View values
-        self.views, self.fields = [], <Field*>calloc(len(arrays) + 1, sizeof(Field))
+        self.views = []
+        self.fields = <Field*>calloc(len(arrays) + 1, sizeof(Field))
         if not self.fields:
             raise MemoryError
         for array, n_levels in zip(arrays, level_counts, strict=True):
-            self.views.append(values := view(array))
-            self.n, kind = len(arrays[0]), FIELD_KINDS.get(array.dtype)
+            values = view(array)
+            self.views.append(values)
+            self.n = len(arrays[0])
+            kind = FIELD_KINDS.get(array.dtype)
             if kind is None or array.shape != (self.n,) or not array.flags.aligned or n_levels < 0:
                 raise TypeError("the kernels cannot read a column of X as it is")
             if n_levels and not (kind in (INT_8, INT_16, INT_32) and values.is_packed()):
@@ -52,12 +59,18 @@ cdef class Fields:
         free(self.fields)
 
     cdef void describe(self, Job* job) noexcept:
-        job.layout, job.n, job.d, job.n_stored = CODED, self.n, self.d, self.n * self.count
-        job.fields, job.n_fields, job.n_numbers = self.fields, self.count, self.n_numbers
+        """Make this table the job's X."""
+        job.layout = CODED
+        job.n = self.n
+        job.d = self.d
+        job.n_stored = self.n * self.count
+        job.fields = self.fields
+        job.n_fields = self.count
+        job.n_numbers = self.n_numbers
 
 
 cdef inline size_t code_at(const Field* field, Py_ssize_t row) noexcept nogil:
-    """The count of levels, if the row has none."""
+    """Return a row's level of this category, or the count of levels if the row has none."""
     cdef size_t code
     if field.kind == INT_8:
         code = (<const unsigned char*>field.values)[row]
@@ -69,7 +82,7 @@ cdef inline size_t code_at(const Field* field, Py_ssize_t row) noexcept nogil:
 
 
 def count_levels(codes, Py_ssize_t n_levels):
-    """The rows that have each level; and last, those that have none."""
+    """Return the number of rows that have each level, and last the number that have none."""
     if not n_levels:
         return np.array([len(codes)])
     cdef Fields table = Fields([codes], [n_levels])
@@ -78,8 +91,10 @@ def count_levels(codes, Py_ssize_t n_levels):
     cdef Field field = table.fields[0]
     cdef Py_ssize_t half = table.n // 2, i
     with nogil:
+        # The two halves take turns, so that sorted rows do not all wait on one count.
         for i in range(half):
             out[code_at(&field, i)] += 1
             out[code_at(&field, half + i)] += 1
-        out[code_at(&field, table.n - 1) if table.n else 0] += table.n % 2
+        if table.n % 2:
+            out[code_at(&field, table.n - 1)] += 1
     return counts

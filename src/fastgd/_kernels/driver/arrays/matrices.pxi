@@ -1,4 +1,5 @@
-# Changes to large summaries, each in one reading where NumPy would take several.
+# Elementwise operations on large matrices, such as a Gram matrix or a block of search directions.
+# Each reads its operands once, where NumPy would make temporary arrays and read them several times.
 
 ctypedef fused stored:
     float
@@ -6,17 +7,18 @@ ctypedef fused stored:
 
 
 cdef View writable_rows(matrix):
+    """Return a View of a writable float64 matrix with contiguous rows, or raise TypeError."""
     cdef View rows = view(matrix)
     if (
         rows.element != REAL or rows.strided.single or rows.buffer.ndim != 2 or rows.buffer.readonly
-        or rows.strided.column_step != 1 and rows.columns > 1
+        or (rows.strided.column_step != 1 and rows.columns > 1)
     ):
         raise TypeError("the matrix must be writable float64, with packed rows")
     return rows
 
 
 def subtract_outer(matrix, left, right, *, bint lower=False):
-    """matrix −= outer(left, right), in place; perhaps in its lower triangle only."""
+    """Subtract outer(left, right) from the matrix in place; if `lower`, from that triangle only."""
     cdef View rows = writable_rows(matrix)
     cdef View down = readable_doubles(left, "left", (rows.rows,))
     cdef View across = readable_doubles(right, "right", (rows.columns,))
@@ -30,9 +32,10 @@ def subtract_outer(matrix, left, right, *, bint lower=False):
 
 
 def mix_rows(matrix, keep, others, add, places=None):
-    """matrix[places] = keep · matrix[places] + add · others, in place, with a factor for each row.
+    """Set matrix[places] = keep · matrix[places] + add · others, in place.
 
-    `keep` may be None for 1, and `places` for all the rows.
+    `keep` and `add` have a factor for each row of `others`. `keep` may be None for 1, and `places`
+    None for the first rows in order.
     """
     cdef View rows = writable_rows(matrix)
     cdef Py_ssize_t count = len(others), d = rows.columns, i, place
@@ -53,6 +56,7 @@ def mix_rows(matrix, keep, others, add, places=None):
 cdef void scale_triangle(
     const double* rows, Py_ssize_t step, const double* scale, Py_ssize_t d, stored* out
 ) noexcept nogil:
+    """Do the work of `scaled_triangle`, for rows that are `step` apart."""
     cdef Py_ssize_t first = 0, i, j
     for j in range(d):
         memset(out + j * d, 0, j * sizeof(stored))
@@ -64,16 +68,16 @@ cdef void scale_triangle(
 
 
 cdef View readable_square(matrix, Py_ssize_t d):
+    """Return a View of a d × d float64 matrix, copied unless its rows are contiguous."""
     cdef View rows = view(matrix)
-    if rows.element != REAL or rows.strided.single or rows.shape() != (d, d) or (
-        rows.strided.column_step != 1
-    ):
+    cdef bint has_doubles = rows.element == REAL and not rows.strided.single
+    if not (has_doubles and rows.shape() == (d, d) and rows.strided.column_step == 1):
         return readable_doubles(np.ascontiguousarray(matrix), "the matrix", (d, d))
     return rows
 
 
 def scaled_symmetric(matrix, scale):
-    """The whole of matrix · outer(scale, scale), from its lower triangle."""
+    """Return the whole of a symmetric matrix · outer(scale, scale), from its lower triangle."""
     cdef Py_ssize_t d = len(scale), first = 0, end, i, j
     cdef View rows = readable_square(matrix, d), scales = readable_doubles(scale, "scale", (d,))
     result = empty((d, d))
@@ -95,7 +99,10 @@ def scaled_symmetric(matrix, scale):
 
 
 def scaled_triangle(matrix, scale, *, bint single=False):
-    """tril(matrix · outer(scale, scale)), in the column-major order that LAPACK factors fastest."""
+    """Return tril(matrix · outer(scale, scale)), as float32 if `single`.
+
+    The result is column-major, which LAPACK factors fastest.
+    """
     cdef Py_ssize_t d = len(scale)
     cdef View rows = readable_square(matrix, d)
     cdef View scales = readable_doubles(scale, "scale", (d,))
@@ -110,7 +117,7 @@ def scaled_triangle(matrix, scale, *, bint single=False):
 
 
 def largest(rows, weights):
-    """max |row · weights| along the last axis: 0 if that is empty, and NaN if an entry is."""
+    """Return max |rows · weights| along the last axis: 0 if that is empty, or NaN if any is."""
     cdef Py_ssize_t d = len(weights), i
     rows = np.ascontiguousarray(rows)
     cdef View values = readable_doubles(rows, "rows", (*rows.shape[:rows.ndim - 1], d))
@@ -123,7 +130,7 @@ def largest(rows, weights):
 
 
 def is_within(vector, double limit):
-    """Whether no entry is NaN, or beyond ±limit."""
+    """Return whether no entry of a contiguous vector is NaN, or beyond ±limit."""
     cdef View values = view(vector)
     if not (values.is_vector(REAL) and values.is_packed()):
         raise TypeError("the vector must be packed and real")

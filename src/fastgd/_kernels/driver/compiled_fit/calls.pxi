@@ -1,9 +1,10 @@
-# The compiled fit as Python calls it.
+# The compiled fit of one problem, as `Table` and `lstsq` call it. state.pxi describes the method.
 
 from fastgd import _limits
 
 cdef enum:
-    MAX_SIDE = 128
+    # These are heuristics.
+    MAX_SIDE = 128              # A larger matrix is better factored by LAPACK.
     MAX_TARGET_FLOPS = 2000000  # Beyond it, many targets are better solved by matrix products.
 
 cdef Py_ssize_t SMALL_ELEMENTS = _limits.SMALL_ELEMENTS
@@ -18,13 +19,16 @@ cdef double DOUBLE_TOL = _limits.DOUBLE_TOL, SINGLE_TOL = _limits.SINGLE_TOL
 
 
 cpdef double dense_gram_error(Py_ssize_t n_terms) noexcept:
-    """A heuristic. A term passes through a tile's sum, a block's and the total: some hundreds of
-    additions, and about n / 2¹⁶ more. Each may err by eps / 2, but their signs differ."""
+    """Bound the relative rounding in a dense Gram matrix's sums of n_terms. It is a heuristic.
+
+    A term passes through a tile's sum, a block's and the total. That is some hundreds of additions,
+    and about n_terms / 2¹⁶ more. Each may err by eps / 2, but their signs differ.
+    """
     return EPS * (64 + n_terms / 2.0**18)
 
 
 cdef bint begin_fit(Fit* fit, const Job* job, Model model) noexcept:
-    """False if the problem is not of a shape for it."""
+    """Plan the fit of this job, or return False if the shape or the model does not suit it."""
     model.is_small = <double>job.n * (job.d + job.n_targets - 1) <= SMALL_ELEMENTS
     fit.model, fit.limits = model, limits
     fit.path = NULL
@@ -39,13 +43,15 @@ cdef bint begin_fit(Fit* fit, const Job* job, Model model) noexcept:
     cdef Py_ssize_t size = min(job.n, job.d) if is_plain(fit, job) else job.d
     if size > MAX_SIDE or <double>size * size * job.n_targets > MAX_TARGET_FLOPS:
         return False
-    if job.n < job.d and not model.is_small and job.n_targets > 2:  # All its passes are exact.
+    # Every sweep of a wide X is compensated, which is slow for a large X with many targets.
+    if job.n < job.d and not model.is_small and job.n_targets > 2:
         return False
     plan_fit(fit, job)
     return True
 
 
 cdef bint run_fit(Fit* fit, Resources resources) except -1:
+    """Give a planned fit its threads and memory, and run it. Return False if it declines."""
     choose_threads(&fit.products, resources)
     choose_threads(&fit.exact, resources)
     if has_other(fit):
@@ -56,6 +62,12 @@ cdef bint run_fit(Fit* fit, Resources resources) except -1:
 
 
 cdef compiled_fit(const Job* job, Model model, Resources resources):
+    """Fit the job's X and y, and return a pair, of which at least one is None.
+
+    The first is the fit: θ after each step, as (steps, k, 1 + d); J at zero and after each step;
+    and the rank. A large problem with an intercept may be declined after its products were summed.
+    The second is then the shift and those products, so that the general solver need not sum them.
+    """
     cdef Fit fit
     if not begin_fit(&fit, job, model):
         return None, None
@@ -67,7 +79,8 @@ cdef compiled_fit(const Job* job, Model model, Resources resources):
         return (path[:fit.n_steps], losses, fit.rank), None
     if fit.is_wide or not model.fit_intercept or model.is_small:
         return None, None
-    shift, memory = empty(fit.d + fit.k), empty(fit.products.n_sums)
+    shift = empty(fit.d + fit.k)
+    memory = empty(fit.products.n_sums)
     copy(view(shift).doubles(), fit.shift, fit.d)
     copy(view(shift).doubles() + fit.d, fit.shift + fit.d + 1, fit.k)
     copy(view(memory).doubles(), fit.products.sums, fit.products.n_sums)
@@ -80,6 +93,7 @@ cdef struct Answers:
 
 
 cdef void write_answer(const Fit* fit, Answers answers, Py_ssize_t problem) noexcept nogil:
+    """Copy the coefficients and each target's sum of squared residuals to this problem's place."""
     cdef Py_ssize_t d = fit.d, k = fit.k, t, j
     for t in range(k):
         answers.residuals[problem * k + t] = fit.value[t] * fit.weight
@@ -88,11 +102,19 @@ cdef void write_answer(const Fit* fit, Answers answers, Py_ssize_t problem) noex
 
 
 cdef inline Model plain_model(double rounding) noexcept:
-    return Model(0, SINGLE_TOL if rounding > EPS else DOUBLE_TOL, rounding, False, False, 0, False)
+    """Return the model of `lstsq`, with no intercept or penalty, for an X of this precision."""
+    cdef double tol = SINGLE_TOL if rounding > EPS else DOUBLE_TOL
+    return Model(
+        alpha=0, tol=tol, rounding=rounding, fit_intercept=False, is_small=False, l1=0,
+        positive=False,
+    )
 
 
 def quick_lstsq(a, b, n_threads):
-    """(solution, residuals, rank, None) for arrays that need no conversion, or else None."""
+    """Return the result of `lstsq`, as (solution, residuals, rank, None), by the compiled fit.
+
+    Return None instead if the fit declines, or if the arrays would need any conversion.
+    """
     if not (type(a) is ndarray and type(b) is ndarray):
         return None
     cdef Job job

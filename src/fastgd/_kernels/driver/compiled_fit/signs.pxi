@@ -1,14 +1,18 @@
-# The compiled fit with an L1 term or `positive`, for one target. The active set finds the signs, and
-# what is left is the compiled fit of the columns in use, with the L1 term as a constant slope.
+# The compiled fit with an L1 term or `positive`, for one target. state.pxi describes `fit`.
+#
+# The active-set method finds which coefficients are zero at the optimum, and the signs of the rest.
+# With those fixed, the L1 term is linear. What is left is tall.pxi's smooth fit of the columns that
+# are not zero, with l1 · sign added to the gradient. If a sign is in doubt, the fit declines.
 
-# A heuristic, far above the gradient's rounding. A column so near its condition is declined.
+# A heuristic, far above the gradient's rounding. If a column at zero is about this near to breaking
+# its KKT condition, relative to y's deviation, the fit declines.
 cdef double CLEAR_SLOPE = 1e-8
-cdef double STRAY = _limits.STRAY
-cdef object ONE = np.ones(1)
+cdef double STRAY = _limits.STRAY  # Beside the largest, a coefficient this small may be zero.
+cdef object ONE = np.ones(1)       # the only strength of the penalty
 
 
 cdef bint choose_signs(Fit* fit) except -1:
-    """Leave out the columns that are zero at the optimum. False unless that is plain."""
+    """Set fit.signs, and take the zero columns out of A. Return False if a sign is in doubt."""
     cdef Py_ssize_t d = fit.d, i, j
     cdef const double* cross = product_row(fit, d + 1)
     cdef const double* sums = product_row(fit, d)
@@ -60,10 +64,11 @@ cdef bint choose_signs(Fit* fit) except -1:
 
 
 cdef bint keeps_its_signs(const Fit* fit) noexcept nogil:
+    """Return whether each refined coefficient still clearly has the sign that was chosen."""
     cdef Py_ssize_t j
+    cdef double least
     for j in range(fit.d):
-        if fit.signs[j] and not (
-            fit.signs[j] * fit.theta[1 + j] > STRAY * fit.size_of[0] * fit.inverse_scale[j]
-        ):
+        least = STRAY * fit.size_of[0] * fit.inverse_scale[j]
+        if fit.signs[j] and not fit.signs[j] * fit.theta[1 + j] > least:
             return False
     return True

@@ -1,5 +1,7 @@
-# The compiled fit of each problem in a stack. Threads share out the problems, which all have one
-# plan, so that each gets the bits that it would get alone.
+# The compiled fit of each problem in a stack, for `lstsq`. state.pxi describes the method.
+#
+# Threads share out the problems. Each thread, a *member* of the team, has a `Fit` of its own. All
+# are copies of one plan, so every problem gets the bits that it would get alone.
 
 cdef struct Stack:
     const Py_buffer* a  # (..., n, d)
@@ -12,12 +14,13 @@ cdef struct Stack:
 
 
 cdef inline Strided problem_in(const Py_buffer* stack, Py_ssize_t problem) noexcept nogil:
+    """Return the matrix of this problem, counting through the stack's leading axes in C order."""
     cdef const char* place = <const char*>stack.buf
     cdef int axis, rows = stack.ndim - 2
     for axis in range(rows - 1, 0, -1):
         place += problem % stack.shape[axis] * stack.strides[axis]
         problem //= stack.shape[axis]
-    cdef int halvings = 2 if stack.itemsize == 4 else 3
+    cdef int halvings = 2 if stack.itemsize == 4 else 3  # These turn bytes into elements.
     return Strided(
         place + problem * stack.strides[0], stack.itemsize == 4,
         stack.strides[rows] >> halvings, stack.strides[rows + 1] >> halvings,
@@ -27,6 +30,7 @@ cdef inline Strided problem_in(const Py_buffer* stack, Py_ssize_t problem) noexc
 cdef int solve_slice(
     void* context, int member, Py_ssize_t _share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Fit problems [start, stop), and write the answers of those that are not declined."""
     cdef Stack* stack = <Stack*>context
     cdef Fit* fit = stack.members + member
     cdef Py_ssize_t n = fit.exact.job.n, d = fit.d, problem
@@ -44,6 +48,7 @@ cdef int solve_slice(
 
 
 cdef int solve_stack(Stack* stack, Fit* first, bint is_copied, n_threads) except -1:
+    """Give each member a copy of the planned fit `first` and its memory, and run the team."""
     cdef double work = first.products.work + first.exact.work + 8 * KIB  # of one problem
     cdef Py_ssize_t count = stack.count, n_blocks = min(count, MAX_SHARES)
     cdef Py_ssize_t useful = <Py_ssize_t>min(<double>n_blocks, count * work / WAKING_WORK + 1)
@@ -64,9 +69,11 @@ cdef int solve_stack(Stack* stack, Fit* first, bint is_copied, n_threads) except
 
 
 def quick_stack(a, b, double rounding, n_threads):
-    """(solutions, residuals, ranks) along one leading axis, for a (..., n, d) and b (..., n, k).
+    """Fit each problem in a, (..., n, d), and b, (..., n, k), whose values have this `rounding`.
 
-    A problem that is declined has a rank of −1. So have all, if each is worth threads of its own.
+    Return the solutions, the sums of squared residuals and the ranks, along one leading axis. A
+    problem that is declined has a rank of −1. All are declined if each is large enough to repay
+    threads of its own.
     """
     cdef View matrices = view(a), targets = view(b)
     cdef int last = matrices.buffer.ndim - 1
@@ -77,7 +84,8 @@ def quick_stack(a, b, double rounding, n_threads):
         raise TypeError("the stacks must be real, native, not empty, and of shapes that match")
     cdef Py_ssize_t n = matrices.buffer.shape[last - 1], d = matrices.buffer.shape[last]
     cdef Py_ssize_t k = targets.buffer.shape[last], count = a.size // (n * d)
-    solutions, residuals = empty((count, d, k)), empty((count, k))
+    solutions = empty((count, d, k))
+    residuals = empty((count, k))
     ranks = np.full(count, -1, np.int64)
     cdef Stack stack = Stack(
         &matrices.buffer, &targets.buffer, count, NULL, NULL,
@@ -90,7 +98,8 @@ def quick_stack(a, b, double rounding, n_threads):
     cdef bint is_copied = not describe_matrix(&job, problem_in(stack.a, 0), n, d)
     if is_copied:
         describe_matrix(&job, Strided(NULL, False, d, 1), n, d)
-    job.y, job.n_targets = problem_in(stack.b, 0), k
+    job.y = problem_in(stack.b, 0)
+    job.n_targets = k
     if begin_fit(&first, &job, plain_model(rounding)) and first.products.work < 8 * STARTING_WORK:
         solve_stack(&stack, &first, is_copied, n_threads)
     return solutions, residuals, ranks

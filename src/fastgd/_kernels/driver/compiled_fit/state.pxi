@@ -1,70 +1,98 @@
-# A whole fit with no Python in it, for a dense X with one short side.
+# The compiled fit: a whole fit in one call, for a dense X with one short side. On a small problem,
+# the general solver would spend far longer in Python than on arithmetic.
 #
-# It is Cholesky with iterative refinement, by the bounds of _solvers/direct.py and dual.py, for
-# problems that are plainly well posed. It declines any other, and the general solver takes over.
+# It is Cholesky with iterative refinement, for problems that are plainly well posed. It *declines*
+# any other, and the general solver takes over. Its error bounds repeat those of the Cholesky
+# solvers in _solvers/direct/, so a change to one must be made in both.
+#
+# This file has the state and what its two forms share. tall.pxi factors the Gram matrix of X's
+# columns, and wide.pxi that of its rows. Either is scaled to a unit diagonal, and is called A, with
+# A = C·Cᵀ. signs.pxi adds an L1 term or `positive`. calls.pxi and stack.pxi are the ways in.
 
 from libc.math cimport INFINITY, fabs, fma, sqrt
 from libc.stdint cimport int64_t
 
 cdef enum:
-    MAX_STEPS = 8
-    PILOT_ROWS = 32
-    N_VECTORS = 15
+    MAX_STEPS = 8    # A fit that needs more steps is declined.
+    PILOT_ROWS = 32  # The first estimate of the means is from at most so many rows.
+    N_VECTORS = 15   # that `lay_out_fit` places
 
 cdef struct Limits:
-    # The general solver's own constants, which it hands over.
+    # Constants that the general solver shares. fastgd/_limits.py explains all but gram_error, which
+    # is the relative rounding in an entry of the Gram matrix.
     double summing_error, residual_error, gram_error, factorisation_error, last_digit
     double safe_magnitude, max_shift, max_cancellation, max_contraction, constant_spread
 
 cdef struct Model:
-    double alpha, tol, rounding
-    bint fit_intercept, is_small
-    double l1  # alpha is the ridge alone
-    bint positive
+    # The objective is J = ½ Σ w r² + ½ alpha·Σ coef² + l1·Σ |coef|, for weights w and residuals r.
+    double alpha
+    double tol       # the error allowed in a coefficient's effect, relative to `size_of`
+    double rounding  # the relative precision of X's values
+    bint fit_intercept
+    bint is_small    # The problem is refined to its last digit, whatever `tol` is.
+    double l1
+    bint positive    # Every coefficient must be at least zero.
 
 cdef struct Fit:
     Limits limits
     Model model
     bint is_wide
-    Plan products, exact, other  # The last is a plain sweep; or, if X is wide, an exact one of Xᵀ.
-    Py_ssize_t d, k, size, width  # The factor is size × size.
-    double* factor
-    # A value for each row of the factor, or in the first three for each column of [X, 1, y].
-    double* shift
-    double* mean
-    double* mean_low
-    double* ones
-    double* inverse_scale  # zero for one that is left out
-    double* deviation      # this and the next two are standardised
-    double* rms
-    double* ridge
-    double* row_squares    # of L
-    double* signs          # with an L1 term or `positive`, and else zero
-    double* step
-    double* spare
-    # A value for each target.
-    double* y_deviation
-    double* value
-    double* size_of
-    double* residuals      # (k, size), if X is wide
-    # What is found.
-    double weight, norm, row_norm, contraction, max_rms, entry_error
-    Py_ssize_t rank, n_steps
-    double* theta          # (k, 1 + d)
-    double* path           # θ after each step, or NULL
-    double losses[MAX_STEPS + 1]
+    Plan products  # the pass for the Gram matrix
+    Plan exact     # a compensated sweep of X
+    Plan other     # a plain sweep of X; or, if it is wide, a compensated one of Xᵀ
+    Py_ssize_t d, k         # the columns of X, and the targets
+    Py_ssize_t size, width  # A is size × size, and its rows are `width` apart.
+    double* factor          # A's lower triangle, and later C⁻¹
 
-cdef double EPS = 2.0**-52
+    # A value for each column of [X, 1, y].
+    double* shift     # what the products are taken about
+    double* mean      # zero without an intercept
+    double* mean_low  # the low part of the mean, as a double-double
+    double* ones
+
+    # A value for each row of A. The standardised coefficients are u = coef / inverse_scale.
+    double* inverse_scale  # zero for one that is left out
+    double* deviation      # the standardised column's root mean square about its `mean`
+    double* rms            # the standardised column's root mean square about zero
+    double* ridge          # the ridge's share of A's diagonal
+    double* row_squares    # the diagonal of A⁻¹
+    double* signs          # of the coefficients, with an L1 term or `positive`, and else zero
+    double* step           # a right-hand side, and then the step in u that solves it
+    double* spare
+
+    # A value for each target.
+    double* y_deviation  # its root mean square about its `mean`
+    double* value        # 2·J / Σ w
+    double* size_of      # the larger of y_deviation and any column's effect, |u| · deviation
+    double* residuals    # (k, width), if X is wide
+
+    # What is found.
+    double weight       # Σ w
+    double norm         # √trace(A⁻¹), which bounds ‖C⁻¹‖
+    double row_norm     # the square root of the largest diagonal entry of A⁻¹
+    double entry_error  # a bound on the rounding in an entry of A
+    double contraction  # a bound on the share of the error that a step of refinement leaves
+    double max_rms      # the largest of `rms`, or 1
+    Py_ssize_t rank, n_steps
+    double* theta       # (k, 1 + d), the intercepts and the coefficients
+    double* path        # θ after each step, or NULL
+    double losses[MAX_STEPS + 1]  # J at zero, and after each step
+
+cdef double EPS = 2.0**-52  # the spacing of float64 values at 1
 
 
 cdef void plan_fit(Fit* fit, const Job* job) noexcept nogil:
-    fit.d, fit.k, fit.is_wide = job.d, job.n_targets, job.n < job.d and is_plain(fit, job)
+    """Choose the tall or the wide form, and plan the passes that it may need."""
+    fit.d = job.d
+    fit.k = job.n_targets
+    fit.is_wide = job.n < job.d and is_plain(fit, job)
     fit.size = job.n if fit.is_wide else job.d
     fit.width = round_up(fit.size, 8)
     fit.products.job = fit.exact.job = fit.other.job = job[0]
     if fit.is_wide:
         fit.products.job = fit.other.job = transposed(job[0])
-        fit.products.job.n_targets, fit.exact.job.sums_only = 0, True
+        fit.products.job.n_targets = 0
+        fit.exact.job.sums_only = True
         fit.exact.job.y.single = fit.other.job.y.single = False
     plan_products(&fit.products, True, False)
     plan_sweep(&fit.exact, compensated_kernel(job), fit.k)
@@ -80,16 +108,21 @@ cdef inline bint is_nonsmooth(const Fit* fit) noexcept nogil:
 
 
 cdef inline bint is_plain(const Fit* fit, const Job* job) noexcept nogil:
+    """Return whether the problem has no intercept, penalty or weights, as the wide form needs."""
     cdef bint is_penalised = fit.model.alpha or is_nonsmooth(fit)
     return not (fit.model.fit_intercept or is_penalised or job.weight.values)
 
 
 cdef inline bint has_other(const Fit* fit) noexcept nogil:
+    """Return whether the plan `other` is used. A small, tall fit makes only compensated sweeps."""
     return fit.is_wide or not fit.model.is_small
 
 
 cdef Py_ssize_t lay_out_fit(Fit* fit, void* memory) noexcept nogil:
-    """As lay_out."""
+    """Place the fit's arrays and those of its passes in `memory`, and return the doubles needed.
+
+    With NULL for `memory` it only counts.
+    """
     cdef Py_ssize_t length = round_up(fit.size + 1 + fit.k, 8) + PAD, i
     cdef Py_ssize_t own = (fit.width + fit.k * fit.is_wide) * fit.width + N_VECTORS * length
     cdef Py_ssize_t used = own + round_up(fit.k * (1 + fit.d), 8)
@@ -104,10 +137,12 @@ cdef Py_ssize_t lay_out_fit(Fit* fit, void* memory) noexcept nogil:
         for i in range(N_VECTORS):
             vectors[i][0] = start + i * length
         fit.factor = start + N_VECTORS * length
-        fit.residuals, fit.theta = fit.factor + fit.width * fit.width, start + own
+        fit.residuals = fit.factor + fit.width * fit.width
+        fit.theta = start + own
         for i in range(length):
             fit.ones[i] = 1
-        fit.products.job.shift, fit.products.job.scale = fit.shift, fit.ones
+        fit.products.job.shift = fit.shift
+        fit.products.job.scale = fit.ones
     used += lay_out(&fit.products, <void*>(start + used) if memory else NULL, NULL)
     used += lay_out(&fit.exact, <void*>(start + used) if memory else NULL, NULL)
     if has_other(fit):
@@ -116,8 +151,11 @@ cdef Py_ssize_t lay_out_fit(Fit* fit, void* memory) noexcept nogil:
 
 
 cdef void find_shift(const Job* job, double* shift) noexcept nogil:
-    """A mean over a few rows of [X, 1, y]. Starting from one of them keeps a constant exact."""
-    cdef Py_ssize_t step = (job.n + PILOT_ROWS - 1) // PILOT_ROWS, anchor = 0, i = 0, j, row
+    """Write a weighted mean over a few rows to `shift`, at X's and y's places in [X, 1, y].
+
+    It averages the differences from the heaviest of those rows, which keeps a constant exact.
+    """
+    cdef Py_ssize_t step = (job.n + PILOT_ROWS - 1) // PILOT_ROWS, anchor = 0, i, j, row, column
     cdef Strided X = strided_X(job)
     cdef double weights[PILOT_ROWS]
     cdef double weight = 0, first, gap
@@ -128,25 +166,29 @@ cdef void find_shift(const Job* job, double* shift) noexcept nogil:
         weight += weights[i]
         anchor = i if weights[i] > weights[anchor] else anchor
     for j in range(job.d + job.n_targets):
-        source, i = X if j < job.d else job.y, j if j < job.d else j - job.d
-        first, gap = value_at(&source, anchor * step, i), 0
+        source = X if j < job.d else job.y
+        column = j if j < job.d else j - job.d
+        first = value_at(&source, anchor * step, column)
+        gap = 0
         for row in range(count):
-            gap += weights[row] * (value_at(&source, row * step, i) - first)
+            gap += weights[row] * (value_at(&source, row * step, column) - first)
         first += gap / weight
         shift[j + (j >= job.d)] = first if isfinite(first) else 0
 
 
 cdef inline const double* product_row(const Fit* fit, Py_ssize_t row) noexcept nogil:
+    """Return a row of ZᵀZ, for Z = √w · ([X, 1, y] − shift), once the products have been summed."""
     cdef const Plan* plan = &fit.products
     return plan.sums + triangle_start(&plan.job) + row * plan.job.width
 
 
 cdef inline bint is_safe(const Fit* fit, double size) noexcept nogil:
+    """Return whether a magnitude is far from both overflow and underflow."""
     return 1 < size * fit.limits.safe_magnitude and size < fit.limits.safe_magnitude
 
 
 cdef bint factorise(Fit* fit) noexcept nogil:
-    """From the standardised triangle in `factor`. False if its rounding could matter."""
+    """Replace A with C⁻¹, and find its norms. Return False if A's rounding could matter."""
     cdef Py_ssize_t j, size = fit.size
     if not kernels.invert_factor(fit.factor, size, fit.width, fit.spare):
         return False
@@ -154,16 +196,19 @@ cdef bint factorise(Fit* fit) noexcept nogil:
     cdef double largest = 0
     for j in range(size):
         largest = max(largest, fit.row_squares[j])
-    fit.norm, fit.row_norm = sqrt(trace), sqrt(largest)
+    fit.norm = sqrt(trace)
+    fit.row_norm = sqrt(largest)
     fit.contraction = fit.entry_error * sqrt(<double>size) * trace
     return fit.contraction <= fit.limits.max_contraction
 
 
 cdef inline double substitute(Fit* fit) noexcept nogil:
+    """Replace v, which is fit.step, with A⁻¹v, and return vᵀA⁻¹v."""
     return kernels.substitute(fit.factor, fit.size, fit.width, fit.step, fit.spare)
 
 
 cdef inline void record_step(Fit* fit) noexcept nogil:
+    """Append θ to the path, and J to the losses."""
     cdef Py_ssize_t t, size = fit.k * (1 + fit.d)
     cdef double loss = 0
     for t in range(fit.k):
@@ -175,13 +220,13 @@ cdef inline void record_step(Fit* fit) noexcept nogil:
 
 
 cdef int solve_fit(Fit* fit) except -1 nogil:
-    """1, with θ and each target's mean square `value`; or 0 if it declines."""
+    """Find θ and each target's `value`, and return 1; or return 0 to decline the problem."""
     fit.n_steps = 0
     clear(fit.step, fit.width)  # of any NaN that the last problem left in its padding
     return solve_wide(fit) if fit.is_wide else solve_tall(fit)
 
 
 cdef void point_at(Fit* fit, const void* X, const void* y) noexcept nogil:
-    """Turn to another problem of the same shape and strides."""
+    """Turn the fit to another problem of the same shape and strides."""
     fit.products.job.values = fit.exact.job.values = fit.other.job.values = X
     fit.products.job.y.values = fit.exact.job.y.values = fit.other.job.y.values = y

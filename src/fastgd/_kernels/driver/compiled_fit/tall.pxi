@@ -1,10 +1,16 @@
-# The compiled fit, by the Gram matrix of X's columns.
+# The compiled fit by the Gram matrix of X's columns. state.pxi describes the fields of `fit`.
+#
+# One pass sums the products of [X, 1, y]. They are centred and scaled to give A, the Hessian in the
+# standardised coefficients u, and a Cholesky solve gives the first θ. Iterative refinement follows
+# while a bound on the error is above the goal: each step measures the gradient on X itself, by a
+# plain or a compensated sweep, and solves with the same factor. Start at `solve_tall`, at the end.
 
 
 cdef bint standardise(Fit* fit) noexcept nogil:
-    """From the sums of products to the resources, the scales and A.
+    """Turn the sums of products into the means, the scales and A.
 
-    False for unsafe magnitudes, or for a column that may be constant but for rounding.
+    Return False for magnitudes that are unsafe, for a shift too far from the mean, or for a column
+    that may be constant but for rounding. A column that is exactly constant is left out.
     """
     cdef Py_ssize_t d = fit.d, i, j, t
     cdef const double* summed = fit.products.sums + fit.products.job.width
@@ -14,7 +20,9 @@ cdef bint standardise(Fit* fit) noexcept nogil:
     cdef double gap, variance, scale, x_ratio = 1, y_ratio = 1, start = 0
     cdef double least_spread = max(fit.limits.constant_spread, fit.model.rounding)
     cdef double* gaps = fit.spare
-    fit.weight, fit.rank, fit.max_rms = weight, 0, 1
+    fit.weight = weight
+    fit.rank = 0
+    fit.max_rms = 1
     if not (is_safe(fit, weight) and curvature < fit.limits.safe_magnitude):
         return False
     for j in range(d + 1 + fit.k):
@@ -23,7 +31,8 @@ cdef bint standardise(Fit* fit) noexcept nogil:
         gap = (sums[j] if j < d else product_row(fit, j)[d]) * per_weight
         gaps[j] = gap if fit.model.fit_intercept else 0
         variance = summed[j] * per_weight - gaps[j] * gaps[j]
-        fit.mean[j], fit.mean_low[j] = fit.shift[j], 0
+        fit.mean[j] = fit.shift[j]
+        fit.mean_low[j] = 0
         two_sum(fit.mean + j, fit.mean_low + j, gaps[j], 0)
         if not summed[j] * per_weight <= fit.limits.max_shift * variance:
             return False
@@ -31,9 +40,14 @@ cdef bint standardise(Fit* fit) noexcept nogil:
             # It must be all zeros. Squares that have underflowed still show in the other sums.
             if variance or gap or fit.mean[j]:
                 return False
-            for t in range(fit.k if j < d else d):
-                if product_row(fit, d + 1 + t)[j] if j < d else product_row(fit, j)[t]:
-                    return False
+            if j < d:
+                for t in range(fit.k):
+                    if product_row(fit, d + 1 + t)[j]:
+                        return False
+            else:
+                for i in range(d):
+                    if product_row(fit, j)[i]:
+                        return False
         if j > d:
             fit.y_deviation[j - d - 1] = sqrt(variance)
             y_ratio = max(y_ratio, summed[j] * per_weight / variance if variance else 0)
@@ -42,19 +56,24 @@ cdef bint standardise(Fit* fit) noexcept nogil:
             return False
         else:
             scale = 1 / sqrt(variance + curvature) if variance else 0
-            fit.inverse_scale[j], fit.ridge[j] = scale, curvature * scale * scale
+            fit.inverse_scale[j] = scale
+            fit.ridge[j] = curvature * scale * scale
             fit.deviation[j] = sqrt(variance) * scale
             fit.rms[j] = sqrt(variance + fit.mean[j] * fit.mean[j]) * scale
-            fit.max_rms, fit.rank = max(fit.max_rms, fit.rms[j]), fit.rank + (scale > 0)
+            fit.max_rms = max(fit.max_rms, fit.rms[j])
+            fit.rank += (scale > 0)
             x_ratio = max(x_ratio, summed[j] * per_weight * scale * scale)
     fit.losses[0] = start * weight / 2
     fit.entry_error = fit.limits.gram_error * sqrt(x_ratio * max(x_ratio, y_ratio))
 
+    # A = (products − the means' share) / Σ w, scaled so that with the ridge its diagonal is 1.
     cdef double* row
     cdef const double* products
     for i in range(d):
-        row, products = fit.factor + i * fit.width, product_row(fit, i)
-        scale, gap = fit.inverse_scale[i] * per_weight, gaps[i]
+        row = fit.factor + i * fit.width
+        products = product_row(fit, i)
+        scale = fit.inverse_scale[i] * per_weight
+        gap = gaps[i]
         for j in range(i):
             row[j] = (products[j] - gap * sums[j]) * scale * fit.inverse_scale[j]
         row[i] = 1
@@ -62,7 +81,10 @@ cdef bint standardise(Fit* fit) noexcept nogil:
 
 
 cdef bint keeps_every_direction(const Fit* fit) noexcept nogil:
-    """Whether none is as small as the rounding of X's values, which the rank rule would judge."""
+    """Return whether every combination of the columns is larger than the rounding of X's values.
+
+    If one might not be, the general solver's rule for dependent columns must judge it.
+    """
     cdef double stored = 0 if fit.model.alpha else fit.model.rounding, error, squares = 0
     cdef Py_ssize_t j
     for j in range(fit.d):
@@ -74,8 +96,10 @@ cdef bint keeps_every_direction(const Fit* fit) noexcept nogil:
 cdef inline void best_intercept(
     const Fit* fit, Py_ssize_t t, double* high, double* low
 ) noexcept nogil:
+    """Write target t's mean(y) − coef · mean(X) as high and low parts; or 0 for no intercept."""
     cdef Py_ssize_t d = fit.d
-    high[0], low[0] = fit.mean[d + 1 + t], fit.mean_low[d + 1 + t]
+    high[0] = fit.mean[d + 1 + t]
+    low[0] = fit.mean_low[d + 1 + t]
     if fit.model.fit_intercept:
         kernels.subtract_dot(
             high, low, fit.theta + t * (1 + d) + 1, fit.mean, fit.mean_low, d
@@ -83,12 +107,14 @@ cdef inline void best_intercept(
 
 
 cdef struct Lengths:
-    # Of a target's u: the sum and the least of |u|, and the norms of u and of u · rms.
-    double summed, least, norm, weighed
+    double summed   # Σ |u|
+    double least    # min |u|
+    double norm     # ‖u‖
+    double weighed  # ‖u · rms‖
 
 
 cdef inline Lengths measure(Fit* fit, Py_ssize_t t) noexcept nogil:
-    """It also sets the size that the target's errors are relative to."""
+    """Return the lengths of target t's u, and set `size_of`, which its errors are relative to."""
     cdef const double* coef = fit.theta + t * (1 + fit.d) + 1
     cdef double u, size = fit.y_deviation[t]
     cdef Lengths lengths = Lengths(0, INFINITY, 0, 0)
@@ -96,23 +122,30 @@ cdef inline Lengths measure(Fit* fit, Py_ssize_t t) noexcept nogil:
     for j in range(fit.d):
         if fit.inverse_scale[j]:
             u = fabs(coef[j]) / fit.inverse_scale[j]
-            size, lengths.least = max(size, u * fit.deviation[j]), min(lengths.least, u)
-            lengths.summed, lengths.norm = lengths.summed + u, lengths.norm + u * u
+            size = max(size, u * fit.deviation[j])
+            lengths.least = min(lengths.least, u)
+            lengths.summed += u
+            lengths.norm += u * u
             lengths.weighed += u * u * fit.rms[j] * fit.rms[j]
     fit.size_of[t] = size
-    lengths.norm, lengths.weighed = sqrt(lengths.norm), sqrt(lengths.weighed)
+    lengths.norm = sqrt(lengths.norm)
+    lengths.weighed = sqrt(lengths.weighed)
     return lengths
 
 
 cdef inline double plain_error(
     const Fit* fit, Py_ssize_t t, double value, Lengths lengths
 ) noexcept nogil:
-    """In any entry of a step, from the rounding of a plain pass."""
+    """Bound the error in any entry of a step in u that comes from the rounding of a plain sweep.
+
+    `value` is the mean squared residual.
+    """
     cdef double summing = fit.limits.summing_error * fit.max_rms * sqrt(value) * fit.norm
     cdef double terms = lengths.weighed + fit.y_deviation[t]
     return (summing + fit.limits.residual_error * terms) * fit.row_norm
 
 
+# What a target needs next, in rising order. All the targets get the most that any one needs.
 cdef enum Need:
     NOTHING
     PLAIN_PASS
@@ -121,6 +154,7 @@ cdef enum Need:
 
 
 cdef inline Need next_pass(const Fit* fit, Py_ssize_t t, Lengths lengths) noexcept nogil:
+    """Return the cheapest sweep that is accurate enough to refine target t."""
     if fit.model.is_small:
         return EXACT_PASS
     cdef double value = fit.value[t] + EPS * fit.y_deviation[t] * fit.y_deviation[t]
@@ -130,6 +164,10 @@ cdef inline Need next_pass(const Fit* fit, Py_ssize_t t, Lengths lengths) noexce
 
 
 cdef Need first_step(Fit* fit, Py_ssize_t t, double y_gap) noexcept nogil:
+    """Solve the normal equations for target t, and return what more it needs.
+
+    `y_gap` is the target's mean less its shift.
+    """
     cdef Py_ssize_t d = fit.d, j
     cdef const double* cross = product_row(fit, d + 1 + t)
     cdef const double* sums = product_row(fit, d)
@@ -146,6 +184,7 @@ cdef Need first_step(Fit* fit, Py_ssize_t t, double y_gap) noexcept nogil:
     if fit.model.is_small:
         return EXACT_PASS
     cdef Lengths lengths = measure(fit, t)
+    # No sweep is needed if the rounding in A is within the tolerance, and the value has its digits.
     cdef double error = fit.entry_error * fit.row_norm * fit.norm * (lengths.norm + deviation)
     if (
         error <= fit.model.tol * fit.size_of[t]
@@ -156,13 +195,15 @@ cdef Need first_step(Fit* fit, Py_ssize_t t, double y_gap) noexcept nogil:
 
 
 cdef Need refine(Fit* fit, Py_ssize_t t, const Plan* plan) noexcept nogil:
-    """Newton's step from the gradient that the plan has measured."""
+    """Take target t's Newton step from the plan's gradient, and return what more it needs."""
     cdef Py_ssize_t d = fit.d, width = plan.job.width, j
     cdef double* sums = plan.sums + t * width
     cdef double* theta = fit.theta + t * (1 + d)
     cdef double alpha = fit.model.alpha, l1 = fit.model.l1
-    for j in range(d if alpha or l1 else 0):  # The terms nearly cancel, so they are rounded once.
-        sums[j] = fma(alpha, theta[1 + j], sums[j] + l1 * fit.signs[j])
+    # The gradients of the loss and the ridge nearly cancel, so they are added with one rounding.
+    if alpha or l1:
+        for j in range(d):
+            sums[j] = fma(alpha, theta[1 + j], sums[j] + l1 * fit.signs[j])
     if plan.has_low_parts:
         kernels.update(sums, sums + fit.k * width, -1, width)
     cdef double per_weight = 1 / fit.weight, penalty = 0, moved = 0, carried = 0
@@ -183,10 +224,12 @@ cdef Need refine(Fit* fit, Py_ssize_t t, const Plan* plan) noexcept nogil:
     cdef Lengths lengths = measure(fit, t)
     cdef double size = fit.size_of[t], high = plan.job.offset[t]
     cdef double low = plan.job.offset[fit.k + t] * plan.has_low_parts - residual - carried
-    if moved > 1e-8 * size:  # as in Problem.changed
+    # A small step moves the intercept that was measured, and a large one sets it from the means.
+    if moved > 1e-8 * size:
         best_intercept(fit, t, &high, &low)
     theta[0] = high + low
 
+    # Bound the error that is left in u: first from the sweep's rounding, then from the factor's.
     cdef double error = plain_error(fit, t, squares, lengths), goal = fit.model.tol * size
     if plan.has_low_parts:
         error *= fit.limits.summing_error
@@ -206,11 +249,12 @@ cdef Need refine(Fit* fit, Py_ssize_t t, const Plan* plan) noexcept nogil:
 
 
 cdef int solve_tall(Fit* fit) except -1 nogil:
+    """Fit every target, and return 1; or return 0 to decline the problem."""
     cdef Py_ssize_t d = fit.d, k = fit.k, t
     cdef Need need = NOTHING
     cdef Plan* plan
     cdef double* offset
-    cdef double high, low
+    cdef double y_gap, high, low
     if fit.model.fit_intercept:
         find_shift(&fit.products.job, fit.shift)
     execute(&fit.products)
@@ -223,8 +267,8 @@ cdef int solve_tall(Fit* fit) except -1 nogil:
     if not (factorise(fit) and keeps_every_direction(fit)):
         return 0
     for t in range(k):
-        high = product_row(fit, d + 1 + t)[d] / fit.weight if fit.model.fit_intercept else 0
-        need = max(need, first_step(fit, t, high))
+        y_gap = product_row(fit, d + 1 + t)[d] / fit.weight if fit.model.fit_intercept else 0
+        need = max(need, first_step(fit, t, y_gap))
     record_step(fit)
     while need != NOTHING:
         if need == GENERAL_SOLVER or fit.n_steps == MAX_STEPS:
@@ -237,7 +281,8 @@ cdef int solve_tall(Fit* fit) except -1 nogil:
             offset[t], offset[k + t] = high, 0
             two_sum(offset + t, offset + k + t, low, 0)
         execute(plan)
-        need, fit.losses[fit.n_steps] = NOTHING, 0  # The measured loss replaces the predicted.
+        need = NOTHING
+        fit.losses[fit.n_steps] = 0  # The measured loss replaces the predicted.
         for t in range(k):
             need = max(need, refine(fit, t, plan))
         record_step(fit)

@@ -1,23 +1,36 @@
-# The compiled fit of a wide X with no intercept, penalty or weights: coef = Xᵀa, where X·Xᵀa = y.
+# The compiled fit of a wide X with no intercept, penalty or weights. state.pxi describes `fit`.
+#
+# The solution of least norm is coef = Xᵀa, where X·Xᵀa = y. X·Xᵀ is factored by Cholesky. Each step
+# of iterative refinement solves for the residuals y − X·coef, and adds Xᵀ times the result to coef.
+# Both products with X are compensated.
 
 
 cdef bint standardise_rows(Fit* fit, double* trace) noexcept nogil:
-    """X·Xᵀ with a unit diagonal. Rows of zeros are left out."""
+    """Scale X·Xᵀ to a unit diagonal, as A, and write the trace that it had.
+
+    Rows of zeros are left out. Return False for magnitudes that are unsafe.
+    """
     cdef Py_ssize_t n = fit.size, i, j
     cdef const double* squares = fit.products.sums + fit.products.job.width
     cdef Strided X = strided_X(&fit.exact.job)
     cdef double* row
     cdef const double* products
-    fit.weight, fit.rank, fit.entry_error, trace[0] = n, 0, fit.limits.gram_error, 0
+    fit.weight = n
+    fit.rank = 0
+    fit.entry_error = fit.limits.gram_error
+    trace[0] = 0
     for i in range(n):
         if squares[i] and not is_safe(fit, sqrt(squares[i])):
             return False
-        for j in range(0 if squares[i] else fit.d):
-            if value_at(&X, i, j):  # Its square has underflowed.
-                return False
+        if not squares[i]:
+            for j in range(fit.d):
+                if value_at(&X, i, j):  # Its square has underflowed.
+                    return False
         fit.inverse_scale[i] = 1 / sqrt(squares[i]) if squares[i] else 0
-        fit.rank, trace[0] = fit.rank + (squares[i] > 0), trace[0] + squares[i]
-        row, products = fit.factor + i * fit.width, product_row(fit, i)
+        fit.rank += (squares[i] > 0)
+        trace[0] += squares[i]
+        row = fit.factor + i * fit.width
+        products = product_row(fit, i)
         for j in range(i):
             row[j] = products[j] * fit.inverse_scale[i] * fit.inverse_scale[j]
         row[i] = 1
@@ -25,6 +38,7 @@ cdef bint standardise_rows(Fit* fit, double* trace) noexcept nogil:
 
 
 cdef int solve_wide(Fit* fit) except -1 nogil:
+    """Fit every target, and return 1; or return 0 to decline the problem."""
     cdef Py_ssize_t n = fit.size, d = fit.d, k = fit.k, width = fit.width, t, i
     cdef Strided y = fit.products.job.y
     cdef Plan* combine = &fit.exact
@@ -43,10 +57,13 @@ cdef int solve_wide(Fit* fit) except -1 nogil:
         return 0
     fit.losses[0] = 0
     for t in range(k):
-        squares, fit.value[t], is_zero = 0, 0, True
+        squares = 0
+        fit.value[t] = 0
+        is_zero = True
         for i in range(n):
             target = fit.residuals[t * width + i] = value_at(&y, i, t)
-            squares, is_zero = squares + target * target, is_zero and target == 0
+            squares += target * target
+            is_zero = is_zero and target == 0
             fit.value[t] += 0 if fit.inverse_scale[i] else target * target / n
         if not (is_zero or is_safe(fit, sqrt(squares))):
             return 0

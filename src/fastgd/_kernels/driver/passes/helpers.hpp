@@ -1,6 +1,10 @@
-// Threads that help with a pass, wait half a millisecond for another, and then end. So a loop of
-// small passes starts them once, and an idle process has none. (OpenMP's GNU runtime keeps its
-// threads, and hangs in a forked child.)
+// A pool of helper threads. Each helps with a pass, waits half a millisecond for another, and then
+// ends. So a loop of small passes starts them once, and an idle process has none. OpenMP would not
+// do: its GNU runtime keeps its threads, and hangs in a forked child.
+//
+// Each helper has a `Seat`, whose state is one atomic pointer. A caller offers an `Errand` by
+// swapping it for WAITING. The helper takes it up by swapping it for BUSY, or the caller withdraws
+// it by swapping WAITING back. So no caller waits for a helper that has not begun.
 #pragma once
 #include <atomic>
 #include <chrono>
@@ -16,6 +20,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto PATIENCE = std::chrono::microseconds(500);
 constexpr int MAX_SEATS = 1024;
 
+// Work that any number of helpers may join. Each calls `run` once, with a number from 1 upwards.
 struct Errand {
     void (*run)(void* context, int member);
     void* context;
@@ -32,9 +37,11 @@ struct alignas(128) Seat {
     std::atomic<Errand*> state{VACANT};
     std::thread* thread = nullptr;  // Never destroyed at exit, when it may still be running.
 
+    // Changes the state if it is `from`, and returns whether it did.
     bool change(Errand* from, Errand* to) {
         return state.load(std::memory_order_relaxed) == from && state.compare_exchange_strong(from, to);
     }
+    // Joins the thread that has left this seat, if there is one.
     void bury() {
         if (thread) thread->join();
         delete thread;
@@ -46,6 +53,7 @@ static std::atomic<int> n_seats{0};  // that have ever been used
 static std::atomic<bool> forking{false};
 static std::mutex hiring;  // guards each Seat::thread, and is held while a seat leaves VACANT
 
+// The life of a helper: it runs each errand that it is offered, until it has been idle too long.
 static void serve(Seat* seat) {
     for (auto idle_since = Clock::now();;) {
         Errand* errand = seat->state;
@@ -76,13 +84,17 @@ static void after_fork() {
     hiring.unlock();
 }
 static void in_child() {
-    for (int i = 0; i < n_seats; i++) seats[i].state = VACANT, seats[i].thread = nullptr;
+    for (int i = 0; i < n_seats; i++) {
+        seats[i].state = VACANT;
+        seats[i].thread = nullptr;  // A child has none of its parent's threads to join.
+    }
     after_fork();
 }
 #ifndef _WIN32
 static const int fork_handlers = pthread_atfork(before_fork, after_fork, in_child);
 #endif
 
+// Starts a helper with the errand on offer. Returns its seat, or null if none can be started.
 static Seat* hire(Errand* errand) {
     std::lock_guard<std::mutex> lock(hiring);
     int i = 0;

@@ -1,4 +1,8 @@
-# One pass with nothing set up beforehand, for loops in Python and in compiled code.
+# Single passes that need no `Table`, for callers that make many small ones in a loop. On a small
+# problem, the general checks and conversions in Python cost several times more than the pass.
+#
+# The functions named `plain_` take only arrays that need no conversion. For anything else they
+# return None, and the caller then takes the general way, which converts or explains the fault.
 
 from libc.math cimport NAN
 
@@ -8,10 +12,10 @@ cdef inline bint is_coefficients(View array, Py_ssize_t d) noexcept:
 
 
 def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
-    """loss_gradient for one target and arrays that need no conversion and are valid; else None.
+    """Return ½ Σ w r² and its gradient, for r = X @ theta − y and one target; or else None.
 
-    On a small problem the general route costs several times more than the pass itself. A rate
-    also takes the step, in place.
+    The gradient is written to `out`, unless that is None. Given a `rate`, it also subtracts rate ·
+    gradient from theta in place.
     """
     if not (type(theta) is ndarray and type(X) is ndarray and type(y) is ndarray):
         return None
@@ -21,21 +25,26 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
     cdef View coef, features, target, weights, gradient
     memset(&job, 0, sizeof(Job))
     try:
-        coef, features, target = view(theta), view(X), view(y)
+        coef = view(theta)
+        features = view(X)
+        target = view(y)
         weights = target if weight is None else view(weight)
         result = empty(features.columns) if out is None else out
         gradient = view(result)
     except (TypeError, ValueError):
         return None
     cdef Py_ssize_t d = features.columns
-    if not (
-        describe_dense(&job, features) and features.rows
-        and target.is_vector(REAL) and target.rows == features.rows
-        and weights.is_vector(REAL) and weights.rows == features.rows
-        and is_coefficients(coef, d) and is_coefficients(gradient, d) and type(result) is ndarray
-        and not gradient.buffer.readonly and not (rate and coef.buffer.readonly)
-        and not (weight is not None and weight.min() < 0)
-    ):
+    if not (describe_dense(&job, features) and features.rows):
+        return None
+    if not (target.is_vector(REAL) and target.rows == features.rows):
+        return None
+    if not (weights.is_vector(REAL) and weights.rows == features.rows):
+        return None
+    if not (is_coefficients(coef, d) and is_coefficients(gradient, d) and type(result) is ndarray):
+        return None
+    if gradient.buffer.readonly or (rate and coef.buffer.readonly):
+        return None
+    if weight is not None and weight.min() < 0:
         return None
     job.y, job.n_targets = target.strided, 1
     if weight is not None:
@@ -43,9 +52,8 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
     cdef double totals[2]
     # The pass may write the gradient while it still reads X, which `out` might overlap.
     cdef View spare = view(empty(d)) if out is not None and is_cut_by_columns(&job) else gradient
-    plain_sweep(
-        &job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, resources_for(n_threads)
-    )
+    cdef Resources resources = resources_for(n_threads)
+    plain_sweep(&job, Operands(1, coef.doubles(), NULL), spare.doubles(), 0, totals, resources)
     if spare is not gradient:
         copy(gradient.doubles(), spare.doubles(), d)
     if rate:
@@ -54,12 +62,12 @@ def plain_loss_gradient(theta, X, y, weight, out, n_threads, double rate=0):
 
 
 cpdef bint suits_blas(Py_ssize_t n, Py_ssize_t d, Py_ssize_t k) noexcept:
-    """Whether a prediction is so large every way that only BLAS's blocking keeps it in cache."""
+    """Return whether an n × d by d × k product is so large that only BLAS keeps it in cache."""
     return min(n, d, k) >= 3 * PATCH_COLUMNS
 
 
 def plain_predict(X, coef, intercept, n_threads):
-    """X @ coef.T + intercept, for arrays that need no conversion and a finite result; else None."""
+    """Return X @ coef.T + intercept; or None, as it also does if the result may not be finite."""
     if not (type(X) is ndarray and type(coef) is ndarray):
         return None
     cdef Job job
@@ -73,33 +81,41 @@ def plain_predict(X, coef, intercept, n_threads):
             one_intercept = intercept
         else:
             intercepts = checked(view(intercept), "intercept", (coefs.rows,))
-            theta.k, theta.intercept = coefs.rows, intercepts.doubles()
+            theta.k = coefs.rows
+            theta.intercept = intercepts.doubles()
     except (TypeError, ValueError):
         return None
-    if not (
-        describe_dense(&job, features) and job.n and theta.k and coefs.has_packed_doubles()
-        and not suits_blas(job.n, job.d, theta.k)
-        and coefs.buffer.ndim <= 2 and coefs.buffer.shape[coefs.buffer.ndim - 1] == job.d
-    ):
+    if not (describe_dense(&job, features) and job.n and theta.k and coefs.has_packed_doubles()):
+        return None
+    if coefs.buffer.ndim > 2 or coefs.buffer.shape[coefs.buffer.ndim - 1] != job.d:
+        return None
+    if suits_blas(job.n, job.d, theta.k):
         return None
     theta.coef = coefs.doubles()
     result = empty(job.n) if coefs.buffer.ndim == 1 else empty((job.n, theta.k))
-    return result if predict(&job, theta, view(result).doubles(), resources_for(n_threads)) else None
+    cdef bint is_finite = predict(&job, theta, view(result).doubles(), resources_for(n_threads))
+    return result if is_finite else None
 
 
 cdef double serial_loss_gradient(
     const double* theta, const void* X, const void* y, bint single,
     Py_ssize_t n, Py_ssize_t d, double* gradient,
 ) noexcept nogil:
+    """Return ½ Σ r² and write its gradient, on the calling thread. This serves cython_api.pxd."""
     cdef Plan plan
     cdef Py_ssize_t j
     cdef double loss = NAN
     cdef void* memory = NULL
     memset(&plan, 0, sizeof(Plan))
     if n >= 0 and d > 0:
-        plan.job.layout, plan.job.stride = COLUMN_MAJOR if d == 1 else ROW_MAJOR, d
-        plan.job.values, plan.job.single, plan.job.n, plan.job.d = X, single, n, d
-        plan.job.y, plan.job.n_targets = Strided(y, single, 1, 1), 1
+        plan.job.layout = COLUMN_MAJOR if d == 1 else ROW_MAJOR
+        plan.job.stride = d
+        plan.job.values = X
+        plan.job.single = single
+        plan.job.n = n
+        plan.job.d = d
+        plan.job.y = Strided(y, single, 1, 1)
+        plan.job.n_targets = 1
         plan_sweep(&plan, row_kernel(&plan.job), 1)
         memory = malloc(lay_out(&plan, NULL, NULL) * sizeof(double))
     if memory:

@@ -1,4 +1,16 @@
-# How a pass is cut into blocks, slices and tiles, and run on a team of threads.
+# Cuts up a pass over X, and runs it on a team of threads. The rows are cut three times:
+#
+#     A *block* has sums of its own, and one thread takes it at a time.
+#     A *slice* of a block is one call of a kernel. Ctrl-C is noticed between slices.
+#     A *tile* of a slice is small enough to stay in cache while the kernel works on it.
+#
+# The cuts depend only on the shape and layout of the data, and the blocks' sums are added in order,
+# so the result has the same bits on any number of threads. With more threads than blocks, some
+# kernels also split a block's sums into *parts*, which changes no bit. A *share* is one part of one
+# block, and a *member* is one thread of the team.
+#
+# sweeps.pxi or products.pxi fills in a `Plan`, `prepare` gives it threads and memory, and `run`
+# runs it. shared/job.pxd describes the kernels. The sizes in this file are heuristics.
 
 from libc.stdint cimport uintptr_t
 from libc.stdlib cimport free, malloc
@@ -22,25 +34,29 @@ cdef extern from "driver/passes/team.hpp" nogil:
 
 cdef enum:
     KIB = 1024
-    SLICE_BYTES = 2048 * KIB
-    # Work is counted in the bytes that could be read meanwhile. It takes this much to repay
-    WAKING_WORK = 320 * KIB     # a call on a helper that is waiting,
-    STARTING_WORK = 2048 * KIB  # and the start of one.
+    SLICE_BYTES = 2048 * KIB    # A slice reads about this much of X.
+    # Work is measured in the bytes that could be read in the same time.
+    WAKING_WORK = 320 * KIB     # This much repays a call on a helper thread that is waiting.
+    STARTING_WORK = 2048 * KIB  # This much repays starting one.
 
 cdef struct Plan:
     Job job
     Kernel kernel
     Cuts cuts
-    bint has_low_parts, on_main_thread
+    bint has_low_parts          # The sums are compensated: their second half is the low parts.
+    bint on_main_thread         # The pass should look for signals.
     int n_members
-    double work
-    Py_ssize_t most_parts, n_blocks, n_sums, n_scratch
-    Py_ssize_t interleaved  # rows of theta, and of the sums
-    bint has_begun[MAX_SHARES]  # each member
-    double* theta       # k padded rows, then the 2·k offsets
-    double* sums        # n_sums for the first block, which end as the total
-    double* later_sums  # n_sums for each other block
-    double* scratch     # n_scratch for each member
+    double work                 # of the whole pass
+    Py_ssize_t most_parts       # that the kernel could use for one block
+    Py_ssize_t n_blocks
+    Py_ssize_t n_sums           # doubles in one block's sums
+    Py_ssize_t n_scratch        # doubles in one member's scratch
+    Py_ssize_t interleaved      # how many rows of theta, and of the sums, are interleaved
+    bint has_begun[MAX_SHARES]  # whether each member has cleared its scratch
+    double* theta               # k padded rows, then the 2·k offsets
+    double* sums                # n_sums for the first block, which end as the total
+    double* later_sums          # n_sums for each other block
+    double* scratch             # n_scratch for each member
 
 
 cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) noexcept nogil:
@@ -48,7 +64,7 @@ cdef inline Py_ssize_t clamp(Py_ssize_t value, Py_ssize_t low, Py_ssize_t high) 
 
 
 cdef inline Py_ssize_t row_bytes(const Job* job) noexcept nogil:
-    """Of X and y together."""
+    """Return the bytes in a row of X and y together: on average, unless X is dense."""
     cdef Py_ssize_t size = 4 if job.single else 8
     cdef Py_ssize_t beside = job.n_targets * (4 if job.y.single else 8)
     if is_dense(job):
@@ -59,7 +75,7 @@ cdef inline Py_ssize_t row_bytes(const Job* job) noexcept nogil:
 cdef void cut_rows(
     Plan* plan, Py_ssize_t slice_rows, Py_ssize_t n_blocks, double work_per_row
 ) noexcept nogil:
-    """Into n_blocks, or fewer if they would be short."""
+    """Cut the rows into n_blocks blocks, or fewer if they would be short, and those into slices."""
     cdef Py_ssize_t n = max(plan.job.n, 1), tile_rows = plan.job.tile_rows
     plan.work = n * work_per_row
     cdef double most = max(plan.work / STARTING_WORK * 2, min(plan.work / WAKING_WORK, 2.0))
@@ -71,7 +87,10 @@ cdef void cut_rows(
     plan.cuts = Cuts(plan.job.n, block_rows, (slice_rows // tile_rows | 1) * tile_rows, 1)
     plan.n_blocks = (n + block_rows - 1) // block_rows
     plan.job.one_slice = block_rows <= plan.cuts.slice_rows
-    plan.n_members, plan.job.part, plan.job.n_parts, plan.on_main_thread = 1, 0, 1, False
+    plan.n_members = 1
+    plan.job.part = 0
+    plan.job.n_parts = 1
+    plan.on_main_thread = False
 
 
 cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
@@ -79,14 +98,15 @@ cdef inline void clear(double* values, Py_ssize_t count) noexcept nogil:
 
 
 cdef inline double* aligned(void* memory) noexcept nogil:
-    """The start of the next cache line."""
+    """Return the first address in `memory` that begins a cache line."""
     return <double*>memory + (-<uintptr_t>memory % 64) // 8
 
 
 cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
-    """Give every part a cache line of its own in `memory`, if any, and return the doubles needed.
+    """Place the plan's arrays in `memory`, on separate cache lines, and return the doubles needed.
 
-    The first block's sums go to `total` instead, unless that is NULL.
+    With NULL for `memory` it only counts. The first block's sums go to `total`, unless that is
+    NULL.
     """
     cdef Job* job = &plan.job
     cdef Py_ssize_t n_rows = round_up(job.k, plan.interleaved)
@@ -94,8 +114,10 @@ cdef Py_ssize_t lay_out(Plan* plan, void* memory, double* total) noexcept nogil:
     cdef Py_ssize_t n_sums = (plan.n_blocks - (total != NULL)) * plan.n_sums
     plan.n_scratch = round_up(plan.n_scratch, 8)
     if memory:
-        job.amd, plan.theta = on_amd, aligned(memory)
-        job.theta, job.offset = plan.theta, plan.theta + n_rows * job.width
+        job.amd = on_amd
+        plan.theta = aligned(memory)
+        job.theta = plan.theta
+        job.offset = plan.theta + n_rows * job.width
         plan.sums = total if total else plan.theta + n_theta
         plan.scratch = plan.theta + n_theta + n_sums
         plan.later_sums = plan.scratch - (plan.n_blocks - 1) * plan.n_sums
@@ -111,6 +133,7 @@ cdef inline double* sums_of(const Plan* plan, Py_ssize_t block) noexcept nogil:
 cdef int run_slice(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Run the kernel on one slice of one share. `context` is the Plan."""
     cdef Plan* plan = <Plan*>context
     cdef double* scratch = plan.scratch + member * plan.n_scratch
     cdef Job job
@@ -128,7 +151,7 @@ cdef int run_slice(
 
 
 cdef void add_blocks(Plan* plan) noexcept nogil:
-    """In a fixed order, so that the bits do not depend on which thread ran which block."""
+    """Add each later block's sums to the first's, in an order that does not depend on threads."""
     cdef Py_ssize_t block, i, half = plan.n_sums // 2
     cdef double* total = plan.sums
     cdef const double* other
@@ -147,11 +170,15 @@ cdef inline bint is_one_slice(const Plan* plan) noexcept nogil:
 
 
 cdef int execute(Plan* plan) except -1 nogil:
-    """It touches the interpreter only `on_main_thread`, or to raise for a CSR matrix."""
+    """Run a prepared plan, without the GIL, and leave the total in plan.sums.
+
+    It takes the GIL only to look for signals on the main thread, or to raise for a CSR matrix.
+    """
     cdef int fault
     cdef Py_ssize_t block
-    for block in range(plan.n_blocks if plan.job.n_parts > 1 else 0):
-        clear(sums_of(plan, block), plan.n_sums)
+    if plan.job.n_parts > 1:
+        for block in range(plan.n_blocks):
+            clear(sums_of(plan, block), plan.n_sums)
     if is_one_slice(plan):
         fault = run_slice(plan, 0, 0, 0, plan.cuts.n_rows)
     else:
@@ -180,7 +207,10 @@ class UnsortedIndices(Exception):
 @cython.final
 @cython.internal
 cdef class Resources:
-    """What passes may use, one after another: threads, and memory, which is slow when fresh."""
+    """The limit on threads, and the scratch memory, for a series of passes.
+
+    The memory is kept from one pass to the next, because fresh pages are slow.
+    """
 
     cdef object n_threads
     cdef void* small
@@ -191,9 +221,12 @@ cdef class Resources:
         free(self.small)
 
     cdef void* reserve(self, Py_ssize_t size) except NULL:
+        """Return room for `size` doubles, which is valid until the next call."""
         if size > self.size:
             free(self.small)
-            self.small, self.large, self.size = NULL, None, 0
+            self.small = NULL
+            self.large = None
+            self.size = 0
             if size > SLICE_BYTES // 4:  # NumPy asks for large pages.
                 self.large = view(empty(size))
             else:
@@ -211,6 +244,7 @@ cdef Resources resources_for(n_threads):
 
 
 cdef int choose_threads(Plan* plan, Resources resources) except -1:
+    """Give the plan as many threads as its work repays and the limit allows, and parts for them."""
     if plan.job.is_csc:
         raise TypeError("a CSC matrix takes only plain sweeps and predictions")
     cdef Py_ssize_t n_parts, n_shares = min(plan.n_blocks * plan.most_parts, MAX_SHARES)
@@ -225,11 +259,13 @@ cdef int choose_threads(Plan* plan, Resources resources) except -1:
 
 
 cdef int prepare(Plan* plan, Resources resources, double* total=NULL) except -1:
+    """Choose the plan's threads and lay out its memory. The sums go to `total`, if given."""
     choose_threads(plan, resources)
     lay_out(plan, resources.reserve(lay_out(plan, NULL, total)), total)
     return 0
 
 
 cdef int run(Plan* plan) except -1:
+    """Release the GIL, and run a prepared plan."""
     with nogil:
         return execute(plan)

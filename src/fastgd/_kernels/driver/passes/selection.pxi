@@ -1,4 +1,5 @@
-# Copies some columns of X, at the speed of a pass. NumPy and SciPy take several times as long.
+# Copies some columns of a dense or CSR matrix, such as an L1 solver's working set. It runs at the
+# speed of a pass over X, where indexing in NumPy or SciPy takes several times as long.
 
 ctypedef fused position:
     int32_t
@@ -15,6 +16,7 @@ cdef struct Gathering:
 cdef void gather_rows(
     const Gathering* task, const stored* values, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Copy rows [start, stop) of the wanted columns of a dense X."""
     cdef Py_ssize_t stride = task.job.stride, i, j
     cdef stored* out = <stored*>task.out
     if task.job.layout == ROW_MAJOR:
@@ -41,6 +43,7 @@ cdef int gather_slice(
 
 
 cdef take_dense_columns(const Job* job, columns, Resources resources):
+    """Return a copy of these columns of the job's dense X, made on threads."""
     columns = np.ascontiguousarray(columns, np.intp)
     cdef View wanted = view(columns)
     if not (is_dense(job) and wanted.is_vector(INTEGER) and wanted.rows):
@@ -71,7 +74,10 @@ cdef bint take_entries(
     const Job* job, const stored* values, const position* indices, const position* places,
     stored* new_values, position* new_indices, position* new_indptr,
 ) noexcept nogil:
-    """False if the matrix is damaged."""
+    """Copy the entries of the columns that have a place. Return False if the matrix is damaged.
+
+    Every entry is written, and one that is not wanted is then overwritten, which saves a branch.
+    """
     cdef const position* indptr = <const position*>job.indptr
     cdef Py_ssize_t count = 0, entry = 0, i
     new_indptr[0] = 0
@@ -81,8 +87,10 @@ cdef bint take_entries(
         while entry < indptr[i + 1]:
             if <size_t>indices[entry] >= <size_t>job.d:
                 return False
-            new_values[count], new_indices[count] = values[entry], places[indices[entry]]
-            count, entry = count + (places[indices[entry]] >= 0), entry + 1
+            new_values[count] = values[entry]
+            new_indices[count] = places[indices[entry]]
+            count += (places[indices[entry]] >= 0)
+            entry += 1
         new_indptr[i + 1] = <position>count
     return True
 
@@ -90,6 +98,7 @@ cdef bint take_entries(
 cdef bint take_values(
     const Job* job, const stored* values, void* places, void** out
 ) noexcept nogil:
+    """Call `take_entries` for the job's type of index. `out` points at the three new arrays."""
     if job.layout == CSR_32:
         return take_entries(
             job, values, <const int32_t*>job.indices, <const int32_t*>places,
@@ -102,7 +111,10 @@ cdef bint take_values(
 
 
 def take_sparse_columns(arrays, places):
-    """(data, indices, indptr), with column j moved to places[j], or left out if that is −1."""
+    """Return a CSR matrix's arrays with column j moved to places[j], or left out if that is −1.
+
+    `arrays` is (data, indices, indptr, d), and the result is (data, indices, indptr).
+    """
     cdef Table table = Table(tuple(arrays), None, None, 1)
     cdef const Job* job = &table.job
     cdef View wanted = view(np.ascontiguousarray(places, arrays[1].dtype))

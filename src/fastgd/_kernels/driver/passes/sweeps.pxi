@@ -1,4 +1,10 @@
-# Plans and runs the fused pass, and its two halves.
+# Plans and runs sweeps. A *sweep* is a pass that finds the residuals r = X·coef + intercept − y for
+# k targets, and sums Σ w r x, Σ w r and Σ w r², where w is the weights. Its first half alone is a
+# prediction, and its second half alone is a product with Xᵀ.
+#
+# A *plain* sweep is in float64, and a *compensated* one is good to about 32 digits. Start at
+# `plain_sweep` and `predict`, near the end. plan.pxi defines blocks, slices, tiles and parts. The
+# sizes and thresholds in this file are heuristics.
 
 from libc.math cimport isfinite
 
@@ -9,8 +15,8 @@ from fastgd._kernels.shared.job cimport (
 
 cdef enum:
     WIDE_COLUMNS = 2048  # From here on, a column-major tile with long runs outgrows any cache.
-    FEW_ROWS = 256
-    SLAB_ROWS = 16384    # whose residuals stay in cache
+    FEW_ROWS = 256       # Under half as many rows may change places with coef in a prediction.
+    SLAB_ROWS = 16384    # The residuals of this many rows stay in cache.
 
 
 cdef inline bint is_narrow(const Job* job) noexcept nogil:
@@ -18,7 +24,7 @@ cdef inline bint is_narrow(const Job* job) noexcept nogil:
 
 
 cdef inline Kernel row_kernel(const Job* job) noexcept nogil:
-    """For a θ that is laid out row by row."""
+    """Return the plain kernel that keeps each target's coefficients and sums in a row."""
     return kernels.narrow_sweep if is_narrow(job) else kernels.sweep
 
 
@@ -27,13 +33,18 @@ cdef inline Kernel compensated_kernel(const Job* job) noexcept nogil:
 
 
 cdef inline Kernel plain_kernel(const Job* job, Py_ssize_t k) noexcept nogil:
-    """Targets are interleaved once they fill about half of a Vec, if enough rows repay that."""
-    if is_dense(job) and (k <= 4 or job.layout == ROW_MAJOR and job.n < 32 and job.d >= 64):
+    """Return the fastest plain kernel for k targets.
+
+    Targets are interleaved once they fill about half of a register, if enough rows repay that.
+    """
+    cdef bint has_few_long_rows = job.layout == ROW_MAJOR and job.n < 32 and job.d >= 64
+    if k <= 2 or job.layout == CODED or (is_dense(job) and (k <= 4 or has_few_long_rows)):
         return row_kernel(job)
-    return kernels.interleaved_sweep if k > 2 and job.layout != CODED else row_kernel(job)
+    return kernels.interleaved_sweep
 
 
 cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
+    """Return the number of rows in a tile, for this kernel and this layout of X."""
     cdef Py_ssize_t run
     if kernel == kernels.narrow_sweep or kernel == kernels.narrow_compensated_sweep:
         return 1024 if job.k == 1 else 256
@@ -48,31 +59,44 @@ cdef Py_ssize_t sweep_tile_rows(const Job* job, Kernel kernel) noexcept nogil:
     if (job.sums_only or job.predictions.values) and job.k == 1:  # Nothing is read twice.
         return 2048
     # The processor follows few streams, so the more columns, the longer each one's run.
-    run = KIB if job.d <= 16 else 2 * KIB if job.d * 2 * KIB <= CACHED_TILE_BYTES else 4 * KIB
+    if job.d <= 16:
+        run = KIB
+    elif job.d * 2 * KIB <= CACHED_TILE_BYTES:
+        run = 2 * KIB
+    else:
+        run = 4 * KIB
     return run // (4 if job.single else 8)
 
 
 cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k) noexcept nogil:
+    """Plan a sweep of plan.job for k targets: its tiles, slices and blocks, and its memory."""
     cdef Job* job = &plan.job
     cdef Py_ssize_t bytes_in_row = row_bytes(job), patch
     cdef double work = bytes_in_row * (1 if is_dense(job) else 4) + 16
     job.k, job.width = k, round_up(job.d, 8) + 8
     job.tile_rows = min(sweep_tile_rows(job, kernel), round_up(max(job.n, 1), 8))
-    plan.kernel, plan.has_low_parts = kernel, kernel == compensated_kernel(job)
+    plan.kernel = kernel
+    plan.has_low_parts = kernel == compensated_kernel(job)
     plan.interleaved = plan.most_parts = 1
+
+    # The scratch that each kernel divides up at its start.
     plan.n_scratch = (k + 2) * job.tile_rows
     if kernel == kernels.compensated_sweep:
         plan.n_scratch = (4 + job.d * has_short_rows(job)) * job.tile_rows + SHORT_ROW
     if kernel == kernels.interleaved_sweep:
-        plan.interleaved, plan.most_parts = kernels.lanes, k // 24 + 1
+        plan.interleaved = kernels.lanes
+        plan.most_parts = k // 24 + 1
         patch = round_up(min(job.d, PATCH_COLUMNS), 8) + 8
         plan.n_scratch = (job.tile_rows + 8) * (3 + min(round_up(k, 8), PATCH_TARGETS) + patch)
+
+    # The work for each row, in bytes that could be read meanwhile, and the size of the sums.
     work += (k - 1) * (job.d if is_dense(job) else bytes_in_row // 12) * 4.0
     work *= 8 if plan.has_low_parts else 1
     plan.n_sums = round_up(k, plan.interleaved) * job.width * (1 + plan.has_low_parts)
     if job.predictions.values:
         plan.n_sums = 8 * min(plan.most_parts, MAX_SHARES)
         work += 16 * k
+
     # Clearing and adding a set of sums must stay cheap beside the work that fills it. Each
     # block's are fresh memory, which costs far more than reading as much of X.
     cdef Py_ssize_t least_rows = <Py_ssize_t>(128 * plan.n_sums / work) + 1
@@ -87,45 +111,51 @@ cdef void plan_sweep(Plan* plan, Kernel kernel, Py_ssize_t k) noexcept nogil:
 
 
 cdef void put_theta(Plan* plan, const double* coef) noexcept nogil:
-    """From packed rows."""
+    """Copy coef, of shape (k, d), into the padded and perhaps interleaved rows of plan.theta."""
     cdef Py_ssize_t d = plan.job.d, lanes = plan.interleaved, first = 0, count, t, j
     cdef double* out
     while first < plan.job.k:
-        count, out = min(plan.job.k - first, lanes), plan.theta + first * plan.job.width
+        count = min(plan.job.k - first, lanes)
+        out = plan.theta + first * plan.job.width
         if lanes == 1:
             copy(out, coef, d)
         else:
             for j in range(d):
                 for t in range(count):
                     out[j * lanes + t] = coef[t * d + j]
-        first, coef = first + lanes, coef + count * d
+        first += lanes
+        coef += count * d
 
 
 cdef void take_sums(
     const Plan* plan, Py_ssize_t column, Py_ssize_t n_columns, double* out, Py_ssize_t out_step
 ) noexcept nogil:
-    """These columns of each row of the sums."""
+    """Copy n_columns of each row of the sums, from `column` on, to rows `out_step` apart."""
     cdef Py_ssize_t k = plan.job.k * (1 + plan.has_low_parts), lanes = plan.interleaved
     cdef Py_ssize_t first = 0, count, t, j
     cdef const double* sums
     while first < k:
-        count, sums = min(k - first, lanes), plan.sums + first * plan.job.width + column * lanes
+        count = min(k - first, lanes)
+        sums = plan.sums + first * plan.job.width + column * lanes
         if lanes == 1:
             copy(out, sums, n_columns)
         else:
             for j in range(n_columns):
                 for t in range(count):
                     out[t * out_step + j] = sums[j * lanes + t]
-        first, out = first + lanes, out + count * out_step
+        first += lanes
+        out += count * out_step
 
 
+# The θ at which a sweep is made.
 cdef struct Operands:
     Py_ssize_t k
     const double* coef       # (k, d), or NULL for zeros
-    const double* intercept  # (k,), likewise
+    const double* intercept  # (k,), or NULL for zeros
 
 
 cdef int start_sweep(Plan* plan, Kernel kernel, Operands theta, Resources resources) except -1:
+    """Plan and prepare a sweep of plan.job, and load θ into it."""
     plan_sweep(plan, kernel, theta.k)
     prepare(plan, resources)
     if theta.coef:
@@ -136,11 +166,14 @@ cdef int start_sweep(Plan* plan, Kernel kernel, Operands theta, Resources resour
 
 
 cdef double multiply(Job job, Operands theta, Output out, Resources resources) except? -1:
-    """out = X @ coef.T + intercept. Returns a sum that is finite if all of out is."""
+    """Write X @ coef.T + intercept to `out`. Return a sum that is finite only if all of it is."""
     cdef Plan plan
     cdef double whole_sum = 0
     cdef Py_ssize_t i
-    job.predictions, job.n_targets, job.weight.values, job.sums_only = out, 0, NULL, False
+    job.predictions = out
+    job.n_targets = 0
+    job.weight.values = NULL
+    job.sums_only = False
     plan.job = job
     start_sweep(&plan, plain_kernel(&job, theta.k), theta, resources)
     run(&plan)
@@ -150,6 +183,7 @@ cdef double multiply(Job job, Operands theta, Output out, Resources resources) e
 
 
 cdef Job transposed(Job job) noexcept nogil:
+    """Return the job for Xᵀ, which reads the same memory. Its y and weights are not changed."""
     if is_dense(&job):
         job.layout = ROW_MAJOR if job.layout == COLUMN_MAJOR else COLUMN_MAJOR
     else:
@@ -159,23 +193,31 @@ cdef Job transposed(Job job) noexcept nogil:
 
 
 cdef inline bint is_cut_by_columns(const Job* job) noexcept nogil:
-    """Few rows cannot be shared among threads, and wide column-major X is read twice anyway."""
+    """Return whether a sweep should be made as two passes over Xᵀ, so that threads share columns.
+
+    Few rows cannot be shared among threads, and a wide column-major X is read twice anyway.
+    """
     if not is_dense(job):
         return job.is_csc
-    if job.d <= job.n and job.d < WIDE_COLUMNS or job.n < 2:
+    if (job.d <= job.n and job.d < WIDE_COLUMNS) or job.n < 2:
         return False
-    if job.layout == COLUMN_MAJOR or job.sums_only and job.d > job.n:
+    if job.layout == COLUMN_MAJOR or (job.sums_only and job.d > job.n):
         return job.d >= WIDE_COLUMNS or job.n * row_bytes(job) >= 4 * WAKING_WORK
     return job.d >= WIDE_COLUMNS and job.n < min(job.d // 32, 256)
 
 
 cdef int residuals_by_columns(Job job, Operands theta, double* out, Resources resources) except -1:
-    """out = (X @ coef.T + intercept).T, as a sum over X's columns."""
+    """Write (X @ coef.T + intercept).T to `out`, of shape (k, n), by a pass over Xᵀ.
+
+    A sweep of Xᵀ at θ = 0, with coef in the place of y, has the gradient −X @ coef.
+    """
     cdef Plan plan
     cdef Py_ssize_t n = job.n, t, i
     plan.job = transposed(job)
-    plan.job.y, plan.job.n_targets = Strided(theta.coef, False, 1, job.d), theta.k
-    plan.job.weight.values, plan.job.sums_only = NULL, True
+    plan.job.y = Strided(theta.coef, False, 1, job.d)
+    plan.job.n_targets = theta.k
+    plan.job.weight.values = NULL
+    plan.job.sums_only = True
     start_sweep(&plan, plain_kernel(&plan.job, theta.k), Operands(theta.k, NULL, NULL), resources)
     run(&plan)
     take_sums(&plan, 0, n, out, n)
@@ -191,6 +233,7 @@ cdef inline double value_at(const Strided* matrix, Py_ssize_t i, Py_ssize_t j) n
 
 
 cdef void copy_rows(const Strided* matrix, Py_ssize_t n, Py_ssize_t d, double* out) noexcept nogil:
+    """Copy an n × d matrix of any strides to `out`, as row-major float64."""
     cdef Py_ssize_t i, j
     for i in range(n):
         for j in range(d):
@@ -200,6 +243,7 @@ cdef void copy_rows(const Strided* matrix, Py_ssize_t n, Py_ssize_t d, double* o
 cdef int sweep_by_columns(
     Job job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Resources resources
 ) except -1:
+    """Do the work of `plain_sweep` by two passes over Xᵀ, for SLAB_ROWS rows of X at a time."""
     cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, first = 0, t, i
     cdef Py_ssize_t rows = n if job.is_csc else min(n, SLAB_ROWS)
     cdef Py_ssize_t row_step = strided_X(&job).row_step * (4 if job.single else 8)
@@ -230,17 +274,22 @@ cdef int sweep_by_columns(
             transposed(slab), Operands(k, r, NULL),
             Output(later, 1, d) if first else Output(gradient, 1, step), resources,
         )
-        for t in range(k if first else 0):
-            for i in range(d):
-                gradient[t * step + i] += later[t * d + i]
+        if first:
+            for t in range(k):
+                for i in range(d):
+                    gradient[t * step + i] += later[t * d + i]
         first += rows
     return 0
 
 
 cdef int plain_sweep(
-    const Job* job, Operands theta, double* gradient, Py_ssize_t step, double* totals, Resources resources
+    const Job* job, Operands theta, double* gradient, Py_ssize_t step, double* totals,
+    Resources resources,
 ) except -1:
-    """Write Σ w r x to rows of `gradient`, and Σ w r and Σ w r² to rows of `totals`."""
+    """Write each target's Σ w r x to a row of `gradient`, and Σ w r and Σ w r² to one of `totals`.
+
+    The rows of both are `step` apart.
+    """
     cdef Plan plan
     if is_cut_by_columns(job):
         return sweep_by_columns(job[0], theta, gradient, step, totals, resources)
@@ -250,14 +299,20 @@ cdef int plain_sweep(
 
 
 cdef int finish_sweep(Plan* plan, double* gradient, Py_ssize_t step, double* totals) except -1:
+    """Run a sweep that has been started, and write its sums as `plain_sweep` does."""
     run(plan)
     take_sums(plan, 0, plan.job.d, gradient, step)
     take_sums(plan, plan.job.width - 2, 2, totals, step)
     return 0
 
 
-cdef bint predict_by_targets(const Job* job, Operands theta, double* out, Resources resources) except -1:
-    """For a few rows it is cheaper to copy them than θ, so the two change places."""
+cdef bint predict_by_targets(
+    const Job* job, Operands theta, double* out, Resources resources
+) except -1:
+    """Do the work of `predict` for a few rows and many targets, by a pass over coef.
+
+    It is cheaper to copy those rows than coef, so the two change places.
+    """
     cdef Py_ssize_t n = job.n, d = job.d, k = theta.k, i
     cdef Strided X = strided_X(job)
     cdef View spare = view(empty(n * d))
@@ -272,7 +327,10 @@ cdef bint predict_by_targets(const Job* job, Operands theta, double* out, Resour
 
 
 cdef bint predict(const Job* job, Operands theta, double* out, Resources resources) except -1:
-    """out = X @ coef.T + intercept, of shape (n, k). False if some of it may not be finite."""
+    """Write X @ coef.T + intercept to `out`, of shape (n, k).
+
+    Return False if some of it may not be finite.
+    """
     cdef Py_ssize_t n = job.n, k = theta.k, t, i
     cdef double whole_sum = 0
     if is_dense(job) and 2 * n < min(k, job.d, FEW_ROWS):

@@ -1,4 +1,6 @@
-// The calling thread and its helpers share out the work of one pass.
+// Shares out the work of one pass among a *team*: the calling thread, which is member 0, and the
+// helper threads of helpers.hpp. Members claim shares as they come free, so a slow one delays
+// little.
 #pragma once
 #include <Python.h>
 
@@ -14,11 +16,13 @@ struct Cuts {
     Py_ssize_t n_rows, block_rows, slice_rows, n_parts;
 };
 
+// Does rows [start, stop) of one share. Returns 0, or a fault that stops the whole team.
 typedef int (*SliceWork)(void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop);
 
 static std::atomic<helpers::Clock::time_point> last_pass_ended;
 
-// Call without the GIL. Returns 0, a fault that `work` returned, or -1 with a Python error set.
+// Calls `work` on every slice of every share, on up to n_members threads. The caller must not hold
+// the GIL. Returns 0, a fault that `work` returned, or -1 with a Python error set.
 // A pass that is `brief` would not repay the start of a thread, unless it is one of a series.
 //
 // Only Python's main thread handles signals, and only it may take the GIL to look for them. Any

@@ -76,7 +76,9 @@ def descend_columns(X, weight, mean, scale, u, gradient, terms, double goal, int
     at u. `terms` has l1, l2, lower and upper, each of shape (d,). `Columns` describes the rest.
     """
     cdef Py_ssize_t d = len(u), n = len(weight)
-    data, indices, indptr = X[0], X[1], X[2]
+    data = X[0]
+    indices = X[1]
+    indptr = X[2]
     cdef View rows = view(np.ascontiguousarray(indices, np.int64))
     cdef View starts = view(np.ascontiguousarray(indptr, np.int64))
     if starts.rows != d + 1 or indptr[0] or indptr[d] != rows.rows or np.diff(indptr).min() < 0:

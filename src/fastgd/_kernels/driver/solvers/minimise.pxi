@@ -1,4 +1,6 @@
-# Runs the active-set method for each target and each strength of the penalty.
+# Runs the active-set method for each target and each strength of the penalty. This file holds the
+# memory, checks the arguments and watches for Ctrl-C. shared/quadratic.pxd states the problem, and
+# per_isa/active_set/active_set.pxi is the method itself.
 
 from cpython.exc cimport PyErr_CheckSignals
 
@@ -19,16 +21,18 @@ cdef inline double* carve(double** memory, Py_ssize_t count) noexcept:
 
 @cython.final
 cdef class ActiveSet:
-    """Minimises a quadratic plus a penalty, as quadratic.pxd states it.
+    """Minimises a quadratic with the Hessian A, plus a penalty on each of its d columns.
 
-    `lines` is A, or Mᵀ if it `is_root`. The factor is kept from one problem to the next.
+    `lines` is A; or, if `is_root`, it is Rᵀ for an R factor with RᵀR = A. shared/quadratic.pxd
+    describes the other arguments. The Cholesky factor of the free columns is kept from one problem
+    to the next, which makes a path of similar problems cheap.
     """
 
     cdef Quadratic q
     cdef list views
-    cdef double* factored_l2
+    cdef double* factored_l2  # the ridge that the factor includes
     cdef bint on_main_thread
-    cdef Py_ssize_t work
+    cdef Py_ssize_t work      # since the last check for signals
 
     def __cinit__(
         self, lines, column_errors, *, bint is_root, double entry_error, double chance,
@@ -39,8 +43,13 @@ cdef class ActiveSet:
         if not (d and length and max_rank >= 0):
             raise TypeError("the quadratic must have a column, and its R factor a row")
         self.views = []
-        q.d, q.line_length, q.is_r_form, q.max_rank = d, length, is_root, max_rank
-        q.entry_error, q.chance, q.capacity = entry_error, chance, min(d, max_rank + 8)
+        q.d = d
+        q.line_length = length
+        q.is_r_form = is_root
+        q.max_rank = max_rank
+        q.entry_error = entry_error
+        q.chance = chance
+        q.capacity = min(d, max_rank + 8)
         q.width = round_up(q.capacity + 8, 8) | 8
         q.lines = self.held(lines, "lines", (d, length))
         q.column_errors = self.held(column_errors, "column_errors", (d,))
@@ -69,14 +78,17 @@ cdef class ActiveSet:
         q.vectors = carve(&memory, BATCH * q.width)
 
     cdef const double* held(self, array, str name, tuple shape) except NULL:
+        """Return the values of a float64 array of this shape, which live as long as this object."""
         cdef View values = readable_doubles(array, name, shape)
         self.views.append(values)
         return values.doubles()
 
     cdef double* reserved(self, array) except NULL:
+        """Keep an array as working memory, and return the start of its first whole cache line."""
         return aligned(<void*>self.held(array, "memory", array.shape))
 
     cdef int keep_watch(self) except -1 nogil:
+        """Count one round's work, and look for signals each time that enough has been done."""
         self.work += self.q.line_length * (self.q.size + 8) + self.q.d
         if self.on_main_thread and self.work > WORK_BETWEEN_SIGNALS:
             self.work = 0
@@ -85,6 +97,7 @@ cdef class ActiveSet:
         return 0
 
     cdef int settle(self, const Terms* terms, double strength) except -1 nogil:
+        """Minimise from the present u, with l1 and l2 times `strength`, and return the outcome."""
         cdef Quadratic* q = &self.q
         cdef Py_ssize_t j
         cdef int outcome = BUSY
@@ -143,17 +156,20 @@ cdef class ActiveSet:
         cdef Py_ssize_t k = len(starts), n_strengths = len(strengths), d = q.d, t, i
         cdef View first = readable_doubles(starts, "starts", (k, d))
         cdef View slopes = readable_doubles(gradients, "gradients", (k, d))
-        cdef View errors = readable_doubles(residuals, "residuals", (k, q.line_length * q.is_r_form))
+        cdef Py_ssize_t n_residuals = q.line_length if q.is_r_form else 0
+        cdef View errors = readable_doubles(residuals, "residuals", (k, n_residuals))
         cdef View numbers = readable_doubles(scalars, "scalars", (k, 2))
         cdef View path = readable_doubles(strengths, "strengths", (n_strengths,))
-        u, reports = zeros((k, n_strengths, d)), np.full((k, n_strengths, N_REPORTED), np.nan)
+        u = zeros((k, n_strengths, d))
+        reports = np.full((k, n_strengths, N_REPORTED), np.nan)
         cdef double* out = view(u).doubles()
         cdef double* report = view(reports).doubles()
         cdef int outcome
         self.on_main_thread = on_main_thread()
         with nogil:
             for t in range(k):
-                q.start, q.first_gradient = first.doubles() + t * d, slopes.doubles() + t * d
+                q.start = first.doubles() + t * d
+                q.first_gradient = slopes.doubles() + t * d
                 q.first_value = numbers.doubles()[2 * t]
                 q.first_noise = numbers.doubles()[2 * t + 1]
                 copy(q.u, q.start, d)

@@ -11,7 +11,7 @@ from fastgd._kernels.shared.penalty cimport is_pinned, proximal_step
 cdef int table_gradient(
     Plan* plan, const double* theta, double* gradient, double* loss
 ) except -1 nogil:
-    """The squared loss and its gradient."""
+    """Write ½ Σ w r² and its gradient at θ, by one sweep. θ and the gradient are (k, 1 + d)."""
     cdef Py_ssize_t k = plan.job.k, d = plan.job.d, width = plan.job.width, t
     for t in range(k):
         plan.theta[k * width + t] = theta[t * (d + 1)]
@@ -48,11 +48,14 @@ cdef void take_proximal_steps(
 def textbook_steps(
     source, terms, path, gradients, losses, *, double rate, bint fit_intercept, double limit
 ):
-    """Step from path[0], whose rows are [intercept, coef], and return the number of steps.
+    """Take steps from the θ in path[0], and return how many were taken.
 
-    Fills gradients[i] and losses[i] at path[i], and path[i + 1], until losses is full or one passes
-    the limit. `source` is a Table, or a function from θ to the squared loss and its gradient.
-    `terms` is the penalty: each column's l1 and l2, and whether coef is kept positive.
+    θ is (k, 1 + d): each target's intercept and coefficients. Step i writes J and its gradient at
+    path[i] to losses[i] and gradients[i], and the next θ to path[i + 1]. It stops when `losses` is
+    full, or after a step whose J is NaN or above the limit.
+
+    `source` is a Table, or a function from θ to ½ Σ w r² and its gradient. `terms` has l1, l2,
+    lower and upper, each of shape (d,).
     """
     cdef Table table = source if isinstance(source, Table) else None
     cdef Py_ssize_t n_steps = len(losses), k = view(path).columns, step = 0, t, j
@@ -88,17 +91,21 @@ def textbook_steps(
             for t in range(k):
                 if not fit_intercept:
                     gradient[t * p] = 0
-                for j in range(p - 1 if is_penalised else 0):
-                    coef = theta[t * p + 1 + j]
-                    gradient[t * p + 1 + j] += l2[j] * coef
-                    penalty += l2[j] * coef * coef + 2 * l1[j] * fabs(coef)
+                if is_penalised:
+                    for j in range(p - 1):
+                        coef = theta[t * p + 1 + j]
+                        gradient[t * p + 1 + j] += l2[j] * coef
+                        penalty += l2[j] * coef * coef + 2 * l1[j] * fabs(coef)
             loss[step] += penalty / 2
             copy(theta + size, theta, size)
             kernels.update(theta + size, gradient, rate, size)
-            for t in range(k if has_prox else 0):
-                j = t * p + 1
-                take_proximal_steps(
-                    &columns, theta + j, theta + size + j, gradient + j, rate, p - 1
-                )
-            theta, gradient, step = theta + size, gradient + size, step + 1
+            if has_prox:
+                for t in range(k):
+                    j = t * p + 1
+                    take_proximal_steps(
+                        &columns, theta + j, theta + size + j, gradient + j, rate, p - 1
+                    )
+            theta += size
+            gradient += size
+            step += 1
     return step

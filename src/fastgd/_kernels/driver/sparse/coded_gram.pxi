@@ -1,9 +1,15 @@
-# The Gram matrix of a coded table, kept sparse. A level's row is summed over that level's rows.
+# The Gram matrix [X, 1]ᵀW[X, 1] of a coded table, as a CSR matrix, where W is the weights.
+#
+# Each level of a category is an indicator column of X. The entry for two levels is the total weight
+# of the rows that have both, so most entries are zero. The rows of X are sorted by each category in
+# turn, and a level's row of the matrix is summed over the rows of X that have that level.
+#
+# The matrix's rows for the numeric columns and for the ones are *full*. The caller supplies those.
 
 
 cdef struct Crossing:
     const Job* job
-    const int32_t* field_of  # each level's column; or −1 less its place among the full ones
+    const int32_t* field_of  # each column's field; or, for the i-th full column, −1 − i
     # For each category, its rows in the order of their levels, and where each level's begin. Its
     # `order` is NULL if they already lie so.
     int64_t** orders
@@ -14,7 +20,7 @@ cdef struct Crossing:
 
 
 cdef int order_rows(Crossing* crossing, Py_ssize_t f) noexcept nogil:
-    """A counting sort."""
+    """Order the rows by their level of field f, with a counting sort. Return 0 or NO_MEMORY."""
     cdef Field field = crossing.job.fields[f]
     cdef Py_ssize_t n = crossing.job.n, i
     cdef size_t code, last = 0
@@ -28,7 +34,8 @@ cdef int order_rows(Crossing* crossing, Py_ssize_t f) noexcept nogil:
     for i in range(n):
         code = code_at(&field, i)
         starts[code + 2] += 1
-        is_sorted, last = is_sorted & (code >= last), code
+        is_sorted = is_sorted & (code >= last)
+        last = code
     for i in range(field.n_levels + 1):
         starts[i + 2] += starts[i + 1]
     if is_sorted:
@@ -48,6 +55,7 @@ cdef int order_rows(Crossing* crossing, Py_ssize_t f) noexcept nogil:
 cdef int order_each(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Order the rows for each field that falls to this share."""
     cdef Crossing* crossing = <Crossing*>context
     while share < crossing.job.n_fields:
         if order_rows(crossing, share):
@@ -57,6 +65,7 @@ cdef int order_each(
 
 
 cdef void cross_levels(const void* source, Py_ssize_t j, Row* out) noexcept nogil:
+    """Sum row j of the Gram matrix. This is the RowMaker for sparse_rows.pxi."""
     cdef const Crossing* crossing = <const Crossing*>source
     cdef const Job* job = crossing.job
     cdef Py_ssize_t f = crossing.field_of[j], width = job.d + 1, e, i, place
@@ -87,6 +96,10 @@ cdef void cross_levels(const void* source, Py_ssize_t j, Row* out) noexcept nogi
 
 
 cdef coded_gram(const Job* job, full_rows, scale, n_threads):
+    """Return (data, indices, indptr) of the Gram matrix, multiplied by outer(scale, scale).
+
+    `full_rows` is (numeric columns + 1, d + 1), and is not yet scaled. `scale` is (d + 1,).
+    """
     if job.layout != CODED:
         raise TypeError("X must be coded")
     cdef Py_ssize_t d = job.d, n_full = job.n_numbers + 1, n_categories = job.n_fields + 1 - n_full
@@ -94,7 +107,9 @@ cdef coded_gram(const Job* job, full_rows, scale, n_threads):
     cdef View scales = readable_doubles(scale, "scale", (d + 1,))
     cdef Py_ssize_t f, j
     cdef Field field
-    field_of, full_columns, terms = empty(d + 1, np.int32), [], np.full(d + 1, d + 1)
+    field_of = empty(d + 1, np.int32)
+    full_columns = []
+    terms = np.full(d + 1, d + 1)
     for f in range(job.n_fields):
         field = job.fields[f]
         field_of[field.first:field.first + field.n_levels] = f

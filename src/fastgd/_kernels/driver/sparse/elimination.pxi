@@ -1,10 +1,16 @@
-# Gaussian elimination on a sparse symmetric matrix, and what its graph says to guide it.
+# One stage of Gaussian elimination on a sparse symmetric matrix M, such as the Gram matrix of fixed
+# effects, and the questions about its graph that guide the stages.
+#
+# Two rows are *neighbours* if the entry between them is stored. A set E of rows with no neighbours
+# among themselves has a diagonal block D, so all of it can be eliminated at once. What is left on
+# the kept rows K is the Schur complement, M[K, K] − M[K, E]·D⁻¹·M[E, K].
 
 
 cdef enum:
+    # These are heuristics.
     TERMS_FOR_AN_ENTRY = 16  # a guess, which only shares the rows among threads
-    MOST_FULL_ROWS = 64
-    FULL_SHARES = 4
+    MOST_FULL_ROWS = 64      # At most so many rows are reduced together, as full rows.
+    FULL_SHARES = 4          # At most so many threads do that, each with sums of its own.
 
 
 cdef struct Adjacency:
@@ -16,13 +22,14 @@ cdef struct Adjacency:
 
 cdef struct Complement:
     Adjacency matrix
-    const double* inverse_pivots  # zero in the rows that are kept
-    const double* shift
-    const int64_t* kept
-    const int32_t* places  # among those; the others have one place more, which is dropped
+    const double* inverse_pivots  # D⁻¹ in the rows that are eliminated, and zero in the others
+    const double* shift           # what is added to the diagonal
+    const int64_t* kept           # (n_kept,), the rows K
+    const int32_t* places         # each row's place in `kept`; or n_kept, whose sums are dropped
     Py_ssize_t n_kept
-    # Rows that touch most of the eliminated ones are reduced together, in one reading of those.
-    const int32_t* slots  # each row's among them, or else their number
+    # A *full* row is a kept one with many neighbours. Those are reduced together, in one reading of
+    # the eliminated rows.
+    const int32_t* slots  # each row's place among the full rows, or n_full if it is not one
     Py_ssize_t n_full, n_shares
     double* full_sums  # (n_shares, n_kept + 1, n_full)
 
@@ -30,6 +37,7 @@ cdef struct Complement:
 cdef int reduce_full_rows(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Sum −M[K, E]·D⁻¹·M[E, full] over this share of the eliminated rows."""
     cdef Complement complement = (<Complement*>context)[0]
     cdef Adjacency matrix = complement.matrix
     cdef Py_ssize_t n_full = complement.n_full, size = matrix.size, i, entry, slot
@@ -52,6 +60,10 @@ cdef int reduce_full_rows(
 
 
 cdef void reduce_row(const void* source, Py_ssize_t i, Row* out) noexcept nogil:
+    """Sum row i of the Schur complement. This is the RowMaker for sparse_rows.pxi.
+
+    There is one row more than are kept, so that the dropped column has a place. It is empty.
+    """
     cdef const Complement* complement = <const Complement*>source
     if i == complement.n_kept:
         return
@@ -62,10 +74,11 @@ cdef void reduce_row(const void* source, Py_ssize_t i, Row* out) noexcept nogil:
     cdef bint is_full = slot < complement.n_full
     cdef double factor
     add_term(&row, i, complement.shift[whole])
-    for j in range(complement.n_kept if is_full else 0):
-        for other in range(complement.n_shares):
-            entry = (other * (complement.n_kept + 1) + j) * complement.n_full + slot
-            add_term(&row, j, complement.full_sums[entry])
+    if is_full:
+        for j in range(complement.n_kept):
+            for other in range(complement.n_shares):
+                entry = (other * (complement.n_kept + 1) + j) * complement.n_full + slot
+                add_term(&row, j, complement.full_sums[entry])
     for entry in range(matrix.starts[whole], matrix.starts[whole + 1]):
         j = matrix.columns[entry]
         if not complement.inverse_pivots[j]:
@@ -74,10 +87,12 @@ cdef void reduce_row(const void* source, Py_ssize_t i, Row* out) noexcept nogil:
             factor = -matrix.values[entry] * complement.inverse_pivots[j]
             for other in range(matrix.starts[j], matrix.starts[j + 1]):
                 add_term(&row, places[matrix.columns[other]], factor * matrix.values[other])
-    row.sums[complement.n_kept], out.count = 0, row.count
+    row.sums[complement.n_kept] = 0
+    out.count = row.count
 
 
 cdef inline Py_ssize_t root_of(int32_t* parents, Py_ssize_t node) noexcept nogil:
+    """Return the representative of a node's set in a union-find forest, and halve its path."""
     while parents[node] != node:
         parents[node] = parents[parents[node]]
         node = parents[node]
@@ -86,7 +101,7 @@ cdef inline Py_ssize_t root_of(int32_t* parents, Py_ssize_t node) noexcept nogil
 
 @cython.final
 cdef class Graph:
-    """A symmetric CSR matrix of float64 with int32 indices, which are checked once."""
+    """A symmetric CSR matrix of float64 with int32 indices, which are checked once, here."""
 
     cdef Adjacency matrix
     cdef list views
@@ -97,11 +112,11 @@ cdef class Graph:
         cdef View columns = view(matrix.indices), starts = view(matrix.indptr)
         cdef Job job
         cdef Py_ssize_t size = matrix.shape[0], i
-        if not describe_csr(&job, values, columns, starts, size) or (
-            job.single or job.layout != CSR_32 or job.n != size
-        ):
+        cdef bint is_readable = describe_csr(&job, values, columns, starts, size)
+        if not is_readable or job.single or job.layout != CSR_32 or job.n != size:
             raise TypeError("the matrix must be square, of float64, with int32 indices")
-        self.views, self.lengths = [values, columns, starts], np.diff(matrix.indptr)
+        self.views = [values, columns, starts]
+        self.lengths = np.diff(matrix.indptr)
         self.matrix = Adjacency(
             size, values.doubles(), <const int32_t*>job.indices, <const int32_t*>job.indptr
         )
@@ -115,7 +130,7 @@ cdef class Graph:
             raise ValueError(DAMAGED_SPARSE)
 
     def independent_set(self, candidates):
-        """Mark each of these rows, in turn, that is no neighbour of one already marked."""
+        """Return a mask of rows that are not neighbours, taken greedily from `candidates`."""
         cdef Adjacency matrix = self.matrix
         cdef View order = view(np.arange(matrix.size, dtype=np.int64)[candidates].copy())
         states = zeros(matrix.size, np.int8)  # 1 if marked, and 2 if barred
@@ -131,10 +146,18 @@ cdef class Graph:
         return states == 1
 
     def components(self, rows, columns):
-        """Of the bipartite graph that is this block: their number, and each row's and then each
-        column's. By Tarjan's union-find."""
+        """Return the number of connected components of a block, and each node's label.
+
+        The block is given by two slices, and is read as a bipartite graph. Its rows' labels come
+        first, and then its columns'.
+
+        This is union-find, in place of SciPy's `connected_components`. That takes only a square
+        matrix, so the block would have to be copied out and then transposed, for each pair of
+        categories. This reads it where it lies, and stops once everything is connected.
+        """
         cdef Adjacency matrix = self.matrix
-        rows, columns = range(matrix.size)[rows], range(matrix.size)[columns]
+        rows = range(matrix.size)[rows]
+        columns = range(matrix.size)[columns]
         if rows.step != 1 or columns.step != 1:
             raise ValueError("the block must have no gaps")
         cdef Py_ssize_t first_row = rows.start, n_rows = len(rows), first_column = columns.start
@@ -152,30 +175,37 @@ cdef class Graph:
                     if j != root:
                         parents[max(root, j)] = <int32_t>min(root, j)
                         root, count = min(root, j), count - 1
-                if count == 1:
+                if count == 1:  # No further entry could change the answer.
                     break
             # Each parent comes before its children, so it has its label first.
             count = 0
             for i in range(n_rows + n_columns):
                 if parents[i] == i:
-                    parents[i], count = <int32_t>count, count + 1
+                    parents[i] = <int32_t>count
+                    count += 1
                 else:
                     parents[i] = parents[parents[i]]
         return count, labels
 
     def schur_complement(self, inverse_pivots, shift, n_threads):
-        """Of the matrix plus diag(shift), as CSR arrays. The rows whose inverse pivots are not zero
-        are eliminated, and no two of them may be neighbours."""
+        """Return (data, indices, indptr) of the Schur complement of M + diag(shift).
+
+        The rows whose `inverse_pivots` are not zero are eliminated, and no two of them may be
+        neighbours. Their shifts must already be in those pivots.
+        """
         cdef Adjacency matrix = self.matrix
         cdef View pivots = readable_doubles(inverse_pivots, "inverse_pivots", (matrix.size,))
         cdef View shifts = readable_doubles(shift, "shift", (matrix.size,))
         kept = np.flatnonzero(inverse_pivots == 0).astype(np.int64)
-        places, terms = np.full(matrix.size, len(kept), np.int32), zeros(len(kept) + 1, np.int64)
+        places = np.full(matrix.size, len(kept), np.int32)
+        terms = zeros(len(kept) + 1, np.int64)
         places[kept] = np.arange(len(kept))
-        lengths, n_eliminated = self.lengths[kept], matrix.size - len(kept)
+        lengths = self.lengths[kept]
+        n_eliminated = matrix.size - len(kept)
         full = np.flatnonzero(lengths > n_eliminated // 4 + MOST_FULL_ROWS)[:MOST_FULL_ROWS]
         slots = np.full(matrix.size, len(full), np.int32)
-        slots[kept[full]], terms[:len(kept)] = np.arange(len(full)), lengths
+        slots[kept[full]] = np.arange(len(full))
+        terms[:len(kept)] = lengths
         terms *= TERMS_FOR_AN_ENTRY
         terms[full] = lengths[full] + len(kept)
         cdef Py_ssize_t n_shares = clamp(n_eliminated // (len(kept) + 1), 1, FULL_SHARES)

@@ -1,21 +1,27 @@
-# Builds a CSR matrix whose rows are sums of scattered terms, on threads, by Gustavson's method.
+# Builds a square CSR matrix whose rows are sums of scattered terms, on threads.
+#
+# The caller supplies a `RowMaker`, which calls `add_term` for each term of one row. The terms are
+# summed in a dense accumulator, as in Gustavson, 1978, "Two Fast Algorithms for Sparse Matrices:
+# Multiplication and Permuted Transposition". The rows are cut into *pieces* of about equal work.
+# Each is built in memory of its own, and then they are joined. A row's columns are not sorted.
 
 from libc.stdlib cimport realloc
 
 cdef enum:
-    NO_MEMORY = 3
-    TERMS_IN_A_PIECE = 131072
+    NO_MEMORY = 3              # a fault, beside those of shared/job.pxd
+    TERMS_IN_A_PIECE = 131072  # A heuristic: so much work repays a thread.
 
 
 cdef struct Row:
-    # The columns that the row has so far, their sums, and which they are. Others hold zeros.
+    # The accumulator for one row.
     Py_ssize_t count
-    int32_t* columns
-    double* sums
-    char* is_used
+    int32_t* columns  # (count,), those that have had a term
+    double* sums      # (width,), zero in the other columns
+    char* is_used     # (width,)
 
 
 cdef inline void add_term(Row* row, Py_ssize_t column, double term) noexcept nogil:
+    """Add a term to one column of the row. It lists a new column without a branch."""
     row.columns[row.count] = <int32_t>column
     row.count += not row.is_used[column]
     row.is_used[column] = True
@@ -44,6 +50,7 @@ cdef struct Building:
 
 
 cdef bint make_room(Piece* piece, Py_ssize_t more) noexcept nogil:
+    """Grow a piece to hold `more` entries. Return False if there is no memory."""
     if piece.count + more <= piece.room:
         return True
     piece.room = max(2 * (piece.count + more), <Py_ssize_t>TERMS_IN_A_PIECE)
@@ -57,6 +64,7 @@ cdef bint make_room(Piece* piece, Py_ssize_t more) noexcept nogil:
 cdef int build_piece(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Make and scale the rows of one piece, and keep the entries that are not zero."""
     cdef Building* building = <Building*>context
     cdef Row row = building.rows[member]
     cdef Piece piece = building.pieces[share]
@@ -82,14 +90,17 @@ cdef int build_piece(
             piece.count += piece.values[piece.count] != 0
             row.sums[j], row.is_used[j] = 0, False
         building.ends[i] = piece.count
-    building.pieces[share].count, building.pieces[share].room = piece.count, piece.room
-    building.pieces[share].columns, building.pieces[share].values = piece.columns, piece.values
+    building.pieces[share].count = piece.count
+    building.pieces[share].room = piece.room
+    building.pieces[share].columns = piece.columns
+    building.pieces[share].values = piece.values
     return fault
 
 
 cdef int join_piece(
     void* context, int member, Py_ssize_t share, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
+    """Copy one piece to its place in the whole matrix, and free it."""
     cdef Building* building = <Building*>context
     cdef Piece* piece = building.pieces + share
     cdef Py_ssize_t before = 0, i
@@ -110,6 +121,7 @@ cdef int join_piece(
 cdef int share_out(
     SliceWork work, void* context, Py_ssize_t n_shares, double n_terms, n_threads
 ) except -1:
+    """Call `work` once for each share, on threads if there are terms enough to repay them."""
     cdef int n_members = min(n_shares, thread_count(n_threads)) if n_terms > TERMS_IN_A_PIECE else 1
     cdef bint is_main = on_main_thread()
     cdef int fault
@@ -121,23 +133,31 @@ cdef int share_out(
 
 
 cdef build_rows(RowMaker make, const void* source, terms, const double* scale, n_threads):
-    """(data, indices, indptr) of a square matrix with no zeros, given each row's rough work."""
+    """Return (data, indices, indptr) of the matrix whose row i is summed by make(source, i, row).
+
+    `terms` has a rough count of each row's terms. Entry (i, j) is multiplied by scale[i] ·
+    scale[j], unless `scale` is NULL.
+    """
     cdef Building building
     memset(&building, 0, sizeof(Building))
-    so_far, indptr = np.cumsum(terms), zeros(len(terms) + 1, np.int64)
+    so_far = np.cumsum(terms)
+    indptr = zeros(len(terms) + 1, np.int64)
     cdef double n_terms = so_far[len(terms) - 1]
     cdef Py_ssize_t n_pieces = clamp(<Py_ssize_t>(n_terms / TERMS_IN_A_PIECE), 1, MAX_SHARES), i
     for i, first in enumerate(so_far.searchsorted(np.arange(1, n_pieces) * (n_terms / n_pieces))):
         building.pieces[i + 1].first_row = first
     building.pieces[n_pieces].first_row = building.width = len(terms)
-    building.make, building.source, building.scale = make, source, scale
+    building.make = make
+    building.source = source
+    building.scale = scale
     building.ends = <int64_t*>view(indptr).address() + 1
     try:
         share_out(build_piece, &building, n_pieces, n_terms, n_threads)
         count = sum([building.pieces[i].count for i in range(n_pieces)])
         if count > 2**31 - 1:
             raise MemoryError("a sparse Gram matrix or its factor would have over 2³¹ entries")
-        values, columns = empty(count), empty(count, np.int32)
+        values = empty(count)
+        columns = empty(count, np.int32)
         building.all_values = view(values).doubles()
         building.all_columns = <int32_t*>view(columns).address()
         share_out(join_piece, &building, n_pieces, n_terms, n_threads)

@@ -60,6 +60,7 @@ cdef void refresh(Quadratic* q) noexcept nogil:
         memcpy(q.gradient, q.first_gradient, q.d * sizeof(double))
         dots(q.lines, &lines, 1, q.residual, 0, q.gradient, 0)
         change = dot(q.residual, q.residual, q.line_length)
+    # With Δ = u − start, the value changes by Δᵀ(first_gradient + gradient).
     for j in range(q.d):
         q.multipliers[j] = q.u[j] - q.start[j]
     change += dot(q.multipliers, q.first_gradient, q.d)
@@ -75,6 +76,7 @@ cdef void refresh(Quadratic* q) noexcept nogil:
 
 
 cdef inline void move_coordinate(Quadratic* q, Py_ssize_t j, double value) noexcept nogil:
+    """Set u[j]. In Gram form the gradient follows at once, and in R form at the next `refresh`."""
     if q.is_r_form:
         q.pending[j] += value - q.u[j]
     else:
@@ -169,22 +171,30 @@ cdef Py_ssize_t cycle_active(Quadratic* q, Py_ssize_t* n_free) noexcept nogil:
 
 
 cdef int coordinate_descent(Quadratic* q) noexcept nogil:
-    """A round of coordinate descent. It goes on while it changes the face for less than Newton's
-    method would, where each change costs a few solves. The rates are heuristics."""
-    cdef Py_ssize_t j, n_used, n_changes = cycle_active(q, &n_used)
+    """Run one cycle of coordinate descent, and decide whether another should follow.
+
+    Cycles go on while they change the face more cheaply than Newton's method would, for which each
+    change costs a few triangular solves. The thresholds are heuristics.
+    """
+    cdef Py_ssize_t n_free, j
+    cdef Py_ssize_t n_pinned = cycle_active(q, &n_free)
     enter(q)
-    q.pace = (q.pace + n_changes + q.n_entrants) / 2
-    cdef bint is_growing = 4 * q.n_entrants > n_used
-    q.cycles_left, q.n_entrants = q.cycles_left - 1, 0
-    if q.pace * n_used < q.d / 2.0 and not is_growing or not q.cycles_left:
+    q.pace = (q.pace + n_pinned + q.n_entrants) / 2
+    cdef bint is_growing = 4 * q.n_entrants > n_free
+    cdef bint is_slow = q.pace * n_free < q.d / 2.0
+    q.cycles_left -= 1
+    q.n_entrants = 0
+    if (is_slow and not is_growing) or not q.cycles_left:
         q.cycles_left = 0
         for j in range(q.d):
-            q.status[j] = DEPENDENT if q.status[j] == PARKED else q.status[j]
+            if q.status[j] == PARKED:
+                q.status[j] = DEPENDENT
         purge(q)
     return BUSY
 
 
 cdef inline void plan_coordinate_descent(Quadratic* q, Py_ssize_t n_changes) noexcept nogil:
+    """Let cycles of coordinate descent come next, if the face has just had many changes."""
     q.pace = n_changes
     q.cycles_left = 0 if q.is_r_form or n_changes < FEW_CHANGES else MOST_CYCLES
 
@@ -248,7 +258,7 @@ cdef int newton(Quadratic* q) noexcept nogil:
             downhill[kept] = (1 - length) * downhill[i]
             kept += is_free(q, q.order[i])
         purge(q)
-        if q.is_forced:
+        if q.is_forced:  # The step followed a null vector, and so should have met a breakpoint.
             q.is_forced = False
             if kept == before and not q.is_r_form:
                 return UNRESOLVED
@@ -263,18 +273,23 @@ cdef int newton(Quadratic* q) noexcept nogil:
         worst = max(worst, fabs(face_slope(q, q.order[i])))
     if not gain < 1e300:
         return UNRESOLVED
-    if worst > q.noise and q.last_gain and gain > q.last_gain / 4:
+    if worst > q.noise and q.last_gain and gain > q.last_gain / 4:  # Refinement has stalled.
         if not q.is_r_form:
             return UNRESOLVED
         q.noise = q.seen_noise = 2 * worst
-    q.is_settled, q.last_gain = worst <= q.noise, gain
+    q.is_settled = worst <= q.noise
+    q.last_gain = gain
     return BUSY
 
 
 cdef int judge_dependent(Quadratic* q) noexcept nogil:
-    """Park those that have no slope, and append those that no longer depend on the rest.
+    """Deal with the dependent columns, once the basic ones have no slope.
 
-    Failing that, one is appended anyway. The next step then follows its null vector to a zero.
+    Those that have no slope either are parked, and those that have ceased to depend on the rest are
+    appended. Failing both, one is appended anyway, with a tiny pivot. The next Newton step then
+    follows its null vector until some coefficient reaches a breakpoint.
+
+    Return SOLVED if the face is at its minimum.
     """
     cdef double rounding = q.entry_error if q.is_r_form else sqrt(q.entry_error), slope, by_chance
     cdef Py_ssize_t j
@@ -289,6 +304,8 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
         elif not admit(q, j):
             if not q.is_settled:
                 break
+            # The column is still dependent. Its slope counts only if it is more than rounding and
+            # the noise in y could give along so short a direction.
             by_chance = q.chance * q.pivot * sqrt(q.value)
             if slope <= q.expected_noise * (3 + q.reach):  # Others like it then need not enter.
                 q.noise = q.seen_noise = 2 * slope
@@ -304,7 +321,7 @@ cdef int judge_dependent(Quadratic* q) noexcept nogil:
 
 
 cdef int admit_waiting(Quadratic* q) noexcept nogil:
-    """One batch of them. SOLVED if there are none."""
+    """Put one batch of the waiting columns in the factor. Return SOLVED if none was waiting."""
     cdef Py_ssize_t count = 0, j, i
     cdef Py_ssize_t room = min(q.capacity - q.size, <Py_ssize_t>BATCH)
     for j in range(q.d):
@@ -325,7 +342,10 @@ cdef int admit_waiting(Quadratic* q) noexcept nogil:
 
 
 cdef void begin(Quadratic* q) noexcept nogil:
-    """After a change of u or of the penalty. The factor must suit l2."""
+    """Prepare for `advance`, after a change of u or of the penalty. It clips u to its bounds.
+
+    The factor is kept, so the caller must have emptied it if l2 has changed.
+    """
     cdef double feasible
     cdef Py_ssize_t i, j
     for j in range(q.d):
@@ -336,7 +356,10 @@ cdef void begin(Quadratic* q) noexcept nogil:
     for i in range(q.size):
         q.status[q.order[i]] = BASIC
     purge(q)
-    q.is_settled, q.last_gain, q.seen_noise, q.n_entrants = False, 0, 0, 0
+    q.is_settled = False
+    q.last_gain = 0
+    q.seen_noise = 0
+    q.n_entrants = 0
     q.is_forced = False
     refresh(q)
     # With no factor to keep, the face is found first.
@@ -344,7 +367,7 @@ cdef void begin(Quadratic* q) noexcept nogil:
 
 
 cdef int advance(Quadratic* q) noexcept nogil:
-    """One round."""
+    """Run one round of the method, and return BUSY, SOLVED or UNRESOLVED."""
     if q.cycles_left:
         return coordinate_descent(q)
     cdef int outcome = admit_waiting(q)
@@ -353,9 +376,11 @@ cdef int advance(Quadratic* q) noexcept nogil:
         outcome = judge_dependent(q) if q.is_settled else newton(q)
     if outcome != SOLVED:
         return outcome
+    # The face is at its minimum, so look for columns to free.
     for i in range(q.n_entrants):
         n_kept += q.u[q.entrants[i]] != q.origins[i]
-    if q.n_entrants and not n_kept:  # In exact arithmetic, they cannot all go back.
+    # In exact arithmetic the entrants cannot all go back, so their violations were rounding.
+    if q.n_entrants and not n_kept:
         q.noise = q.seen_noise = 2 * q.best_violation
     enter(q)
     if not q.n_entrants:

@@ -1,4 +1,11 @@
-# The Cholesky factor of the basic columns, as they come and go.
+# Keeps the Cholesky factor for the active-set method up to date, as columns come and go.
+#
+# The *basic* columns are the free ones that are independent of each other. Over them, UᵀU = A +
+# diag(l2), where U is the upper triangle `q.factor`, A is the loss's Hessian and l2 the ridge. A
+# column joins by being regressed on the basic ones, which gives U's new last column. It leaves by
+# Givens rotations. Either costs O(size²).
+#
+# shared/quadratic.pxd describes the state `q`, and the two forms in which A may be given.
 
 from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memcpy, memmove, memset
@@ -14,10 +21,12 @@ cdef double FAINT_RIDGE = 1e-13
 
 
 cdef inline Lines one_group(Py_ssize_t length, Py_ssize_t step) noexcept nogil:
+    """Describe GROUP vectors of this length, `step` apart, for `dots` and `axpys`."""
     return Lines(GROUP, length, GROUP * step, step, Fetch(0, False, False), False)
 
 
 cdef inline const double* line_of(const Quadratic* q, Py_ssize_t j) noexcept nogil:
+    """Return column j's row of A; or, in R form, its column of R."""
     return q.lines + j * q.line_length
 
 
@@ -44,7 +53,7 @@ cdef void add_lines(
     const Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count, const double* factors,
     double* out,
 ) noexcept nogil:
-    """out += Σ factor · line."""
+    """Add Σᵢ factors[i] · line_of(columns[i]) to `out`."""
     cdef const double* line[GROUP]
     cdef double factor[GROUP]
     cdef Py_ssize_t first = 0, i
@@ -57,14 +66,15 @@ cdef void add_lines(
 
 
 cdef void forward(const Quadratic* q, double* vectors, Py_ssize_t count) noexcept nogil:
-    """Each vector ← upper⁻ᵀ·vector."""
+    """Replace each of `count` vectors v, which are q.width apart, with U⁻ᵀv."""
     cdef double factors[BATCH * GROUP]
     cdef Py_ssize_t first = 0, width = q.width, rows, t, i, j
     cdef const double* block
     cdef double* vector
     cdef Lines lines
     while first < q.size:
-        block, rows = q.factor + first * (width + 1), min(q.size - first, <Py_ssize_t>GROUP)
+        block = q.factor + first * (width + 1)
+        rows = min(q.size - first, <Py_ssize_t>GROUP)
         for i in range(rows):
             for t in range(count):
                 vector = vectors + t * width + first
@@ -79,7 +89,7 @@ cdef void forward(const Quadratic* q, double* vectors, Py_ssize_t count) noexcep
 
 
 cdef void backward(const Quadratic* q, double* vector) noexcept nogil:
-    """vector ← upper⁻¹·vector."""
+    """Replace the vector v with U⁻¹v."""
     cdef double known[GROUP]
     cdef Py_ssize_t first = round_up(q.size, GROUP) - GROUP, width = q.width, i, j
     cdef const double* block
@@ -98,7 +108,10 @@ cdef void backward(const Quadratic* q, double* vector) noexcept nogil:
 
 
 cdef void project(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noexcept nogil:
-    """From A's rows, what would stand above each of these columns' pivots."""
+    """Write U⁻ᵀA[basic, j] to q.vectors for each of these columns j, in Gram form.
+
+    That is what would stand above the column's pivot, if it joined the factor.
+    """
     cdef Py_ssize_t t, i
     for t in range(count):
         for i in range(q.size):
@@ -107,11 +120,14 @@ cdef void project(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noe
 
 
 cdef double project_in_r_form(Quadratic* q, Py_ssize_t j, double* ridge) noexcept nogil:
-    """The same for one column, by refining its mixture on M itself. Its squared pivot is what this
-    returns plus the `ridge`'s part.
+    """Regress column j on the basic ones, and write what would stand above its pivot to q.vectors.
 
-    This is Björck's corrected seminormal equations, which keep QR's accuracy without its Q. An
-    early mixture may be far too long, so nothing that was rounded beside it is carried forward.
+    Return the squared residual. The squared pivot is that plus the ridge's part, put in `ridge`.
+
+    The regression is refined against R itself. These are the corrected seminormal equations, which
+    keep QR's accuracy without its Q (Björck, 1987, "Stability Analysis of the Method of Seminormal
+    Equations for Linear Least Squares Problems"). Early coefficients may be far too large, so the
+    residual is computed afresh at each step.
     """
     cdef double* step = q.vectors + q.width
     cdef double square = 0, gain, rounding
@@ -146,7 +162,11 @@ cdef double project_in_r_form(Quadratic* q, Py_ssize_t j, double* ridge) noexcep
 cdef bint is_dependent(
     Quadratic* q, Py_ssize_t j, const double* above, double square
 ) noexcept nogil:
-    """Whether the pivot is within rounding. If so, the column's regression is recorded."""
+    """Return whether column j's squared pivot, `square`, is within the columns' errors.
+
+    `above` is the column's projection. It sets q.pivot, and for a dependent column also q.mixture
+    and q.reach.
+    """
     cdef double floor = q.column_errors[j] ** 2
     cdef Py_ssize_t i
     q.pivot = sqrt(max(square, 0.0))
@@ -162,22 +182,26 @@ cdef bint is_dependent(
 
 
 cdef bint is_copy(Quadratic* q, Py_ssize_t j) noexcept nogil:
-    """Whether A shows it to be a multiple of one basic column. That is quick to see."""
+    """Return whether A shows column j to be a multiple of one basic column, which needs no solve.
+
+    If it does, the regression is recorded. In R form the answer is always False.
+    """
     cdef const double* line = line_of(q, j)
     cdef double floor = q.diagonal[j] + q.terms[j].l2 - q.column_errors[j] ** 2
     cdef Py_ssize_t i, other
-    for i in range(0 if q.is_r_form else q.size):
-        other = q.order[i]
-        if line[other] * line[other] >= floor * (q.diagonal[other] + q.terms[other].l2):
-            memset(q.mixture, 0, q.size * sizeof(double))
-            q.mixture[i] = line[other] / q.diagonal[other]
-            q.pivot, q.reach = 0, hypot(1, q.mixture[i])
-            return True
+    if not q.is_r_form:
+        for i in range(q.size):
+            other = q.order[i]
+            if line[other] * line[other] >= floor * (q.diagonal[other] + q.terms[other].l2):
+                memset(q.mixture, 0, q.size * sizeof(double))
+                q.mixture[i] = line[other] / q.diagonal[other]
+                q.pivot, q.reach = 0, hypot(1, q.mixture[i])
+                return True
     return False
 
 
 cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
-    """Project one column, and say whether it is dependent."""
+    """Project column j into q.vectors, set q.pivot, and return whether the column is dependent."""
     cdef double square, ridge
     cdef bint verdict
     if q.is_r_form:
@@ -193,16 +217,23 @@ cdef bint regress(Quadratic* q, Py_ssize_t j) noexcept nogil:
 
 
 cdef void append(Quadratic* q, Py_ssize_t j, const double* above, double pivot) noexcept nogil:
+    """Make column j the last basic one, with `above` and then `pivot` as its column of U."""
     cdef Py_ssize_t i
     for i in range(q.size):
         q.factor[i * q.width + q.size] = above[i]
     q.factor[q.size * (q.width + 1)] = pivot
-    q.order[q.size], q.status[j], q.is_settled, q.last_gain = j, BASIC, False, 0
+    q.order[q.size] = j
+    q.status[j] = BASIC
+    q.is_settled = False
+    q.last_gain = 0
     q.size += 1
 
 
 cdef bint admit(Quadratic* q, Py_ssize_t j) noexcept nogil:
-    """Append a column, unless it is dependent. There must be room."""
+    """Append column j unless it is dependent, and return whether it was appended.
+
+    The factor must have room for it.
+    """
     if regress(q, j):
         return False
     append(q, j, q.vectors, q.pivot)
@@ -210,13 +241,17 @@ cdef bint admit(Quadratic* q, Py_ssize_t j) noexcept nogil:
 
 
 cdef void admit_batch(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count) noexcept nogil:
-    """The same for several, from A's rows."""
+    """Append each of these columns, or mark it as dependent, in Gram form.
+
+    They share one forward substitution with the factor as it was. It must have room for them all.
+    """
     cdef const double* appended[BATCH]
     cdef Py_ssize_t before = q.size, t, i, j
     cdef double* above
     project(q, columns, count)
     for t in range(count):
-        j, above = columns[t], q.vectors + t * q.width
+        j = columns[t]
+        above = q.vectors + t * q.width
         for i in range(before, q.size):
             above[i] = line_of(q, j)[q.order[i]] - dot(appended[i - before], above, i)
             above[i] /= q.factor[i * (q.width + 1)]
@@ -228,7 +263,7 @@ cdef void admit_batch(Quadratic* q, const Py_ssize_t* columns, Py_ssize_t count)
 
 
 cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
-    """Close the gap, and restore the triangle by Givens's rotations."""
+    """Delete the column at this place in U, and restore the triangle by Givens rotations."""
     cdef Py_ssize_t i, j
     cdef double* a
     cdef double* b
@@ -245,22 +280,29 @@ cdef void remove(Quadratic* q, Py_ssize_t place) noexcept nogil:
         a, j = q.factor + i * q.width + 1, i
         b = a + q.width
         length = hypot(a[i], b[i])
-        cosine, sine = splat(a[i] / length), splat(b[i] / length)
+        cosine = splat(a[i] / length)
+        sine = splat(b[i] / length)
         while j < q.size:
             mask = first_lanes(min(q.size - j, <Py_ssize_t>LANES))
-            x, y = load_some(a + j, mask), load_some(b + j, mask)
+            x = load_some(a + j, mask)
+            y = load_some(b + j, mask)
             store(a + j - 1, mul_add(cosine, x, sine * y))
             store(b + j, cosine * y - sine * x)
             j += LANES
 
 
 cdef void purge(Quadratic* q) noexcept nogil:
-    """Take out the columns that are now zero; or, if it is quicker, all from the first one."""
+    """Take the columns that have been pinned out of the factor.
+
+    If rotations would cost more, the factor is cut off at the first of them, and the free columns
+    after it wait to be admitted again.
+    """
     cdef Py_ssize_t first = q.size, i, j
     cdef double size = q.size, rotations = 0
     for i in reversed(range(q.size)):
         if not is_free(q, q.order[i]):
-            first, rotations = i, rotations + size * (size - i)
+            first = i
+            rotations += size * (size - i)
     if first == q.size:
         return
     # The 40 is a heuristic: building reuses what it reads, and rotating does not.
@@ -278,19 +320,24 @@ cdef void purge(Quadratic* q) noexcept nogil:
 
 
 cdef double inverse_norm(Quadratic* q, int n_steps) noexcept nogil:
-    """‖(A + l2)⁻¹‖ over the basic columns, by the power method. It falls short, hence the 2."""
+    """Estimate ‖(A + l2)⁻¹‖ over the basic columns by the power method, from a fixed start.
+
+    The method gives a lower bound, so its result is doubled. That margin is a heuristic.
+    """
     cdef double estimate = 1, whitened, length
     cdef Py_ssize_t i
     for i in range(q.size):
+        # The start is pseudo-random, in [−1, 1]. Each 1 / pivot² is itself a lower bound.
         q.vectors[i] = (<size_t>(i + 1) * (i + 7) * 40503u + 12345u) % 65521u / 32760.0 - 1
         estimate = max(estimate, q.factor[i * (q.width + 1)] ** -2)
-    for _ in range(n_steps if q.size else 0):
-        forward(q, q.vectors, 1)
-        whitened = dot(q.vectors, q.vectors, q.size)
-        backward(q, q.vectors)
-        length = dot(q.vectors, q.vectors, q.size)
-        if not length > 0:
-            break
-        estimate = max(estimate, 2 * length / whitened)
-        mix(q.vectors, 1 / sqrt(length), q.vectors, 0, q.size)
+    if q.size:
+        for _ in range(n_steps):
+            forward(q, q.vectors, 1)
+            whitened = dot(q.vectors, q.vectors, q.size)
+            backward(q, q.vectors)
+            length = dot(q.vectors, q.vectors, q.size)
+            if not length > 0:
+                break
+            estimate = max(estimate, 2 * length / whitened)
+            mix(q.vectors, 1 / sqrt(length), q.vectors, 0, q.size)
     return estimate

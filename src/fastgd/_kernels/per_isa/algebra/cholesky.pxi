@@ -1,11 +1,15 @@
-# The inverse of a small Cholesky factor, and solving with it. LAPACK would spend longer on its
-# arguments than this does on the answer. Rows are `width` apart, and padded with zeros.
+# Solves with a small positive definite matrix A = C·Cᵀ through C⁻¹, the inverse of its lower
+# Cholesky factor. The compiled fit uses this, because LAPACK would spend longer on its arguments
+# than this does on the answer. C⁻¹ also gives the diagonal of A⁻¹, which the error bounds need.
+#
+# The matrix is d × d. Its rows are `width` apart, and are padded with zeros, as are the vectors.
 
 
 cdef bint invert_factor(double* rows, Py_ssize_t d, Py_ssize_t width, double* spare) noexcept nogil:
-    """From A's lower triangle to C⁻¹, where A = C·Cᵀ. False unless A is positive definite.
+    """Overwrite A's lower triangle with C⁻¹. Return False unless A is positive definite.
 
-    Eliminating column j from row i leaves room for the same operation on the identity's row.
+    This is Gaussian elimination on [A, I] in one array. Eliminating column j from row i leaves room
+    there for the same operation on the identity's row.
     """
     cdef Py_ssize_t i, j, v
     cdef double pivot, inverse_sqrt
@@ -41,7 +45,7 @@ cdef bint invert_factor(double* rows, Py_ssize_t d, Py_ssize_t width, double* sp
 cdef double column_squares(
     const double* rows, Py_ssize_t d, Py_ssize_t width, double* out
 ) noexcept nogil:
-    """Of C⁻¹, which are the diagonal of A⁻¹. Returns their sum."""
+    """Write the diagonal of A⁻¹, the sums of squares of C⁻¹'s columns, and return its trace."""
     cdef Vec squares, whole_sum = splat(0)
     cdef Py_ssize_t i, v
     for v in range((d + LANES - 1) // LANES):
@@ -58,7 +62,7 @@ cdef double column_squares(
 cdef double substitute(
     const double* rows, Py_ssize_t d, Py_ssize_t width, double* vector, double* spare
 ) noexcept nogil:
-    """vector ← A⁻¹·vector, given C⁻¹. Returns vectorᵀ·A⁻¹·vector."""
+    """Replace v, the `vector`, with A⁻¹v = C⁻ᵀC⁻¹v, and return vᵀA⁻¹v."""
     cdef Vec sums[LANES]
     cdef Vec squares = splat(0), whitened
     cdef Py_ssize_t n_vectors = (d + LANES - 1) // LANES, i, v, block

@@ -1,15 +1,19 @@
-# The diagonal of ZᵀZ and its rows for 1 and for a few targets, at the speed of reading a dense X.
-# They give the means, the variances and Xᵀy.
+# The *border* of ZᵀZ for a dense X, where Z = √w · ([X, 1, y] − shift) and w is the weights. The
+# border is the diagonal, and the rows for the ones and for a few targets. It gives the means, the
+# variances and Xᵀy at the speed of reading X, for solvers that need no Gram matrix.
+#
+# Below, `squares` is that diagonal, and `rows` is those rows. `weighed` holds a tile's w, and then
+# w · (y − shift) for each target. Threads may share out X's columns, as the job's parts.
 
 cdef enum:
-    CACHED_COLUMNS = 4096  # whose sums stay in cache
+    CACHED_COLUMNS = 4096  # A heuristic: the sums of this many columns stay in cache.
 
 
 cdef inline void row_major_border(
     const real* values, const Job* job, Tile tile, Py_ssize_t first_column, Py_ssize_t d,
     const double* weighed, double* squares, double* rows,
 ) noexcept nogil:
-    """Of the columns from first_column to d."""
+    """Add a row-major tile's share of the border, for the columns from first_column up to d."""
     cdef Lines lines = lines_of(job, tile, True)
     cdef const real* line[GROUP]
     cdef Vec z[GROUP]
@@ -41,6 +45,7 @@ cdef inline void column_major_border(
     const real* values, const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t end,
     double* weighed, double* squares, double* rows,
 ) noexcept nogil:
+    """Add a column-major tile's share of the border, for the columns from `first` up to `end`."""
     cdef Py_ssize_t k = job.n_targets, slots = job.tile_rows, i, j, column
     # Short columns end too soon to look ahead in, so the next group's are fetched.
     cdef Py_ssize_t ahead = 512 if job.n > 2 * slots else GROUP * job.stride * sizeof(real)
@@ -76,6 +81,7 @@ cdef inline void column_major_border(
 cdef inline void border_of(
     const real* values, const Job* job, Tile tile, double* weighed, double* squares, double* rows
 ) noexcept nogil:
+    """Add a tile's share of the border, for the columns that belong to this part."""
     cdef Py_ssize_t own = job.d // job.n_parts // GROUP * GROUP, first = job.part * own, end
     cdef Py_ssize_t own_end = job.d if job.part == job.n_parts - 1 else first + own
     if job.layout == COLUMN_MAJOR:
@@ -90,7 +96,11 @@ cdef inline void border_of(
 cdef void add_target_sums(
     const Job* job, Tile tile, bint keep_weighed, double* weight, double* squares, double* rows
 ) noexcept nogil:
-    """The sums that need no X. It gathers the weights, and after them each y − shift."""
+    """Add a tile's share of the sums that need no X: Σ w, Σ w z and Σ w z², for z = y − shift.
+
+    It leaves the tile's weights in `weight`. After them comes each target's z, or its w · z if
+    `keep_weighed`.
+    """
     cdef Py_ssize_t d = job.d, slots = job.tile_rows, i, t
     cdef double* target
     cdef Vec z, weighed, target_sum, target_squares
@@ -100,7 +110,9 @@ cdef void add_target_sums(
         fill(weight, 0, tile.rows, 1)
     fill(weight, tile.rows, slots, 0)
     for t in range(job.n_targets + 1):
-        target, target_sum, target_squares = weight + t * slots, splat(0), splat(0)
+        target = weight + t * slots
+        target_sum = splat(0)
+        target_squares = splat(0)
         if t:
             gather(&job.y, t - 1, tile, target)
             fill(target, tile.rows, slots, 0)
@@ -108,7 +120,8 @@ cdef void add_target_sums(
             z = load(target + i * LANES) - splat(job.shift[d + t]) if t else splat(1)
             weighed = z * load(weight + i * LANES)
             store(target + i * LANES, weighed if keep_weighed or not t else z)
-            target_sum, target_squares = target_sum + weighed, mul_add(weighed, z, target_squares)
+            target_sum = target_sum + weighed
+            target_squares = mul_add(weighed, z, target_squares)
         if job.part == job.n_parts - 1:  # which also has X's last Vec
             rows[t * job.width + d] += total(target_sum)
             squares[d + t] += total(target_squares)
@@ -117,6 +130,7 @@ cdef void add_target_sums(
 cdef int border(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Add these rows' share of the border to `sums`."""
     cdef double* squares = sums + job.width
     cdef double* rows = sums + triangle_start(job)
     cdef Tile tile = Tile(start, 0, 0)

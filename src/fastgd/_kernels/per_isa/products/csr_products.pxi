@@ -1,4 +1,8 @@
-# ZᵀZ for CSR. Only stored entries are shifted, so a column with gaps needs a shift of zero.
+# ZᵀZ for a CSR matrix X, where Z = √w · ([X, 1, y] − shift) and w is the weights. It sums the whole
+# lower triangle if job.first_row is 0, and otherwise only the diagonal and the rows for 1 and y.
+# shared/job.pxd gives the layout of the sums.
+#
+# Only stored entries are shifted, so a column that is not stored in full needs a shift of zero.
 
 from fastgd._kernels.shared.job cimport UNSORTED_INDICES
 
@@ -7,7 +11,11 @@ cdef inline int add_sparse_rows(
     const real* values, const index* indices, const Job* job, Tile tile, double* sums,
     const double* weight, const double* targets,
 ) noexcept nogil:
-    """`targets` holds y − shift, a column at a time."""
+    """Add a tile's products with X to `sums`. `targets` holds y − shift, a column at a time.
+
+    Return UNSORTED_INDICES unless each row's columns rise, since a repeated entry would be squared
+    in pieces.
+    """
     cdef const index* indptr = <const index*>job.indptr + tile.start
     cdef Py_ssize_t d = job.d, width = job.width, slots = job.tile_rows, i, j, t, entry, other, last
     cdef const double* shift = job.shift
@@ -50,6 +58,7 @@ cdef inline int sparse_rows_of(
 cdef int sparse_products(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Add these rows' share of ZᵀZ to `sums`, and return 0 or a fault."""
     cdef Py_ssize_t slots = job.tile_rows
     cdef double* rows = sums + triangle_start(job) + (job.d - job.first_row) * job.width
     cdef Tile tile = Tile(start, 0, 0)

@@ -1,5 +1,9 @@
-# ZᵀZ for a dense X, as products of panels. The targets that share the last eight columns with X
-# are packed with it. The rest follow a patch at a time, and are never multiplied by each other.
+# The lower triangle of ZᵀZ for a dense X, where Z = √w · ([X, 1, y] − shift) · scale and w is the
+# weights. That holds the Gram matrix, the column sums and Xᵀy. shared/job.pxd gives the layout.
+#
+# Each tile of rows is packed into the panels of tiles/patches.pxi, which are multiplied by each
+# other. The first targets, which fill up the last eight columns of [X, 1], are packed with X. The
+# rest follow a patch at a time, and are never multiplied by each other.
 
 from libc.math cimport sqrt
 
@@ -12,6 +16,7 @@ cdef enum:
 cdef inline void gather_sqrt_weights(
     const Job* job, Tile tile, double* sqrt_weight, double* row_shift
 ) noexcept nogil:
+    """Write √w for each row of the tile, padded with zeros; and the rows' shifts, if any."""
     cdef Py_ssize_t i
     if job.weight.values:
         gather(&job.weight, 0, tile, sqrt_weight)
@@ -27,6 +32,7 @@ cdef inline void gather_sqrt_weights(
 cdef void add_squares(
     const packable* panels, Py_ssize_t slots, Py_ssize_t rows, Py_ssize_t columns, double* out
 ) noexcept nogil:
+    """Add the sum of squares of each column of the panels to `out`."""
     cdef Py_ssize_t size = sizeof(Vec) // sizeof(packable), i, j = 0, lane
     cdef Vec sums[4]
     cdef Vec z
@@ -50,7 +56,11 @@ cdef void add_rows(
     const Job* job, Py_ssize_t rows, const packable* panels, const packable* down,
     Py_ssize_t first, Py_ssize_t end, Py_ssize_t step, double* triangle, Lookahead* ahead,
 ) noexcept nogil:
-    """Rows [first, end) of ZᵀZ: GRAM_ROWS in every `step`. `down` starts at Z's column `first`."""
+    """Add a packed tile's share to rows [first, end) of ZᵀZ, taking GRAM_ROWS in every `step`.
+
+    `panels` holds the first columns of Z. `down` is `panels` itself, or else other panels that
+    begin at Z's column `first`.
+    """
     cdef Py_ssize_t size = sizeof(Vec) // sizeof(packable), slots = job.tile_rows, width = job.width
     cdef Py_ssize_t cached = round_up(CACHED_BYTES // (slots * sizeof(Vec)), PANELS_AT_ONCE)
     cdef Py_ssize_t p = 0, row, count, skipped = first % size if down == panels else 0
@@ -83,6 +93,7 @@ cdef inline void gram_of(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch,
     packable* panels,
 ) noexcept nogil:
+    """Add these rows' share of ZᵀZ to `sums`. The type of `panels` sets the products' precision."""
     cdef Py_ssize_t d = job.d, slots = job.tile_rows, columns = d + 1 + job.n_targets, first, count
     cdef Py_ssize_t per_row = d * sizeof(packable) // (sizeof(Vec) * PANELS_AT_ONCE) + 1
     cdef Py_ssize_t shared = min(columns, round_up(d + 1, GROUP))
@@ -104,7 +115,8 @@ cdef inline void gram_of(
         pack(patch_of(X, tile.start, tile.rows, 0, d), by, panels, slots, 0)
         for first in range(tile.rows):
             place_of(panels, slots, first, d)[0] = <packable>by.sqrt_weight[first]
-        y_by.shift, y_by.scale = job.shift + d + 1, job.scale + d + 1
+        y_by.shift = job.shift + d + 1
+        y_by.scale = job.scale + d + 1
         pack(patch_of(y, tile.start, tile.rows, 0, shared - d - 1), y_by, panels, slots, d + 1)
         ahead = look_at(X, job.n, tile.start + tile.rows, slots, 0, d, n_blocks)
         first = job.first_row + GRAM_ROWS * job.part
@@ -115,7 +127,8 @@ cdef inline void gram_of(
         first = own_start
         while first < own_end:
             count = min(own_end - first, <Py_ssize_t>PATCH_TARGETS)
-            y_by.shift, y_by.scale = job.shift + first, job.scale + first
+            y_by.shift = job.shift + first
+            y_by.scale = job.scale + first
             pack(
                 patch_of(y, tile.start, tile.rows, first - d - 1, count),
                 y_by, target_panels, slots, 0,
@@ -149,6 +162,6 @@ cdef int gram(
 cdef int single_gram(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
-    """Twice as fast: each tile is multiplied in float32, and the tiles are added in float64."""
+    """Sum a rough ZᵀZ at twice the speed: tiles are multiplied in float32, and added in float64."""
     gram_of(job, start, stop, sums, scratch, <float*>(scratch + 2 * job.tile_rows))
     return 0

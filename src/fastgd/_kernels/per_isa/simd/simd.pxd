@@ -1,9 +1,13 @@
+# The vector operations that the kernels are written in. A `Vec` is one register of LANES float64
+# values, and arithmetic on it goes lane by lane. Each simd_<isa>.hpp implements all of them for one
+# instruction set, and simd.hpp adds those that are the same everywhere.
+
 cdef extern from "per_isa/simd/simd.hpp" nogil:
     enum:
         LANES            # float64 values in a Vec
         TARGETS_AT_ONCE  # targets whose sums over eight lines fit in the registers
         GRAM_ROWS        # rows of the Gram matrix whose sums over three Vecs fit in them
-        DOTS_ACROSS      # columns whose dot products with four others do
+        DOTS_ACROSS      # columns whose dot products with four others fit in them
 
     cppclass Vec:
         Vec operator+(Vec)
@@ -22,7 +26,7 @@ cdef extern from "per_isa/simd/simd.hpp" nogil:
     void transpose(Vec* a)                        # LANES × LANES, in place
     void prefetch(const void* base, Py_ssize_t bytes)       # into the second-level cache
     void prefetch_near(const void* base, Py_ssize_t bytes)  # into the first
-    Py_ssize_t opaque(Py_ssize_t index)           # the same, but the optimiser cannot tell
+    Py_ssize_t opaque(Py_ssize_t index)           # index itself, hidden from the optimiser
 
     # float32 is widened on the way in and rounded on the way out. Any alignment will do.
     Vec load(const double* p)
@@ -35,7 +39,7 @@ cdef extern from "per_isa/simd/simd.hpp" nogil:
 
     # A register of T, not widened: 2·LANES values of float32.
     cppclass Packed[T]:
-        void clear()
-        void read(const T* p)
-        void add_product(Packed[T] a, T b)
-        void add_to(double* p)
+        void clear()                        # self = 0
+        void read(const T* p)               # self = p[:]
+        void add_product(Packed[T] a, T b)  # self += a·b
+        void add_to(double* p)              # p[:] += self

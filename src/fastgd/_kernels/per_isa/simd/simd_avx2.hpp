@@ -1,3 +1,4 @@
+// The operations of simd.pxd on 32-byte registers, with AVX2 and fused multiply-add.
 #include <immintrin.h>
 
 enum { LANES = 4, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4, DOTS_ACROSS = 2 };

@@ -1,3 +1,4 @@
+// The operations of simd.pxd on 64-byte registers, with AVX-512.
 #include <immintrin.h>
 
 enum { LANES = 8, TARGETS_AT_ONCE = 2, GRAM_ROWS = 8, DOTS_ACROSS = 4 };

@@ -1,4 +1,4 @@
-// 16-byte vectors in portable code: SSE2 on x86-64, NEON on Arm.
+// The operations of simd.pxd on 16-byte registers, in portable code: SSE2 on x86-64, NEON on Arm.
 #include <cmath>
 
 enum { LANES = 2, TARGETS_AT_ONCE = 1, GRAM_ROWS = 4, DOTS_ACROSS = 2 };
@@ -27,7 +27,9 @@ OP Vec mul_add(Vec a, Vec b, Vec c) { return Vec{std::fma(a[0], b[0], c[0]), std
 OP Vec product_error(Vec a, Vec b, Vec rounded) { return mul_add(a, b, Vec{-rounded[0], -rounded[1]}); }
 #else
 OP Vec mul_add(Vec a, Vec b, Vec c) { return a * b + c; }
-// Dekker's product. Splitting by a bit mask, unlike by a multiplication, cannot overflow.
+// With no fused multiply-add, each factor is split in two, so that the parts multiply with little
+// or no rounding (Dekker, 1971, "A Floating-Point Technique for Extending the Available
+// Precision"). Splitting by a bit mask, unlike by a multiplication, cannot overflow.
 OP double leading_bits(double x) {
     std::uint64_t bits = read_as<std::uint64_t>(&x) >> 27 << 27;
     return read_as<double>(&bits);

@@ -1,12 +1,17 @@
-# The fused pass in compensated arithmetic. Each value is an unevaluated sum, high + low, good to
-# about 32 digits, so the gradient is right even where its terms cancel almost wholly.
+# The sweep in compensated arithmetic. It sums Σ w r x, Σ w r and Σ w r², for weights w and
+# residuals r = X·coef + intercept − y. Each value is an unevaluated sum, high + low, good to about
+# 32 digits. So the gradient is right even near the optimum, where its terms cancel almost wholly,
+# and iterative refinement can reach the last digit. Only Σ w r² is an ordinary sum.
+#
+# The dot products are Dot2 of Ogita, Rump and Oishi, 2005, "Accurate Sum and Dot Product". They
+# need every operation rounded as it is written, so the compiler must not fuse or reorder any.
 
 from fastgd._kernels.shared.job cimport SHORT_ROW, has_short_rows
 from fastgd._kernels.per_isa.simd.simd cimport product_error
 
 
 cdef inline void two_sum(Vec* high, Vec* low, Vec term, Vec term_low) noexcept nogil:
-    """Knuth's two-sum, with its error kept in `low`."""
+    """Add term + term_low to high + low. Knuth's TwoSum finds the rounding error, for `low`."""
     cdef Vec rounded = high[0] + term
     cdef Vec taken = rounded - high[0]
     low[0] = low[0] + (((high[0] - (rounded - taken)) + (term - taken)) + term_low)
@@ -16,6 +21,7 @@ cdef inline void two_sum(Vec* high, Vec* low, Vec term, Vec term_low) noexcept n
 cdef inline void two_product_add(
     Vec* high, Vec* low, Vec x, Vec factor, Vec factor_low, bint has_low
 ) noexcept nogil:
+    """Add x · (factor + factor_low) to high + low. `factor_low` is ignored unless `has_low`."""
     cdef Vec product = x * factor
     cdef Vec error = product_error(x, factor, product)
     two_sum(high, low, product, mul_add(x, factor_low, error) if has_low else error)
@@ -24,6 +30,7 @@ cdef inline void two_product_add(
 cdef inline void add_one_product(
     double* high, double* low, double x, double factor, double factor_low
 ) noexcept nogil:
+    """Add x · (factor + factor_low) to high + low, for single values."""
     cdef double lanes[LANES]
     cdef Vec new_high = splat(high[0]), new_low = splat(low[0])
     two_product_add(&new_high, &new_low, splat(x), splat(factor), splat(factor_low), True)
@@ -34,6 +41,7 @@ cdef inline void add_one_product(
 
 
 cdef inline void add_lanes(double* high, double* low, Vec terms, Vec terms_low) noexcept nogil:
+    """Add all the lanes of terms + terms_low to the single value high + low."""
     cdef double lanes[LANES]
     cdef Vec sum_high = splat(high[0]), sum_low = splat(low[0] + total(terms_low))
     cdef int i
@@ -50,6 +58,7 @@ cdef inline void group_dots(
     const real** line, int n_lines, Lines lines, const double* vector, const double* vector_low,
     bint has_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Add line[i] · vector to out[i], for one group of contiguous rows or columns."""
     cdef Vec high[GROUP]
     cdef Vec low[GROUP]
     cdef Vec sum_high, sum_low, x, factor_low = splat(0)
@@ -68,7 +77,8 @@ cdef inline void group_dots(
     for i in range((n_lines + LANES - 1) // LANES):
         j = i * LANES
         transpose(&high[j])
-        sum_high, sum_low = load(out + j), load(out_low + j) + totals(&low[j])
+        sum_high = load(out + j)
+        sum_low = load(out_low + j) + totals(&low[j])
         for lane in range(LANES):
             two_sum(&sum_high, &sum_low, high[j + lane], splat(0))
         store(out + j, sum_high)
@@ -79,6 +89,7 @@ cdef inline void group_axpys(
     const real** line, int n_lines, Lines lines, const double* factors, const double* factors_low,
     bint has_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Add Σᵢ factors[i] · line[i] to `out`, for one group of contiguous rows or columns."""
     cdef Vec high, low, x
     cdef Py_ssize_t i, j = 0, last = <size_t>(lines.length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(lines.length - last)
@@ -99,6 +110,7 @@ cdef inline void compensated_lines(
     const real* tile, Lines lines, bint by_dots, const double* vector, const double* vector_low,
     bint has_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Multiply a dense tile by a vector, as `dots` or `axpys` of tiles/lines.pxi would."""
     cdef const real* line[GROUP]
     cdef Py_ssize_t first = 0
     cdef const double* low
@@ -124,6 +136,7 @@ cdef inline void compensated_sparse_product(
     const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Do the work of `add_compensated_product` for a CSR matrix."""
     cdef const index* indptr = <const index*>job.indptr + tile.start
     cdef Py_ssize_t i, j, entry
     for i in range(tile.rows):
@@ -139,6 +152,7 @@ cdef void compensated_coded_product(
     const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Do the work of `add_compensated_product` for a coded table."""
     cdef double spare[CODED_TILE_ROWS]
     cdef uint32_t columns[CODED_TILE_ROWS]
     cdef Py_ssize_t padded = round_up(tile.rows, GROUP), f, i, j
@@ -146,7 +160,9 @@ cdef void compensated_coded_product(
     cdef const double* x
     cdef Vec high, low, coef
     for f in range(job.n_fields):
-        field, x, coef = job.fields + f, spare, splat(1)
+        field = job.fields + f
+        x = spare
+        coef = splat(1)
         if field.n_levels:
             columns_of(field, tile, job.d, columns)
         else:
@@ -181,6 +197,7 @@ cdef inline void compensated_product_of(
     const real* values, const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
+    """Do the work of `add_compensated_product` for a dense or CSR matrix of one type."""
     cdef Lines lines = lines_of(job, tile, not transposed)
     if is_dense(job):
         compensated_lines(
@@ -203,7 +220,10 @@ cdef inline void add_compensated_product(
     const Job* job, Tile tile, bint transposed,
     const double* vector, const double* vector_low, double* out, double* out_low,
 ) noexcept nogil:
-    """As add_product, for one vector. Only the residuals, when transposed, have a low part."""
+    """Add X[tile] @ vector, or X[tile].T @ vector, to out + out_low.
+
+    Only the transposed product reads `vector_low`: residuals have low parts, and coef has none.
+    """
     if job.layout == CODED:
         compensated_coded_product(job, tile, transposed, vector, vector_low, out, out_low)
     elif job.single:
@@ -225,7 +245,10 @@ cdef inline void compensated_weigh(
     cdef Py_ssize_t i
     for i in range(padded // LANES):
         # After cancellation the low part may be the larger; adding them again sorts that out.
-        plain, plain_low, high, low = load(r + i * LANES), zero, zero, zero
+        plain = load(r + i * LANES)
+        plain_low = zero
+        high = zero
+        low = zero
         two_sum(&plain, &plain_low, load(r_low + i * LANES), zero)
         two_product_add(&high, &low, load(weight + i * LANES), plain, plain_low, True)
         store(r + i * LANES, high)
@@ -239,6 +262,7 @@ cdef inline void compensated_weigh(
 cdef int compensated_sweep(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Add these rows' share of the gradient and the loss to `sums`, with their low parts."""
     cdef Py_ssize_t k = job.k, width = job.width, slots = job.tile_rows, t, i, padded
     cdef double* r = scratch
     cdef double* r_low = r + slots
@@ -249,16 +273,20 @@ cdef int compensated_sweep(
     cdef Tile tile = Tile(start, 0, 0), read
     cdef const Job* source = job
     cdef Job copied
+    # Short rows would fill their Vecs poorly, so each tile of them is copied into columns.
     cdef bint is_copied = has_short_rows(job)
     cdef Recentring unchanged = Recentring(scratch + 3 * slots, NULL, scratch + 3 * slots, weight)
     if is_copied:
         copied, source = job[0], &copied
-        copied.layout, copied.single, copied.stride = COLUMN_MAJOR, False, slots
+        copied.layout = COLUMN_MAJOR
+        copied.single = False
+        copied.stride = slots
         copied.values = scratch + 4 * slots + SHORT_ROW
     while next_run(job, stop, &tile) if is_copied else next_tile(job, start, stop, &tile):
         if check_indices(job, tile):
             return BAD_INDEX
-        padded, read = round_up(tile.rows, GROUP), tile
+        padded = round_up(tile.rows, GROUP)
+        read = tile
         if is_copied:
             fill(weight, 0, padded, 1)
             centre(
@@ -276,7 +304,8 @@ cdef int compensated_sweep(
             if t < job.n_targets:
                 gather(&job.y, t, tile, r)
             for i in range(padded // LANES):
-                high, low = splat(job.offset[t]), splat(job.offset[k + t])
+                high = splat(job.offset[t])
+                low = splat(job.offset[k + t])
                 two_sum(&high, &low, splat(0) - load(r + i * LANES), splat(0))
                 store(r + i * LANES, high)
                 store(r_low + i * LANES, low)
@@ -285,7 +314,8 @@ cdef int compensated_sweep(
             for i in range(padded):
                 if weight[i] == 0:
                     r[i] = r_low[i] = 0
-            out, out_low = sums + t * width, sums + (k + t) * width
+            out = sums + t * width
+            out_low = sums + (k + t) * width
             compensated_weigh(r, r_low, weight, padded, out + width - 2, out_low + width - 2)
             add_compensated_product(source, read, True, r, r_low, out, out_low)
     return 0

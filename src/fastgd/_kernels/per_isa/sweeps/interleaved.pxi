@@ -1,16 +1,21 @@
-# The fused pass for many targets, which is two matrix products. A Vec holds LANES targets, so θ,
-# the residuals and the sums are all panels.
+# The sweep for many targets. It sums Σ w r x, Σ w r and Σ w r² for each, where w is the weights and
+# r = X·coef + intercept − y. That is two matrix products for each tile of rows.
+#
+# A Vec holds LANES targets, so the coefficients, the residuals and the sums are all stored as the
+# panels of tiles/patches.pxi: target t's entry j lies at [t // LANES, j, t % LANES]. Threads may
+# share out the targets, as the job's parts.
 
 from fastgd._kernels.shared.job cimport PATCH_COLUMNS
 
 cdef enum:
-    ENTRIES_AHEAD = 16
+    ENTRIES_AHEAD = 16  # A heuristic: how far ahead a CSR matrix's coefficients are prefetched.
 
 
 cdef inline void copy_lines(
     const real* values, Py_ssize_t count, Py_ssize_t length, Py_ssize_t step,
     double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Copy `count` contiguous rows or columns as float64, padding each to a whole Vec."""
     cdef Py_ssize_t i, j, last = <size_t>(length - 1) // LANES * LANES
     cdef Mask mask = first_lanes(length - last)
     for i in range(count):
@@ -21,11 +26,16 @@ cdef inline void copy_lines(
 
 
 cdef Output copy_patch(Patch patch, double* out) noexcept nogil:
-    """In float64, and in its own layout. Lines an odd number of cache lines apart never clash."""
+    """Copy a patch of X to `out` as float64, in its own layout, and describe the copy.
+
+    Its lines lie an odd number of cache lines apart, so that they do not compete for cache sets.
+    """
     cdef bint row_major = patch.first.column_step == 1
     cdef Py_ssize_t count = patch.columns, length = patch.rows, step = patch.first.column_step
     if row_major:
-        count, length, step = patch.rows, patch.columns, patch.first.row_step
+        count = patch.rows
+        length = patch.columns
+        step = patch.first.row_step
     cdef Py_ssize_t out_step = round_up(length, 8) | 8
     if patch.first.single:
         copy_lines(<const float*>patch.first.values, count, length, step, out, out_step)
@@ -39,7 +49,10 @@ cdef void multiply_matrix(
     const double* panels, Py_ssize_t n_panels, Py_ssize_t slots,
     double* out, Py_ssize_t out_slots, Lookahead* ahead,
 ) noexcept nogil:
-    """out += matrix @ panels. Slots past n_lines, up to a multiple of eight, may be spoilt."""
+    """Add matrix @ panels to the panels in `out`, for a matrix of shape (n_lines, length).
+
+    The rows of `out` past n_lines, up to a multiple of eight, may be spoilt.
+    """
     cdef Py_ssize_t line = 0
     while line < n_lines:
         multiply_lines(
@@ -54,6 +67,7 @@ cdef inline void sparse_panel_product(
     const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
     const double* panel, double* out,
 ) noexcept nogil:
+    """Add X[tile] @ panel, or X[tile].T @ panel, to the panel `out`, for a CSR matrix."""
     cdef const index* indptr = <const index*>job.indptr + tile.start
     cdef Py_ssize_t i, entry = indptr[0], end, last = job.n_stored - 1
     cdef Vec even, odd
@@ -91,7 +105,11 @@ cdef void add_panel_product(
     const Job* job, Tile tile, bint transposed, const double* panels, Py_ssize_t n_panels,
     double* out, Output* copy, bint is_copied, Lookahead* ahead,
 ) noexcept nogil:
-    """out += X[tile] @ panels, or X[tile].T @ panels. `copy` may hold the tile already."""
+    """Add X[tile] @ panels, or X[tile].T @ panels, to the panels in `out`.
+
+    A dense tile is first copied to `copy`, PATCH_COLUMNS at a time. If it `is_copied` already, and
+    fits whole, that copy is used again.
+    """
     cdef Py_ssize_t slots = job.tile_rows, width = job.width, first = 0, count, p
     cdef Py_ssize_t step = slots if transposed else width, out_step = width if transposed else slots
     cdef bint is_last, is_final = transposed or job.predictions.values != NULL
@@ -101,7 +119,8 @@ cdef void add_panel_product(
                 sparse_panels_of(<const float*>job.values, job, tile, transposed, panels, out)
             else:
                 sparse_panels_of(<const double*>job.values, job, tile, transposed, panels, out)
-            panels, out = panels + step * LANES, out + out_step * LANES
+            panels += step * LANES
+            out += out_step * LANES
         return
     while first < job.d:
         count = min(job.d - first, <Py_ssize_t>PATCH_COLUMNS)
@@ -132,7 +151,7 @@ cdef void add_panel_product(
 cdef inline void weigh_panel(
     const Job* job, Tile tile, Py_ssize_t first, const double* weight, double* panel, double* sums
 ) noexcept nogil:
-    """Multiply the residuals by the weights, and add up Σ w r and Σ w r²."""
+    """Multiply a panel of residuals by the weights, and add Σ w r and Σ w r² to its sums."""
     cdef Vec residual_sum = splat(0), squares = splat(0), plain, weighed
     cdef Py_ssize_t i, t
     for i in range(tile.rows):
@@ -143,7 +162,8 @@ cdef inline void weigh_panel(
         if weight:
             weighed = plain * splat(weight[i])
             store(panel, weighed)
-        residual_sum, squares = residual_sum + weighed, mul_add(weighed, plain, squares)
+        residual_sum = residual_sum + weighed
+        squares = mul_add(weighed, plain, squares)
         panel += LANES
     sums += (job.width - 2) * LANES
     store(sums, load(sums) + residual_sum)
@@ -153,7 +173,7 @@ cdef inline void weigh_panel(
 cdef inline double write_predictions(
     const Job* job, Tile tile, Py_ssize_t first, Py_ssize_t count, const double* panels
 ) noexcept nogil:
-    """Returns their sum."""
+    """Write the fitted values of `count` targets from `first` on, and return their sum."""
     cdef Output out = job.predictions
     cdef Py_ssize_t i, p, t, whole = count // LANES if out.column_step == 1 else 0
     cdef Py_ssize_t slots = job.tile_rows
@@ -176,11 +196,13 @@ cdef inline double write_predictions(
 cdef int interleaved_sweep(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Add these rows' share of the gradient and the loss to `sums`; or predict, if the job asks."""
     cdef Py_ssize_t slots = job.tile_rows, width = job.width, first, count, n_panels, p, i
     cdef Py_ssize_t own = round_up((job.k + job.n_parts - 1) // job.n_parts, GROUP)
     cdef Py_ssize_t own_end = min((job.part + 1) * own, job.k), most = min(own, PATCH_TARGETS)
     cdef const double* weight = NULL
-    # Packing y so gives offset − y. The scratch holds weights, zeros, ones and minus ones.
+    # The scratch begins with the weights, zeros, ones and minus ones. Packing y with the intercept
+    # as its shift and −1 as its scale gives intercept − y, to which X @ coef is then added.
     cdef Recentring by = Recentring(NULL, scratch + 3 * slots, scratch + slots, scratch + 2 * slots)
     cdef double* residuals = scratch + 3 * slots + most
     cdef Output copy = Output(residuals + most * slots, 0, 0)
@@ -202,7 +224,8 @@ cdef int interleaved_sweep(
         first, is_copied = job.part * own, False
         while first < own_end:
             count = min(own_end - first, most)
-            n_panels, by.shift = (count + LANES - 1) // LANES, job.offset + first
+            n_panels = (count + LANES - 1) // LANES
+            by.shift = job.offset + first
             if job.predictions.values:
                 fill(residuals, 0, n_panels * LANES * slots, 0)
             else:

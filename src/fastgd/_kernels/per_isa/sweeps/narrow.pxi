@@ -1,20 +1,24 @@
-# Passes over an X of few columns. A row would leave most of a Vec empty, so a Vec holds a part of
-# a column, whatever the layout.
+# The sweep over a dense X of at most NARROW_COLUMNS columns. It sums Σ w r x, Σ w r and Σ w r², for
+# weights w and residuals r = X·coef + intercept − y.
+#
+# A row would leave most of a Vec empty, so here a Vec holds LANES rows of one column, and a
+# row-major X is transposed as it is loaded. The coefficients and the sums stay in registers.
+# narrow_dispatch.pxi calls these functions with constants for d and the layout.
 
 from fastgd._kernels.shared.job cimport NARROW_COLUMNS
 from fastgd._kernels.per_isa.simd.simd cimport unless_zero
 
 cdef enum:
-    AHEAD_BYTES = 2048
+    AHEAD_BYTES = 2048  # A heuristic: the prefetches are multiples of this distance ahead.
 
 cdef struct NarrowTile:
     # One target's share of a tile.
     bint compensated
     Py_ssize_t t, rows
     const double* y
-    const double* weight
-    double* predictions
-    double* out
+    const double* weight  # or NULL
+    double* predictions   # or NULL
+    double* out           # the target's row of the sums
 
 
 cdef inline Vec load_rows(const real* column, Py_ssize_t rows) noexcept nogil:
@@ -25,7 +29,7 @@ cdef inline void load_columns(
     const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, Py_ssize_t columns,
     Vec* x,
 ) noexcept nogil:
-    """Of up to LANES rows and columns. Rows past those are zero."""
+    """Load a block of up to LANES rows and columns, with column j in x[j] and zeros below it."""
     cdef Py_ssize_t i
     if row_major:
         for i in range(LANES):
@@ -47,7 +51,7 @@ cdef inline void prefetch_rows(const real* values, Py_ssize_t columns) noexcept 
 cdef inline void load_narrow(
     const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d, Vec* x
 ) noexcept nogil:
-    """Every column of up to LANES rows."""
+    """Load all d columns of up to LANES rows, with column j in x[j]."""
     cdef int j, first
     if row_major:
         prefetch_rows(values, d)
@@ -63,7 +67,10 @@ cdef inline void sweep_rows(
     const real* values, bint row_major, Py_ssize_t stride, Py_ssize_t rows, int d,
     const Vec* theta, const double* y, const double* weight, double* predictions, Vec* sums,
 ) noexcept nogil:
-    """Up to LANES rows. θ ends with the offset, and the sums with Σ w r and Σ w r²."""
+    """Add up to LANES rows to `sums`, or write their predictions.
+
+    `theta` is the d coefficients and then the intercept. `sums` is Σ w r x, Σ w r and Σ w r².
+    """
     cdef Vec x[NARROW_COLUMNS]
     cdef Vec target = splat(0), residual, weighed
     cdef int j
@@ -93,6 +100,7 @@ cdef inline void sweep_rows(
 cdef inline void sweep_tile(
     const real* values, bint row_major, int d, const Job* job, NarrowTile tile
 ) noexcept nogil:
+    """Add one target's share of a tile to tile.out, or write its predictions."""
     cdef const double* y = tile.y
     cdef const double* weight = tile.weight
     cdef double* predictions = tile.predictions
@@ -104,8 +112,11 @@ cdef inline void sweep_tile(
     cdef Py_ssize_t stride = job.stride, step = stride if row_major else 1, i, j
     cdef Py_ssize_t whole = <size_t>rows // LANES * LANES
     for j in range(d):
-        theta[j], sums[j] = splat(job.theta[t * job.width + j]), splat(0)
-    theta[d], sums[d], sums[d + 1] = splat(job.offset[t]), splat(0), splat(0)
+        theta[j] = splat(job.theta[t * job.width + j])
+        sums[j] = splat(0)
+    theta[d] = splat(job.offset[t])
+    sums[d] = splat(0)
+    sums[d + 1] = splat(0)
     if predictions:
         for j in range(whole // LANES):
             i = j * LANES

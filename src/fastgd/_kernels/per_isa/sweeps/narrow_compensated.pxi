@@ -1,4 +1,8 @@
-# The compensated pass over an X of few columns, with all its sums in the registers.
+# The compensated sweep over a dense X of at most NARROW_COLUMNS columns. It sums Σ w r x, Σ w r and
+# Σ w r², for weights w and residuals r = X·coef + intercept − y.
+#
+# It loads X as narrow.pxi does, with LANES rows of one column in a Vec. Its arithmetic is that of
+# compensated.pxi, in which each value is an unevaluated sum, high + low.
 
 
 cdef inline void compensated_rows(
@@ -6,7 +10,7 @@ cdef inline void compensated_rows(
     const double* theta, Vec offset, Vec offset_low, const double* y, const double* weight,
     Vec* high, Vec* low,
 ) noexcept nogil:
-    """Up to LANES rows. The sums end with Σ w r and Σ w r²."""
+    """Add up to LANES rows to the sums high + low: d of Σ w r x, and then Σ w r and Σ w r²."""
     cdef Vec x[NARROW_COLUMNS]
     cdef Vec zero = splat(0), plain, plain_low = zero, weighed, weighed_low, factor
     cdef int j
@@ -20,7 +24,8 @@ cdef inline void compensated_rows(
     weighed, weighed_low = plain, plain_low
     if weight:
         factor = load_rows(weight, rows)
-        plain, plain_low = unless_zero(factor, plain, zero), unless_zero(factor, plain_low, zero)
+        plain = unless_zero(factor, plain, zero)
+        plain_low = unless_zero(factor, plain_low, zero)
         weighed = factor * plain
         weighed_low = mul_add(factor, plain_low, product_error(factor, plain, weighed))
     for j in range(d):
@@ -32,6 +37,7 @@ cdef inline void compensated_rows(
 cdef inline void compensated_tile(
     const real* values, bint row_major, int d, const Job* job, NarrowTile tile
 ) noexcept nogil:
+    """Add one target's share of a tile to tile.out, and the low parts job.k rows further on."""
     cdef const double* y = tile.y
     cdef const double* weight = tile.weight
     cdef double* out = tile.out

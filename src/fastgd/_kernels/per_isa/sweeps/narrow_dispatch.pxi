@@ -1,4 +1,8 @@
-# Runs the narrow passes, with a loop of its own for each width and layout so that it unrolls.
+# The kernels for a dense X of at most NARROW_COLUMNS columns. They walk over the tiles and the
+# targets, and call narrow.pxi or narrow_compensated.pxi for each.
+#
+# The branches below turn the number of columns and the layout into constants. Each case is then
+# compiled into a loop of its own, unrolled, with its sums in registers.
 
 
 cdef inline void sweep_layout(const real* X, int d, const Job* job, NarrowTile tile) noexcept nogil:
@@ -35,6 +39,7 @@ cdef inline void sweep_narrow_tiles(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch,
     bint compensated,
 ) noexcept nogil:
+    """Sweep rows [start, stop) for each target, or write their predictions."""
     cdef Py_ssize_t slots = job.tile_rows, t
     cdef Output output = job.predictions
     cdef Tile tile = Tile(start, 0, 0)

@@ -1,4 +1,10 @@
-# The fused pass in float64: residuals, loss and gradient, one tile at a time.
+# The general sweep: one pass that finds the residuals r = X·coef + intercept − y and sums Σ w r x,
+# Σ w r and Σ w r², for weights w. Those are the gradient and twice the loss. Each tile of rows is
+# multiplied by coef and then by its residuals while it is still in cache.
+#
+# It takes every layout of X, and works in float64. The other files in this folder give the same
+# sums for few columns, for many targets, or in compensated arithmetic. shared/job.pxd describes a
+# kernel's arguments and the layout of the sums.
 
 from fastgd._kernels.shared.job cimport PAD
 
@@ -7,6 +13,7 @@ cdef inline void product_of(
     const real* values, const Job* job, Tile tile, bint transposed,
     const double* vectors, double* out,
 ) noexcept nogil:
+    """Do the work of `add_product` for a dense or CSR matrix of one type."""
     cdef Py_ssize_t step = job.tile_rows if transposed else job.width
     cdef Py_ssize_t out_step = job.width if transposed else job.tile_rows
     cdef Lines lines
@@ -30,7 +37,7 @@ cdef inline void product_of(
 cdef inline void add_product(
     const Job* job, Tile tile, bint transposed, const double* vectors, double* out
 ) noexcept nogil:
-    """out[t] += X[tile] @ vectors[t], or X[tile].T @ vectors[t]."""
+    """Add X[tile] @ vectors[t], or X[tile].T @ vectors[t], to out[t], for each t < job.k."""
     if job.layout == CODED:
         coded_product(job, tile, transposed, vectors, out)
     elif job.single:
@@ -42,7 +49,10 @@ cdef inline void add_product(
 cdef inline void drop_unweighted(
     const Job* job, Tile tile, Py_ssize_t t, const double* weight, double* residual
 ) noexcept nogil:
-    """A row of weight 0 may hold values whose residual overflows. Only NaN in y survives."""
+    """Set target t's residual to zero in the rows of weight 0, unless y is not finite there.
+
+    Such a row may hold values whose residual overflows, and 0 · ∞ would spoil the sums.
+    """
     cdef Py_ssize_t i
     for i in range(tile.rows):
         if weight[i] == 0:
@@ -55,6 +65,10 @@ cdef inline void drop_unweighted(
 cdef inline int predict(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Write the fitted values to job.predictions, and add their sum to sums[0].
+
+    The driver learns from that sum whether all of them are finite.
+    """
     cdef Py_ssize_t slots = job.tile_rows, t, i
     cdef Tile tile = Tile(start, 0, 0)
     cdef Vec whole_sum = splat(0), h
@@ -76,6 +90,7 @@ cdef inline int predict(
 cdef int sweep(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
+    """Add these rows' share of the gradient and the loss to `sums`; or predict, if the job asks."""
     cdef Py_ssize_t k = job.k, width = job.width, slots = job.tile_rows, t, i, padded
     cdef bint weighted = job.weight.values != NULL
     cdef double* residuals = scratch
@@ -94,7 +109,8 @@ cdef int sweep(
             return BAD_INDEX
         padded = round_up(tile.rows, GROUP)
         for t in range(k):
-            r, offset = residuals + t * slots, job.offset[t]
+            r = residuals + t * slots
+            offset = job.offset[t]
             if t < job.n_targets:
                 gather(&job.y, t, tile, r)
                 for i in range(padded // LANES):
@@ -129,7 +145,7 @@ cdef int sweep(
 cdef int read(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, double* sums, double* scratch
 ) noexcept nogil:
-    """Only add up rows of a contiguous float64 X: the speed limit that benchmarks compare with."""
+    """Add up rows of a contiguous float64 X. This is the speed limit that benchmarks refer to."""
     cdef const double* values = <const double*>job.values + start * job.d
     cdef Py_ssize_t stripe = (stop - start) * job.d // (GROUP * PAD) * PAD, i, j
     cdef Vec partial[GROUP]

@@ -1,4 +1,8 @@
-# The passes over a table whose categories are held as codes. They take one field at a time.
+# Multiplies a tile of a coded table, which is a run of its rows, by dense vectors.
+#
+# A coded table holds X as separate arrays, called fields. A field of numbers is one column of X. A
+# category is held as integer codes, and stands for one indicator column for each level. So X @ coef
+# looks up a coefficient by its code, and X.T @ residuals adds to a sum by its code.
 
 from libc.stdint cimport int8_t, int16_t, uint8_t, uint16_t, uint32_t
 
@@ -25,6 +29,7 @@ ctypedef fused number:
 cdef inline void widen(
     const number* values, Py_ssize_t step, Tile tile, double* out
 ) noexcept nogil:
+    """Copy the tile's share of a field of numbers to `out`, as float64."""
     cdef Py_ssize_t i
     values += tile.start * step
     if step == 1:
@@ -36,7 +41,10 @@ cdef inline void widen(
 
 
 cdef const double* numbers_of(const Field* field, Tile tile, double* spare) noexcept nogil:
-    """In place if that is possible. Any rows short of a whole group are zero."""
+    """Return the tile's share of a field of numbers as float64: in place, or else in `spare`.
+
+    It is padded with zeros to a multiple of GROUP rows.
+    """
     if field.kind == FLOAT_64 and field.step == 1 and not tile.rows % GROUP:
         return <const double*>field.values + tile.start
     if field.kind == FLOAT_64:
@@ -60,6 +68,7 @@ cdef const double* numbers_of(const Field* field, Tile tile, double* spare) noex
 cdef inline void decode(
     const code* codes, const Field* field, Tile tile, uint32_t nowhere, uint32_t* out
 ) noexcept nogil:
+    """Do the work of `columns_of` for one type. Negative codes read as large, unsigned ones."""
     cdef uint32_t first = <uint32_t>field.first, n_levels = <uint32_t>field.n_levels
     cdef Py_ssize_t i
     codes += tile.start
@@ -68,7 +77,10 @@ cdef inline void decode(
 
 
 cdef void columns_of(const Field* field, Tile tile, Py_ssize_t d, uint32_t* out) noexcept nogil:
-    """Each row's column of X. A row with no level gets d, which is padding in θ and the sums."""
+    """Write the column of X in which each row has its 1 for this category.
+
+    A row with no level gets column d, which is padding in the coefficients and in the sums.
+    """
     if field.kind == INT_8:
         decode(<const uint8_t*>field.values, field, tile, <uint32_t>d, out)
     elif field.kind == INT_16:
@@ -78,6 +90,7 @@ cdef void columns_of(const Field* field, Tile tile, Py_ssize_t d, uint32_t* out)
 
 
 cdef inline double tile_dot(const double* a, const double* b, Py_ssize_t padded) noexcept nogil:
+    """Return a · b, for vectors that are padded with zeros to a multiple of LANES."""
     cdef Vec sums[4]
     cdef Py_ssize_t i = 0, j
     for j in range(4):
@@ -96,23 +109,27 @@ cdef inline void add_to_levels(
     const uint32_t* columns, Py_ssize_t rows, int n_vectors, const double* vectors, Py_ssize_t step,
     double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Add vectors[t, i] to out[t, columns[i]], for each row i and each t < n_vectors."""
     # The two halves of the tile take turns, so that sorted rows do not all wait on one sum.
     cdef Py_ssize_t half = rows // 2, i, t
     for i in range(half):
         for t in range(n_vectors):
             out[t * out_step + columns[i]] += vectors[t * step + i]
             out[t * out_step + columns[half + i]] += vectors[t * step + half + i]
-    for t in range(n_vectors if rows % 2 else 0):
-        out[t * out_step + columns[rows - 1]] += vectors[t * step + rows - 1]
+    if rows % 2:
+        for t in range(n_vectors):
+            out[t * out_step + columns[rows - 1]] += vectors[t * step + rows - 1]
 
 
 cdef void add_each_to_levels(
     const uint32_t* columns, Py_ssize_t rows, Py_ssize_t k, const double* vectors, Py_ssize_t step,
     double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Apply `add_to_levels` to k vectors, two at a time."""
     for _ in range(k // 2):
         add_to_levels(columns, rows, 2, vectors, step, out, out_step)
-        vectors, out = vectors + 2 * step, out + 2 * out_step
+        vectors += 2 * step
+        out += 2 * out_step
     if k % 2:
         add_to_levels(columns, rows, 1, vectors, step, out, out_step)
 
@@ -120,6 +137,7 @@ cdef void add_each_to_levels(
 cdef void coded_product(
     const Job* job, Tile tile, bint transposed, const double* vectors, double* out
 ) noexcept nogil:
+    """Add X[tile] @ vectors[t], or X[tile].T @ vectors[t], to out[t], for each t < job.k."""
     cdef double spare[CODED_TILE_ROWS]
     cdef uint32_t columns[CODED_TILE_ROWS]
     cdef Py_ssize_t slots = job.tile_rows, width = job.width, f, t, i
@@ -134,16 +152,18 @@ cdef void coded_product(
             columns_of(field, tile, job.d, columns)
             if transposed:
                 add_each_to_levels(columns, tile.rows, job.k, vectors, slots, out, width)
-            for t in range(0 if transposed else job.k):
-                x, h = vectors + t * width, out + t * slots
-                for i in range(tile.rows):
-                    h[i] += x[columns[i]]
+            if not transposed:
+                for t in range(job.k):
+                    x, h = vectors + t * width, out + t * slots
+                    for i in range(tile.rows):
+                        h[i] += x[columns[i]]
             continue
         x = numbers_of(field, tile, spare)
         for t in range(job.k):
             if transposed:
                 out[t * width + field.first] += tile_dot(x, vectors + t * slots, padded)
                 continue
-            coef, h = splat(vectors[t * width + field.first]), out + t * slots
+            coef = splat(vectors[t * width + field.first])
+            h = out + t * slots
             for i in range(padded // LANES):
                 store(h + i * LANES, mul_add(load(x + i * LANES), coef, load(h + i * LANES)))

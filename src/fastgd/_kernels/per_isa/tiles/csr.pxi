@@ -1,10 +1,12 @@
-# The two inner loops of a pass over a CSR matrix.
+# Multiplies a tile of a CSR matrix, which is a run of its rows, by dense vectors. The caller has
+# checked the tile's indices. `n_vectors` is always a constant, 1 or 2, so that its loops unroll.
 
 
 cdef inline void sparse_dots(
     const real* values, const index* indices, const index* indptr, Py_ssize_t rows, int n_vectors,
     const double* vectors, Py_ssize_t vector_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Add row[i] · vectors[t] to out[t, i], for each row and each t < n_vectors."""
     cdef double sums[2]
     cdef Py_ssize_t i, t, entry
     for i in range(rows):
@@ -20,6 +22,7 @@ cdef inline void scatter(
     const real* values, const index* indices, int count, int n_vectors, const double* factor,
     double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Add factor[t] · values[i] to out[t, indices[i]], for up to four entries."""
     # All the indices come first: some processors hold a load until earlier stores have addresses.
     cdef double* places[4]
     cdef int i, t
@@ -34,6 +37,7 @@ cdef inline void sparse_axpys(
     const real* values, const index* indices, const index* indptr, Py_ssize_t rows, int n_vectors,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Add Σᵢ factors[t, i] · row[i] to out[t], for each t < n_vectors."""
     cdef double factor[2]
     cdef Py_ssize_t i, t, entry = indptr[0], end
     for i in range(rows):
@@ -55,6 +59,7 @@ cdef inline void sparse_product(
     const real* values, const index* indices, const Job* job, Tile tile, bint transposed,
     const double* vectors, Py_ssize_t step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Add X[tile] @ vectors[t], or X[tile].T @ vectors[t], to out[t], for each t < job.k."""
     cdef const index* indptr = <const index*>job.indptr + tile.start
     # Two vectors share a reading of the entries; an odd one out runs alone.
     for _ in range(job.k // 2):

@@ -1,8 +1,14 @@
-# The two inner loops of a dense pass. A *line* is a contiguous row or column of X.
+# The two inner loops of a pass over a dense X. A *line* is a contiguous row or column of X, and
+# lines are read eight at a time, as a *group*. `dots` takes the dot product of each line with a
+# vector, and `axpys` adds a multiple of each line to a vector. Between them they give both products
+# in both layouts:
 #
-#                    X @ theta       X.T @ r
-#     row-major      dots            axpys
-#     column-major   axpys           dots
+#                    X @ coef      X.T @ residuals
+#     row-major      dots          axpys
+#     column-major   axpys         dots
+#
+# X may be float32 or float64, and all sums are float64. X is never read past the end of a line. The
+# vectors are, so they must be padded to a whole group.
 
 from libc.stdint cimport int32_t, int64_t
 
@@ -22,6 +28,7 @@ ctypedef fused index:
 cdef enum:
     GROUP = 8  # lines read side by side; a core fetches eight streams far faster than one
 
+# How to prefetch while reading a group.
 cdef struct Fetch:
     Py_ssize_t ahead  # bytes from an element to the one to prefetch, or 0
     bint shared       # dots prefetches only the first half of a group, and axpys the second
@@ -61,6 +68,7 @@ cdef inline void prefetch_half(const real** line, Py_ssize_t offset, bint near) 
 cdef inline void prefetch_group(
     const real** line, Py_ssize_t j, Fetch fetch, int own_half
 ) noexcept nogil:
+    """Prefetch `fetch.ahead` bytes past element j of each line, or of the caller's own half."""
     if fetch.ahead:
         j = opaque(j * sizeof(real) + fetch.ahead)
         prefetch_half(line + own_half * GROUP // 2, j, fetch.near)
@@ -72,6 +80,10 @@ cdef inline void dots_of(
     const real** line, Py_ssize_t n_groups, Lines lines, int n_lines, int n_vectors,
     const double* vectors, Py_ssize_t vector_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Do the work of `dots` for n_groups groups, and for n_vectors vectors at once.
+
+    Callers pass constants for n_lines and n_vectors, so that the loops over them unroll.
+    """
     cdef Vec sums[TARGETS_AT_ONCE][GROUP]
     cdef Vec x
     cdef const double* vector
@@ -84,14 +96,16 @@ cdef inline void dots_of(
         for i in range(GROUP):
             for t in range(n_vectors):
                 sums[t][i] = splat(0)
-        vector, j = vectors, opaque(group * lines.group_step)
+        vector = vectors
+        j = opaque(group * lines.group_step)
         while vector < last:
             prefetch_group(line, j, lines.fetch, 0)
             for i in range(n_lines):
                 x = load(line[i] + j)
                 for t in range(n_vectors):
                     sums[t][i] = mul_add(x, load(vector + t * vector_step), sums[t][i])
-            vector, j = vector + LANES, opaque(j + LANES)
+            vector += LANES
+            j = opaque(j + LANES)
         prefetch_group(line, j, lines.fetch, 0)
         for i in range(n_lines):
             x = load_some(line[i] + j, mask)
@@ -106,6 +120,7 @@ cdef inline void dots_of(
 cdef inline void add_combination(
     const Vec* x, const Vec* factor, int n_lines, double* out
 ) noexcept nogil:
+    """Add Σᵢ factor[i]·x[i] to one Vec of `out`. Two chains of additions hide their latency."""
     cdef Vec even = x[0] * factor[0], odd = x[1] * factor[1]
     cdef int i
     for i in range(2, n_lines, 2):
@@ -118,6 +133,10 @@ cdef inline void axpys_of(
     const real** line, Py_ssize_t n_groups, Lines lines, int n_lines, int n_vectors,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
+    """Do the work of `axpys` for n_groups groups, and for n_vectors vectors at once.
+
+    Callers pass constants for n_lines and n_vectors, so that the loops over them unroll.
+    """
     cdef Vec factor[TARGETS_AT_ONCE][GROUP]
     cdef Vec x[GROUP]
     cdef double* place
@@ -128,7 +147,8 @@ cdef inline void axpys_of(
         for i in range(GROUP):
             for t in range(n_vectors):
                 factor[t][i] = splat(factors[t * factor_step + group * GROUP + i])
-        place, j = out, opaque(group * lines.group_step)
+        place = out
+        j = opaque(group * lines.group_step)
         while place < last:
             prefetch_group(line, j, lines.fetch, 1)
             for i in range(n_lines):
@@ -147,7 +167,7 @@ cdef void dots(
     const real* tile, const Lines* given, Py_ssize_t k,
     const double* vectors, Py_ssize_t vector_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
-    """out[t, i] += line[i] · vectors[t], for t < k."""
+    """Add line[i] · vectors[t] to out[t, i], for each line of the tile and each t < k."""
     cdef const real* line[GROUP]
     cdef Lines lines = given[0]
     cdef Py_ssize_t first = 0, n_groups, t
@@ -158,7 +178,8 @@ cdef void dots(
         n_groups = max(<size_t>(lines.count - first) // GROUP, 1)
         lines.fetch.ahead, t = given.fetch.ahead, 0  # Only the first targets prefetch.
         while t < k:
-            vector, place = vectors + t * vector_step, out + t * out_step + first
+            vector = vectors + t * vector_step
+            place = out + t * out_step + first
             if k - t >= TARGETS_AT_ONCE:
                 dots_of(
                     line, n_groups, lines, GROUP, TARGETS_AT_ONCE, vector, vector_step,
@@ -168,7 +189,8 @@ cdef void dots(
                 dots_of(line, 1, lines, GROUP // 2, 1, vector, 0, place, 0)
             else:
                 dots_of(line, n_groups, lines, GROUP, 1, vector, 0, place, 0)
-            lines.fetch.ahead, t = 0, t + TARGETS_AT_ONCE
+            lines.fetch.ahead = 0
+            t += TARGETS_AT_ONCE
         first += n_groups * GROUP
 
 
@@ -176,7 +198,7 @@ cdef void axpys(
     const real* tile, const Lines* given, Py_ssize_t k,
     const double* factors, Py_ssize_t factor_step, double* out, Py_ssize_t out_step,
 ) noexcept nogil:
-    """out[t] += Σᵢ factors[t, i] · line[i], for t < k."""
+    """Add Σᵢ factors[t, i] · line[i] to out[t], for each t < k."""
     cdef const real* line[GROUP]
     cdef Lines lines = given[0]
     cdef Py_ssize_t first = 0, n_groups, t
@@ -187,7 +209,8 @@ cdef void axpys(
         n_groups = max(<size_t>(lines.count - first) // GROUP, 1)
         lines.fetch.ahead, t = given.fetch.ahead, 0  # Only the first targets prefetch.
         while t < k:
-            factor, place = factors + t * factor_step + first, out + t * out_step
+            factor = factors + t * factor_step + first
+            place = out + t * out_step
             if k - t >= TARGETS_AT_ONCE:
                 axpys_of(
                     line, n_groups, lines, GROUP, TARGETS_AT_ONCE, factor, factor_step,
@@ -197,5 +220,6 @@ cdef void axpys(
                 axpys_of(line, 1, lines, GROUP // 2, 1, factor, 0, place, 0)
             else:
                 axpys_of(line, n_groups, lines, GROUP, 1, factor, 0, place, 0)
-            lines.fetch.ahead, t = 0, t + TARGETS_AT_ONCE
+            lines.fetch.ahead = 0
+            t += TARGETS_AT_ONCE
         first += n_groups * GROUP

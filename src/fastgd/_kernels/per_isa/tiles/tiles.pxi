@@ -1,4 +1,10 @@
-# A tile is a set of rows small enough to stay in cache between X @ theta and X.T @ r.
+# Walks over the rows of X a tile at a time. A *tile* is a set of rows small enough to stay in cache
+# between X @ coef and X.T @ residuals, so that a pass reads X from memory only once. A *slot* is a
+# row's place in the scratch vectors that hold the tile's residuals, targets and weights.
+#
+# The rows of a row-major X are cut into eight *stripes*, and a tile takes some from each, because a
+# core fetches eight streams from memory far faster than one. The distances for prefetching are
+# heuristics, and change no result.
 
 from fastgd._kernels.shared.job cimport (
     BAD_INDEX, CACHED_TILE_BYTES, CODED, COLUMN_MAJOR, CSR_32, ROW_MAJOR, SMALL_TILE_BYTES, Job,
@@ -13,9 +19,9 @@ cdef struct Tile:
 cdef inline bint next_tile(
     const Job* job, Py_ssize_t start, Py_ssize_t stop, Tile* tile
 ) noexcept nogil:
-    """Advance a tile that began as Tile(start, 0, 0); False once rows [start, stop) are done.
+    """Advance a tile that began as Tile(start, 0, 0). Return False once it has passed `stop`.
 
-    Row-major rows are cut into eight stripes that are read side by side.
+    Only a row-major X has stripes. The few rows that they leave over come last, with none.
     """
     cdef Py_ssize_t stripe = <size_t>(stop - start) // GROUP if job.layout == ROW_MAJOR else 0
     tile.start += <size_t>tile.rows // GROUP if tile.stripe else tile.rows
@@ -30,28 +36,34 @@ cdef inline bint next_tile(
 
 
 cdef inline bint next_run(const Job* job, Py_ssize_t stop, Tile* tile) noexcept nogil:
-    """As next_tile, with no stripes."""
+    """Advance a tile to the next consecutive rows. Return False once it has passed `stop`."""
     tile.start += tile.rows
     tile.rows = min(job.tile_rows, stop - tile.start)
     return tile.rows > 0
 
 
 cdef inline Py_ssize_t row_in(Tile tile, size_t slot) noexcept nogil:
+    """Return the row of X that this slot holds."""
     return tile.start + (slot // GROUP + slot % GROUP * tile.stripe if tile.stripe else slot)
 
 
 cdef inline Py_ssize_t first_element(const Job* job, Tile tile) noexcept nogil:
+    """Return the offset, in elements, of the tile within a dense X."""
     return tile.start * job.stride if job.layout == ROW_MAJOR else tile.start
 
 
 cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexcept nogil:
+    """Describe a tile of a dense X as lines, and choose how to prefetch while reading them."""
     cdef Py_ssize_t size = 4 if job.single else 8, step = job.stride, to_next_tile
     cdef Py_ssize_t tile_bytes = tile.rows * job.d * size
     cdef Lines lines = Lines(tile.rows, job.d, GROUP * step, step, Fetch(0, False, job.amd), False)
     if job.layout == COLUMN_MAJOR:
-        lines.count, lines.length, to_next_tile = job.d, tile.rows, tile.rows
+        lines.count = job.d
+        lines.length = tile.rows
+        to_next_tile = tile.rows
     elif tile.stripe:
-        lines.group_step, lines.line_step = step, tile.stripe * step
+        lines.group_step = step
+        lines.line_step = tile.stripe * step
         to_next_tile = <size_t>tile.rows // GROUP * step
     else:
         return lines
@@ -59,7 +71,8 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
         return lines  # There is nothing further to fetch.
     if job.layout == COLUMN_MAJOR and tile_bytes > CACHED_TILE_BYTES:
         # Of a tile that outgrows the cache, the columns read last are still there.
-        lines.fetch.ahead, lines.backwards = 512, not first_reading
+        lines.fetch.ahead = 512
+        lines.backwards = not first_reading
     elif job.sums_only or job.predictions.values:
         # A single reading. AMD's cores follow long float64 rows faster when left to themselves.
         if not (job.amd and job.layout == ROW_MAJOR and job.d >= 256):
@@ -77,6 +90,7 @@ cdef inline Lines lines_of(const Job* job, Tile tile, bint first_reading) noexce
 cdef inline void gather_from(
     const real* values, Py_ssize_t step, Tile tile, double* out
 ) noexcept nogil:
+    """Do the work of `gather` for one type, given the column's start and its step."""
     cdef Py_ssize_t group, i
     values += tile.start * step
     if tile.stripe:
@@ -108,7 +122,7 @@ cdef void gather(const Strided* source, Py_ssize_t column, Tile tile, double* ou
 cdef inline const double* doubles_of(
     const Strided* source, Py_ssize_t column, Tile tile, double* spare
 ) noexcept nogil:
-    """The same for a tile with no stripes, but in place if that is possible."""
+    """Return a column's share of a tile with no stripes: in place, or else copied to `spare`."""
     if source.row_step == 1 and not source.single:
         return <const double*>source.values + column * source.column_step + tile.start
     gather(source, column, tile, spare)
@@ -118,6 +132,7 @@ cdef inline const double* doubles_of(
 cdef inline void scatter_predictions(
     const Job* job, Py_ssize_t t, Tile tile, const double* values
 ) noexcept nogil:
+    """Write target t's fitted values from the tile's slots to their rows of the predictions."""
     cdef double* out = job.predictions.values + t * job.predictions.column_step
     cdef Py_ssize_t step = job.predictions.row_step, group, i
     out += tile.start * step
@@ -145,7 +160,10 @@ cdef inline void add_into(double* out, const double* values, Py_ssize_t count) n
 cdef inline bint out_of_range(
     const index* indices, const index* indptr, const Job* job, Tile tile
 ) noexcept nogil:
-    """Checking each tile as it is read costs far less than a pass of its own."""
+    """Return whether a tile of a CSR matrix points outside its arrays or its columns.
+
+    Checking each tile as it is read costs far less than a pass of its own.
+    """
     cdef Py_ssize_t i
     cdef index lowest = 0, highest = 0, disorder = 0
     indptr += tile.start
@@ -160,6 +178,7 @@ cdef inline bint out_of_range(
 
 
 cdef int check_indices(const Job* job, Tile tile) noexcept nogil:
+    """Return BAD_INDEX if the tile cannot safely be read, and otherwise 0."""
     if is_dense(job) or job.layout == CODED:
         return 0
     if job.layout == CSR_32:
