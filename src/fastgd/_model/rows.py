@@ -1,11 +1,14 @@
-"""The rows of a wide X, as its small side sees them.
+"""Products with the centred, weighted rows of X, for the solvers that work on its rows.
 
-Z = √w · (X − mean), with weights that add up to 1. M = diag(1 / s²) holds a standardised ridge's
-factors, and is otherwise the identity.
+Z = √w · (X − mean) has shape (n, d), over the n rows of positive weight, with weights w that add up
+to 1. In the dual form of ridge, the coefficients are a combination of those rows: coef = M·Zᵀa. The
+*metric* M is diagonal. For a ridge on standardised coefficients it is diag(1 / s²), where s holds
+the columns' standard deviations, and otherwise it is the identity. Z itself is never formed.
 """
 
 import numpy as np
 
+from fastgd._data import RowSpace
 from fastgd._data.summaries import two_sum
 from fastgd._kernels.fastgd_driver import subtract_outer
 from fastgd._model.problem import Problem
@@ -13,42 +16,62 @@ from fastgd._types import Array, DoubleDouble
 
 
 class CentredRows:
-    """Products with Z, over the rows of positive weight."""
+    """The matrix Z of a problem whose data is a `RowSpace`.
+
+    Each product takes one pass over X, which if `compensated` is in double-double arithmetic.
+    """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.data = problem, problem.loss.data
-        y = np.asarray(self.data.y).reshape(len(self.data.y), -1)
-        weight = np.ones(len(y)) if self.data.weight is None else self.data.weight.astype(float)
-        self.kept = slice(None) if weight.all() else np.flatnonzero(weight)
-        self.y, self.n_rows = y[self.kept].T.astype(float, order="C"), len(y)
-        self.root = np.sqrt(weight[self.kept] / problem.loss.moments.weight)
-        self.metric, self.per_unit = None, np.ones(problem.loss.n_columns)
+        loss, data = problem.loss, problem.loss.data
+        assert isinstance(data, RowSpace)
+        self.problem = problem
+        self.data = data
+
+        y = np.asarray(data.y).reshape(len(data.y), -1)
+        weight = np.ones(len(y)) if data.weight is None else data.weight.astype(float)
+        self.n_rows = len(y)  # of X, counting those of weight 0
+        self.kept = slice(None) if weight.all() else np.flatnonzero(weight)  # the n rows of Z
+        self.y = y[self.kept].T.astype(float, order="C")  # (k, n), for k targets
+        self.sqrt_weight = np.sqrt(weight[self.kept] / loss.moments.weight)
+
+        self.metric: Array | None = None  # M's diagonal, unless M is the identity
+        self.sqrt_metric = np.ones(loss.n_columns)
         if problem.penalty.is_smooth and not problem.penalty.is_plain_ridge:
-            self.per_unit[problem.varying] /= problem.of_columns(problem.loss.x_std_about_mean)
-            self.metric = self.per_unit**2
-        if problem.loss.held_constant is not None:  # Their rounding must stay out of Z·M·Zᵀ.
-            self.metric = self.per_unit**2 * (problem.loss.x_std > 0)
+            self.sqrt_metric[problem.varying] /= problem.of_columns(loss.x_std_about_mean)
+            self.metric = self.sqrt_metric**2
+        if loss.held_constant is not None:  # Their rounding must stay out of Z·M·Zᵀ.
+            self.metric = self.sqrt_metric**2 * (loss.x_std > 0)
+
+    def of_kept(self, matrix: Array) -> Array:
+        """Return the (n, n) part of a matrix that has a row and a column for every row of X."""
+        return matrix if isinstance(self.kept, slice) else matrix[np.ix_(self.kept, self.kept)]
 
     def centred_y(self) -> Array:
-        """√w · (y − mean), with a row for each target."""
+        """Return √w · (y − mean), of shape (k, n)."""
         high, low = self.problem.loss.y_mean
-        return np.asarray(((self.y - high[:, None]) - low[:, None]) * self.root)
+        return np.asarray(((self.y - high[:, None]) - low[:, None]) * self.sqrt_weight)
 
     def combine(self, a: Array, *, compensated: bool) -> Array:
-        """M·Zᵀa, for each row a."""
-        loss, factors = self.problem.loss, np.zeros((len(a), self.n_rows))
-        factors[:, self.kept] = a * self.root
+        """Return coef = M·Zᵀa, of shape (m, d), for each row of an array `a` of shape (m, n)."""
+        loss = self.problem.loss
+        factors = np.zeros((len(a), self.n_rows))
+        factors[:, self.kept] = a * self.sqrt_weight
         sums = self.data.combine_rows(factors, compensated=compensated)
-        subtract_outer(sums.gradient, sums.residuals, loss.x_mean.high)
+        # The pass does not centre X: Σ f·(x − mean) = Σ f·x − mean·Σ f.
+        coef = sums.gradient
+        subtract_outer(coef, sums.residuals, loss.x_mean.high)
         if len(self.problem.varying) < loss.n_columns:
-            sums.gradient[:, loss.x_std == 0] = 0
-        return np.asarray(sums.gradient if self.metric is None else sums.gradient * self.metric)
+            coef[:, loss.x_std == 0] = 0
+        return np.asarray(coef if self.metric is None else coef * self.metric)
 
     def misfit(
         self, coef: Array, intercept: DoubleDouble, y: Array | float, *, compensated: bool
     ) -> Array:
-        """√w · (y − intercept − X·coef)."""
+        """Return the weighted residuals √w · (y − intercept − X·coef), of shape (m, n).
+
+        `coef` has shape (m, d), and y is a number or has shape (m, n).
+        """
         fitted = self.data.combine_columns(coef, compensated=compensated)
         high, low = two_sum(y, -fitted.high[:, self.kept])
         low -= fitted.low[:, self.kept] + intercept.low[:, None]
-        return np.asarray(((high - intercept.high[:, None]) + low) * self.root)
+        return np.asarray(((high - intercept.high[:, None]) + low) * self.sqrt_weight)

@@ -1,32 +1,56 @@
-"""Cholesky with pivoting, for a Gram matrix that is singular or nearly so."""
+"""Cholesky with pivoting, for a Gram matrix that is singular or nearly so.
+
+Pivoted Cholesky takes the column with the most left of it, removes that from the others, and
+repeats until what is left is too small to trust. The pivots are the *basic* columns, and the rest
+are *free*. A free column less its least-squares fit by the basic ones is its *remainder*.
+
+Forming XᵀX loses any remainder under about √eps. So `deflated_cholesky` measures the remainders on
+X itself, in one more pass. QR would do as well, but at the price of many passes, and dependent
+columns are common: one-hot columns always are.
+
+X has d standardised columns, and y has k targets. In [R | c], RᵀR = XᵀX and Rᵀc = Xᵀy, as weighted
+means over the rows. R's columns are in X's order, so it is triangular only once they are permuted.
+
+Reference: Lucas (2004), "LAPACK-style codes for level 2 and 3 pivoted Cholesky factorizations".
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
-from fastgd._linalg import (
-    norms,
-)
+from fastgd._linalg import norms
 from fastgd._model.problem import Problem
 from fastgd._types import Array
 
-# Heuristics.
-_LARGE_MEAN = 30  # in standard deviations: past it, null vectors are measured in compensated passes
-LEAST_PIVOT = 100  # times the Gram matrix's error
+# A heuristic: a pivot is trusted if it is this many times the error in the Gram matrix.
+LEAST_PIVOT = 100
+# A heuristic: if the means of the columns in a remainder exceed this many standard deviations, it
+# is measured in compensated arithmetic.
+_LARGE_MEAN = 30
 
 
 def pivoted_cholesky(lower: Array, tol: float) -> tuple[Array, Array, Array]:
-    """R, by Cholesky with pivots above tol; the columns that were pivots; and the rest."""
+    """Factor a positive semidefinite matrix as RᵀR, stopping when no pivot is above `tol`.
+
+    `lower` is its lower triangle, of shape (d, d), and may be overwritten. Return R, of shape
+    (rank, d), and the indices of the basic and the free columns. R[:, basic] is upper triangular.
+    """
     has_pivot = lower.diagonal().max() > tol  # LAPACK takes its first whatever the tolerance.
-    factor, order, rank, _ = lapack.dpstrf(lower, tol=tol, lower=True, overwrite_a=True)
-    R = np.empty((rank * has_pivot, len(lower)), order="F")
-    R[:, order - 1] = np.triu(factor.T[: len(R)])
-    return R, order[: len(R)] - 1, order[len(R) :] - 1
+    factor, order_from_one, rank, _ = lapack.dpstrf(lower, tol=tol, lower=True, overwrite_a=True)
+    order = order_from_one - 1
+    if not has_pivot:
+        rank = 0
+    R = np.empty((rank, len(lower)), order="F")
+    R[:, order] = np.triu(factor.T[:rank])
+    return R, order[:rank], order[rank:]
 
 
 def null_vectors(R: Array, basic: Array, free: Array) -> Array:
-    """Each free column, less its fit by the basic ones."""
+    """Return a basis of R's null space, of shape (len(free), d), from `pivoted_cholesky`'s results.
+
+    X times row i is the remainder of the column free[i].
+    """
     null = np.zeros((len(free), R.shape[1]))
     null[:, basic] = -solve_triangular(R[:, basic], R[:, free], check_finite=False).T
     null[np.arange(len(free)), free] = 1
@@ -34,50 +58,93 @@ def null_vectors(R: Array, basic: Array, free: Array) -> Array:
 
 
 def _pivoted_with_targets(lower: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
-    """As `pivoted_cholesky`, with [R | c] for R."""
+    """Return what `pivoted_cholesky` does, with [R | c] for R. `cross` is (Xᵀy)ᵀ, so (k, d)."""
     R, basic, free = pivoted_cholesky(lower, tol)
     c = solve_triangular(R[:, basic], cross[:, basic].T, trans="T") if len(R) else cross.T[:0]
     return np.hstack([R, c]), basic, free
 
 
 class Deflated(NamedTuple):
+    """An R factor of [X, y] that lacks the remainders which are only rounding."""
+
+    # [R | c], with d + k columns. It has a row for each basic column, then one for each remainder
+    # that is kept, and last a row for the residuals.
     Rc: Array
-    basic: Array  # the columns in which R's first rows are a triangle
-    omitted: float  # at most, in column errors
+    basic: Array  # the columns in which the first rows are a triangle
+    omitted: float  # the longest remainder that was left out, over its columns' total error
+
+
+class _Remainders(NamedTuple):
+    """What one pass over X shows of the remainders of m free columns."""
+
+    null: Array  # (m, d): X·nullᵀ holds the remainders, as far as the Gram matrix knows them
+    products: Array  # (m, d): null·XᵀX
+    # (rank, m): their coordinates in the span of the basic columns. They would be zero but for
+    # rounding, so they are what R's free columns lack.
+    correction: Array
+    lengths: Array  # (m,): their norms outside that span
+    floors: Array  # (m,): the norms that the rounding of our own arithmetic could explain
 
 
 def deflated_cholesky(problem: Problem, gram: Array, error: float) -> Deflated | None:
-    """[R | c] from a nearly singular Gram matrix.
+    """Return [R | c] from a nearly singular Gram matrix, or None if it has no pivot to trust.
 
-    Squaring X loses what is left of each free column once the basic ones are taken out. One pass
-    over X measures that. One-hot and repeated columns are common, and QR would cost them many.
+    `gram` is that matrix's lower triangle, which may be overwritten, and `error` bounds the norm of
+    its rounding. If any column is free, this takes one pass over X.
     """
-    d, errors, omitted = len(gram), problem.column_errors(), 0.0
+    d = len(gram)
     Rc, basic, free = _pivoted_with_targets(gram, problem.cross, LEAST_PIVOT * error)
     if not len(basic):
         return None
-    square, targets = Rc[:, basic], Rc[:, d:]
+    triangle, c = Rc[:, basic], Rc[:, d:]
+    omitted = 0.0
     if len(free):
-        null = null_vectors(Rc[:, :d], basic, free)
-        # A plain pass rounds in proportion to the columns' means.
-        cancels = (norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any()
-        product, curvature = problem.hessp(null, penalised=slice(0), compensated=bool(cancels))
-        correction = solve_triangular(square, product[:, basic].T, trans="T")
-        Rc[:, free] += correction
-        leftover = np.sqrt(np.maximum(curvature - (correction**2).sum(axis=0), 0))
-        floor = norms(null * errors.factored)
-        omitted = float((np.minimum(leftover, floor) / norms(null * errors.total)).max())
-        if len(real := np.flatnonzero(leftover > floor)):
-            null, correction, floor = null[real], correction[:, real], floor[real]
-            schur = (null @ product[real].T - correction.T @ correction) / np.outer(floor, floor)
-            cross = (problem.cross @ null.T - targets.T @ correction) / floor
-            corner = _pivoted_with_targets(schur.T, cross, 1)[0]
-            below = np.zeros((len(corner), Rc.shape[1]))
-            below[:, free[real]] = corner[:, : len(real)] * floor
-            below[:, d:] = corner[:, len(real) :]
-            Rc = np.vstack([Rc, below])
-    # A last row holds the least that the loss can be, so that rounding never passes for chance.
-    loss = problem.y_std**2 - (Rc[:, d:] ** 2).sum(axis=0)
-    loss -= error * (norms(solve_triangular(square, targets).T) + problem.y_std) ** 2
-    last_row = np.append(np.zeros(d), np.sqrt(np.maximum(loss, 0)))
+        remainders = _measure_remainders(problem, Rc[:, :d], basic, free)
+        Rc[:, free] += remainders.correction
+        total_errors = norms(remainders.null * problem.column_errors().total)
+        omitted = float((np.minimum(remainders.lengths, remainders.floors) / total_errors).max())
+        if (remainders.lengths > remainders.floors).any():
+            Rc = np.vstack([Rc, _rows_of_real_remainders(problem, remainders, free, c)])
+
+    # The rule for rank estimates the noise from the last row. That holds the least that the
+    # residuals can be, given the Gram matrix's error, so that rounding never passes for noise.
+    residual_squares = problem.y_std**2 - (Rc[:, d:] ** 2).sum(axis=0)
+    basic_coefficients = solve_triangular(triangle, c).T
+    residual_squares -= error * (norms(basic_coefficients) + problem.y_std) ** 2
+    last_row = np.append(np.zeros(d), np.sqrt(np.maximum(residual_squares, 0)))
     return Deflated(np.vstack([Rc, last_row]), basic, omitted)
+
+
+def _measure_remainders(problem: Problem, R: Array, basic: Array, free: Array) -> _Remainders:
+    """Multiply X by R's null vectors, in one pass, to see what is really left of each."""
+    null = null_vectors(R, basic, free)
+    # A pass in float64 rounds in proportion to the columns' means.
+    has_large_means = bool((norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any())
+    products, squares = problem.hessp(null, penalised=slice(0), compensated=has_large_means)
+    correction = solve_triangular(R[:, basic], products[:, basic].T, trans="T")
+    lengths = np.sqrt(np.maximum(squares - (correction**2).sum(axis=0), 0))
+    floors = norms(null * problem.column_errors().factored)
+    return _Remainders(null, products, correction, lengths, floors)
+
+
+def _rows_of_real_remainders(
+    problem: Problem, remainders: _Remainders, free: Array, c: Array
+) -> Array:
+    """Return the further rows of [R | c], for the remainders that are longer than their floors.
+
+    The Gram matrix of those remainders is the Schur complement of the basic columns. It is factored
+    in units of the floors, where a pivot must exceed 1. `c` holds the basic columns' rows of c.
+    """
+    k, d = problem.cross.shape
+    real = np.flatnonzero(remainders.lengths > remainders.floors)
+    null = remainders.null[real]
+    correction = remainders.correction[:, real]
+    floors = remainders.floors[real]
+    schur = null @ remainders.products[real].T - correction.T @ correction
+    schur /= np.outer(floors, floors)
+    cross = (problem.cross @ null.T - c.T @ correction) / floors
+    corner, _, _ = _pivoted_with_targets(schur.T, cross, 1)
+    rows = np.zeros((len(corner), d + k))
+    rows[:, free[real]] = corner[:, : len(real)] * floors
+    rows[:, d:] = corner[:, len(real) :]
+    return rows

@@ -1,197 +1,189 @@
-"""The rank rule: which directions of X are left out, and where the least-norm optimum lies.
+"""The rule for rank, which decides which of X's columns count as dependent on the others.
 
-A direction beneath the factorisation's rounding is null. One above that, but within the rounding of
-the stored values, is *nearly null*: it is left out only if no target depends on it.
+Each standardised column is uncertain in two ways: by the rounding of our own factorisation, and by
+that of its stored values, which in float32 is far more. So a direction of X is one of three kinds:
+
+- *Null*, if it is shorter than the first rounding. It is left out.
+- *Nearly null*, if it is longer than that, but within the second. It may be real, or it may be what
+  rounding has left of an exact dependence, such as a total beside its parts. It is kept only if
+  some target depends on it by more than chance would explain, which is a χ² test.
+- Real, if it is longer than both. It is kept.
+
+The rule works on [R | c], an R factor of [X, y] with d + k columns. It counts the real directions
+by singular values, picks as many *basic* columns by QR with column pivoting, and then adds by
+forward selection any others that a target needs. The rest are *free*. What is left of a free
+column after its least-squares fit by the basic ones is its *remainder*.
+
+References: Businger and Golub (1965), "Linear least squares solutions by Householder
+transformations", for the pivoting; and Laurent and Massart (2000), "Adaptive estimation of a
+quadratic functional by model selection", Lemma 1, for the tail of χ².
 """
 
-import itertools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from fastgd._linalg import upper_triangle
 from fastgd._model.standardised import ColumnErrors, Standardised
+from fastgd._solvers.direct.dependence import ROUNDING_MARGIN, Dependence, back_substitute
 from fastgd._types import EPS, Array
 
-MAX_LOG_RATIO = 230.0  # units 1e100 apart are as far apart as matters
-_MARGIN = 4  # a heuristic, over each first-order bound on rounding
-_MILD_MIXTURE = 4  # a heuristic, in the caller's units; dummies have 1
-_LOG_ODDS = 14  # against keeping a direction that y owes nothing to: e¹⁴ is about a million
-
-
-class Dependence(NamedTuple):
-    """An interpolative decomposition, X[:, free] = X[:, basic] @ mixture, of X / column_errors."""
-
-    basic: Array
-    free: Array
-    mixture: Array
-    mixture_error: Array  # a bound for each entry
-    column_errors: Array
-
-    def identified(self) -> Array:
-        """Which coefficients are the same at every optimum."""
-        identified = np.zeros(len(self.column_errors), bool)
-        identified[self.basic] = ~self.mixture.any(axis=1)
-        return identified
-
-    def determines(self, row: Array) -> bool:
-        """Whether row · u is the same at every optimum."""
-        basic, free = ((row / self.column_errors)[part] for part in (self.basic, self.free))
-        slack = abs(basic) @ self.mixture_error + 1 + abs(self.mixture).sum(axis=0)
-        return bool((abs(free - basic @ self.mixture) <= slack).all())
-
-    def unit_ratios(self, log_units: Array) -> Array:
-        """What takes each entry of the mixture to the caller's units."""
-        log_units = log_units + np.log(self.column_errors)
-        log_ratio = log_units[self.free] - log_units[self.basic, None]
-        return np.asarray(np.exp(np.clip(log_ratio, -MAX_LOG_RATIO, MAX_LOG_RATIO)))
-
-    def least_norm_basis(self, log_units: Array) -> Array:
-        """Columns that span the u whose coefficients, in the caller's units, have least norm."""
-        rank = len(self.basic)
-        basis = np.zeros((len(self.column_errors), rank))
-        if not rank:
-            return basis
-        ratio = self.unit_ratios(log_units)
-        # The pseudo-inverse of [I, mixture] in the caller's units. With the identity on top,
-        # unrelated groups of columns keep exact zeros between them, whatever their units.
-        mixture, is_few = self.mixture * ratio, len(self.free) < rank
-        below = mixture if is_few else mixture.T  # (I + MᵀM)⁻¹Mᵀ = Mᵀ(I + M·Mᵀ)⁻¹
-        q, r = linalg.qr(np.vstack([np.eye(below.shape[1]), below]), mode="economic")
-        shares = linalg.solve_triangular(r, q[below.shape[1] :].T)
-        basis[self.free] = (shares if is_few else shares.T) * ratio.T
-        # Written so, the fitted values are right even if rounding has spoilt the split.
-        basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.free]
-        return np.asarray(basis / self.column_errors[:, None] * self.column_errors[self.basic])
-
-
-def pivot_order(matrix: Array, log_preference: Array, gap: float) -> Array:
-    """The columns by QR with pivoting, the preferred ones sooner.
-
-    `gap` is the ratio of the least real singular value to rounding. The preference is capped at
-    its square root, lest it pick rounding.
-    """
-    strength = min(1, np.log(gap) / 2 / max(np.ptp(log_preference), EPS))
-    preference = np.exp(strength * (log_preference - log_preference.max()))
-    return np.asarray(linalg.qr(matrix * preference, mode="r", pivoting=True)[1])
-
-
-def back_substitute(upper: Array, rank: int) -> Array:
-    """The regression of the later columns of an R factor on its first `rank`."""
-    if not rank:
-        return upper[:0]
-    square, beside = upper[:rank, :rank], upper[:rank, rank:]
-    return np.asarray(linalg.solve_triangular(square, beside, check_finite=False))
-
-
-def _dependence(upper: Array, order: Array, rank: int, errors: Array, omitted: float) -> Dependence:
-    """From the R factor of the columns in this order, of which the first `rank` are basic."""
-    mixture = back_substitute(upper, rank)
-    # Entries no larger than their own error are zeros. Left in, a change of units would magnify
-    # them into couplings between unrelated columns.
-    lengths = np.linalg.norm(upper, axis=0)
-    leftover = np.linalg.norm(upper[rank:, rank:], axis=0)
-    leftover += omitted * np.sqrt(1 + (mixture**2).sum(axis=0))
-    leftover += _MARGIN * EPS * (lengths[rank:] + np.sqrt(lengths[:rank] ** 2 @ mixture**2))
-    inverse = linalg.lapack.dtrtri(upper[:rank, :rank])[0] if rank else upper[:0, :0]
-    error = _MARGIN * np.outer(np.linalg.norm(inverse, axis=1), leftover)  # by Cauchy-Schwarz
-    mixture[abs(mixture) <= error] = 0
-    return Dependence(order[:rank], order[rank:], mixture, error, errors)
+# A heuristic: basic columns are well chosen if no free column is a greater multiple of one than
+# this, in the caller's units. For one-hot columns the multiple is 1.
+_MILD_MIXTURE = 4
+# The log of the odds against keeping a direction that y does not depend on: about a million to one.
+_LOG_ODDS = 14
 
 
 def chance(m: Any) -> Any:
-    """χ² on m degrees of freedom exceeds this with a chance under e⁻¹⁴ (Laurent and Massart)."""
+    """Return a value that χ² on m degrees of freedom exceeds with a probability under e⁻¹⁴."""
     return m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS
-
-
-def _forward_selection(
-    columns: Array, residuals: Array, variance: Array, rounding: Array, at_least: int
-) -> list[int]:
-    """Choose columns until what is left of the residuals is no more than chance and rounding.
-
-    Both are given in the span of the columns, which are in units of their own rounding.
-    """
-    chosen: list[int] = []
-    for m in range(len(columns), 0, -1):
-        excess = (residuals**2).sum(axis=0) / (chance(m) * variance + rounding**2 + 1e-300)
-        lengths = np.linalg.norm(columns, axis=0)
-        if (excess.max() <= 1 and not 0 < len(chosen) < at_least) or lengths.max() <= 1:
-            break
-        gain = abs(residuals[:, excess.argmax()] @ columns) / np.maximum(lengths, 1)
-        chosen.append(best := int(np.where(lengths > 1, gain, -1).argmax()))
-        unit = columns[:, [best]] / lengths[best]
-        columns, residuals = (v - unit * (unit.T @ v) for v in (columns, residuals))
-    return chosen
-
-
-def _needed_columns(
-    problem: Standardised, upper: Array, dependence: Dependence, errors: ColumnErrors, turn: int
-) -> list[int]:
-    """The places in `dependence.free` of columns that some target depends on."""
-    basic, free, log_units = dependence.basic, dependence.free, problem.log_units
-    rank, d, max_rank = len(basic), len(log_units), problem.loss.max_rank
-    factored = errors.factored / errors.total
-    # Each free column, less its fit by the basic ones, in units of the factorisation's rounding.
-    floor = np.sqrt(factored[free] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
-    leftover, unexplained = upper[rank:, rank:d] / floor, upper[rank:, d:]
-    if rank == max_rank or np.linalg.norm(leftover, axis=0).max() <= 1:
-        return []
-    q, r, _ = linalg.qr(leftover, mode="economic", pivoting=True)
-    nearly_null = q[:, : min((abs(r.diagonal()) > 1).sum(), max_rank - rank)]
-    spare_rows = max_rank - rank - nearly_null.shape[1]
-    least_loss = ((unexplained - nearly_null @ (nearly_null.T @ unexplained)) ** 2).sum(axis=0)
-    # With no rows to spare σ² is unknown, so no rise in the loss can be put down to chance.
-    variance = least_loss / spare_rows if spare_rows else 0 * least_loss
-
-    # The optimum of least norm has weight on the free columns, and so takes in their rounding.
-    on_basic = back_substitute(np.delete(upper, np.s_[rank:d], axis=1), rank)
-    u = dependence.least_norm_basis(log_units) @ (on_basic / errors.total[basic, None])
-    residuals = unexplained - upper[rank:, rank:d] @ (u * errors.total[:, None])[free]
-    rounding = np.linalg.norm(u * errors.factored[:, None], axis=0)
-    rounding += errors.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
-    # Each turn costs a factorisation, so after the first few they take ever more columns.
-    columns, at_least = nearly_null.T @ leftover, 2**turn // 4
-    return _forward_selection(columns, nearly_null.T @ residuals, variance, rounding, at_least)
-
-
-def plain_dependence(
-    problem: Standardised, R: Array, basic: Array, errors: Array, omitted: float
-) -> Dependence | None:
-    """If R[:, basic] is a square triangle, and those columns suit the least norm as they are."""
-    order = np.append(basic, np.setdiff1d(np.arange(len(errors)), basic))
-    dependence = _dependence(R[:, order] / errors[order], order, len(basic), errors, omitted)
-    mixture = dependence.mixture * dependence.unit_ratios(problem.log_units)
-    return dependence if abs(mixture).max() <= _MILD_MIXTURE else None
 
 
 def find_dependence(
     problem: Standardised, Rc: Array, errors: ColumnErrors, omitted: float
 ) -> Dependence | None:
-    """Apply the rank rule to Rc = [R | c], an R factor of [X, y]. None if all is kept.
+    """Apply the rule to Rc = [R | c]. Return None if it keeps every column.
 
-    `omitted` is the largest singular value, in column errors, that Rc already lacks.
+    `omitted` bounds the norm of any part of X that Rc already lacks, in units of the total errors.
     """
-    d, max_rank = len(problem.varying), problem.loss.max_rank
-    columns, targets = Rc[:, :d] / errors.total, Rc[:, d:]
+    d, k = len(problem.varying), len(problem.y_std)
+    columns = Rc[:, :d] / errors.total  # In these units a real direction is longer than 1.
     # Without vectors, LAPACK does not divide and conquer, which can fail to converge.
-    singular = linalg.svdvals(columns)
-    rank = min(int((singular > max(1, _MARGIN * EPS * np.linalg.norm(singular))).sum()), max_rank)
+    singular_values = linalg.svdvals(columns)
+    threshold = max(1, ROUNDING_MARGIN * EPS * np.linalg.norm(singular_values))
+    rank = min(int((singular_values > threshold).sum()), problem.loss.max_rank)
+
     order = np.arange(d)
     if 0 < rank < d:
         # Prefer columns in large units as basic: least norm puts the weight on them, so the
-        # mixture stays small in the caller's units.
-        order = pivot_order(columns, problem.log_units + np.log(errors.total), singular[rank - 1])
-    turns = itertools.count()
+        # multiples stay small in the caller's units.
+        log_preference = problem.log_units + np.log(errors.total)
+        order = _pivot_order(columns, log_preference, gap=singular_values[rank - 1])
+
+    n_rounds = 0
     while rank < d:
-        upper = upper_triangle(
-            np.asfortranarray(np.hstack([columns[:, order], targets])), len(targets.T)
-        )
-        dependence = _dependence(upper[:, :d], order, rank, errors.total, omitted)
-        needed = _needed_columns(problem, upper, dependence, errors, next(turns))
+        upper = upper_triangle(np.asfortranarray(np.hstack([columns[:, order], Rc[:, d:]])), k)
+        dependence = Dependence.from_r_factor(upper[:, :d], order, rank, errors.total, omitted)
+        # Each round costs a factorisation, so after the first few they take ever more columns.
+        needed = _needed_columns(problem, upper, dependence, errors, at_least=2**n_rounds // 4)
         if not needed:
             return dependence
         free = dependence.free
         order = np.concatenate([dependence.basic, free[needed], np.delete(free, needed)])
         rank += len(needed)
+        n_rounds += 1
     return None
+
+
+def plain_dependence(
+    problem: Standardised, R: Array, basic: Array, errors: Array, omitted: float
+) -> Dependence | None:
+    """Return the dependence on these basic columns, where R[:, basic] is already a triangle.
+
+    R has shape (rank, d), and `errors` holds each column's total error. Return None if the basic
+    columns are in units too small for the optimum of least norm to be found accurately from them.
+    """
+    order = np.append(basic, np.setdiff1d(np.arange(len(errors)), basic))
+    upper = R[:, order] / errors[order]
+    dependence = Dependence.from_r_factor(upper, order, len(basic), errors, omitted)
+    callers_mixture = dependence.mixture * dependence.unit_ratios(problem.log_units)
+    return dependence if abs(callers_mixture).max() <= _MILD_MIXTURE else None
+
+
+def _pivot_order(matrix: Array, log_preference: Array, gap: float) -> Array:
+    """Return the order in which QR with column pivoting takes the columns, weighted by preference.
+
+    `gap` is the least real singular value over the rounding. The weights are kept within a factor
+    of √gap, so that a preferred column's rounding never beats another's real remainder.
+    """
+    strength = min(1, np.log(gap) / 2 / max(np.ptp(log_preference), EPS))
+    weights = np.exp(strength * (log_preference - log_preference.max()))
+    return np.asarray(linalg.qr(matrix * weights, mode="r", pivoting=True)[1])
+
+
+def _needed_columns(
+    problem: Standardised, upper: Array, dependence: Dependence, errors: ColumnErrors, at_least: int
+) -> list[int]:
+    """Return the places in `dependence.free` of the columns that some target depends on.
+
+    `upper` is the R factor of [X / errors.total, y], with the basic columns first. If any column is
+    needed, `at_least` are returned, where there are so many.
+    """
+    rank, d = len(dependence.basic), len(problem.varying)
+    spare_rank = problem.loss.max_rank - rank
+    remainders = _remainders(upper, dependence, errors)
+    if not spare_rank or np.linalg.norm(remainders, axis=0).max() <= 1:
+        return []  # Every direction that is left is null.
+
+    q, r, _ = linalg.qr(remainders, mode="economic", pivoting=True)
+    n_nearly_null = min((abs(r.diagonal()) > 1).sum(), spare_rank)
+    nearly_null = q[:, :n_nearly_null]  # an orthonormal basis of those directions
+    variance = _noise_variance(upper[rank:, d:], nearly_null, spare_rank - n_nearly_null)
+    residuals, rounding = _least_norm_residuals(problem, upper, dependence, errors)
+    return _forward_selection(
+        nearly_null.T @ remainders, nearly_null.T @ residuals, variance, rounding, at_least
+    )
+
+
+def _remainders(upper: Array, dependence: Dependence, errors: ColumnErrors) -> Array:
+    """Return each free column's remainder, as a column, in units of the factorisation's error."""
+    basic, free = dependence.basic, dependence.free
+    rank, d = len(basic), len(dependence.column_errors)
+    factored = errors.factored / errors.total
+    rounding = np.sqrt(factored[free] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
+    return np.asarray(upper[rank:, rank:d] / rounding)
+
+
+def _noise_variance(residuals: Array, nearly_null: Array, degrees_of_freedom: int) -> Array:
+    """Estimate each target's noise, σ², from its residuals outside the nearly null directions."""
+    squares: Array = ((residuals - nearly_null @ (nearly_null.T @ residuals)) ** 2).sum(axis=0)
+    # With no rows to spare σ² is unknown, so no rise in the loss can be put down to chance.
+    return squares / degrees_of_freedom if degrees_of_freedom else 0 * squares
+
+
+def _least_norm_residuals(
+    problem: Standardised, upper: Array, dependence: Dependence, errors: ColumnErrors
+) -> tuple[Array, Array]:
+    """Return the residuals of the least-norm fit, a column for each target, and their rounding.
+
+    That fit puts weight on the free columns, so its fitted values take in their remainders. The
+    residuals are in the coordinates of upper[rank:].
+    """
+    rank, d = len(dependence.basic), len(problem.varying)
+    on_basic = back_substitute(np.delete(upper, np.s_[rank:d], axis=1), rank)
+    basis = dependence.least_norm_basis(problem.log_units)
+    u = basis @ (on_basic / errors.total[dependence.basic, None])  # (d, k)
+    on_free = (u * errors.total[:, None])[dependence.free]
+    residuals = upper[rank:, d:] - upper[rank:, rank:d] @ on_free
+    rounding = np.linalg.norm(u * errors.factored[:, None], axis=0)
+    rounding += errors.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
+    return residuals, rounding
+
+
+def _forward_selection(
+    columns: Array, residuals: Array, variance: Array, rounding: Array, at_least: int
+) -> list[int]:
+    """Choose columns greedily, until chance and rounding explain what is left of the residuals.
+
+    `columns` is (m, n_free) and `residuals` is (m, k), both in an orthonormal basis of the m nearly
+    null directions. A column of norm 1 or less is only rounding. `variance` and `rounding` have an
+    entry for each target. Having chosen any column, go on to `at_least`.
+    """
+    chosen: list[int] = []
+    for n_directions in range(len(columns), 0, -1):
+        explicable = chance(n_directions) * variance + rounding**2 + 1e-300
+        excess = (residuals**2).sum(axis=0) / explicable
+        has_too_few = 0 < len(chosen) < at_least
+        lengths = np.linalg.norm(columns, axis=0)
+        if (excess.max() <= 1 and not has_too_few) or lengths.max() <= 1:
+            break
+        # Take the column that best fits the worst target, and project it out of everything.
+        gains = abs(residuals[:, excess.argmax()] @ columns) / np.maximum(lengths, 1)
+        best = int(np.where(lengths > 1, gains, -1).argmax())
+        chosen.append(best)
+        unit = columns[:, [best]] / lengths[best]
+        columns = columns - unit * (unit.T @ columns)
+        residuals = residuals - unit * (unit.T @ residuals)
+    return chosen

@@ -1,7 +1,17 @@
-"""A ridge path where X is too large to factor. One Krylov space serves every alpha.
+"""A ridge path for an X that is too large to factor, by the Lanczos method for shifted systems.
 
-In v = s·coef the ridge is σ·I, so Lanczos's A·V = V·T + β·vₖ₊₁·eₖᵀ gives v = V·y, where
-(T + σ·I)·y = ‖b‖·e₁. The residual is β·|yₖ|, and the error is at most that over σ.
+Scale the standardised coefficients u to v = √ridge · u, where `ridge` is the diagonal that the
+largest alpha adds to the Hessian. The fit at each alpha then solves (H + σ·I)·v = b, with the same
+H and b, and the *shift* σ = alpha / the largest alpha. A shift does not change a Krylov space, so
+one serves every alpha. After m steps, each of one pass over X, the Lanczos process has
+
+    H·V = V·T + β·(the next vector)·eₘᵀ,
+
+where V holds m basis vectors, of which the first is b / ‖b‖, and T is tridiagonal. The fit is
+v = ‖b‖·V·z, where (T + σ·I)·z = e₁. Its residual has norm ‖b‖·β·|zₘ|, and its error is at most that
+over σ, so the larger alphas converge first.
+
+Reference: Frommer and Maass (1999), "Fast CG-based methods for Tikhonov-Phillips regularization".
 """
 
 from dataclasses import dataclass
@@ -17,68 +27,125 @@ from fastgd._model.problem import Problem
 from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array
 
-# Heuristics.
-_MAX_STEPS, _MAX_ELEMENTS, _STEPS_TO_A_CHECK = 1000, 2**27, 25
+# A heuristic: the most steps to take. The alphas that are then left are fitted one at a time.
+_MAX_STEPS = 1000
+# A heuristic: the most entries that the basis V may have, which is 1 GiB.
+_MAX_BASIS_ELEMENTS = 2**27
+# A heuristic: the least number of steps between two checks, each of which decomposes T.
+_STEPS_TO_A_CHECK = 25
 
 
-def _solutions(diagonal: list[float], beside: list[float], shifts: Array) -> tuple[Array, Array]:
-    """y for ‖b‖ = 1 and each shift, and a bound on the error of each."""
-    with blas_threads(len(diagonal) ** 3, 1):
-        values, vectors = eigh_tridiagonal(diagonal, beside[:-1])
-        y = vectors[0] / (np.maximum(values, 0) + shifts[:, None]) @ vectors.T
-    return y, (beside[-1] * abs(y[:, -1]) + 4 * EPS * values[-1] * norms(y)) / shifts
+class _Lanczos:
+    """The Lanczos process on H, without reorthogonalisation, for one target."""
+
+    def __init__(self, problem: Problem, sqrt_ridge: Array, first: Array) -> None:
+        """`first` is the unit vector that the basis begins with."""
+        self._problem = problem
+        self._sqrt_ridge = sqrt_ridge
+        capacity = max(min(_MAX_STEPS, _MAX_BASIS_ELEMENTS // len(first)), 1)
+        self._basis = np.empty((capacity, len(first)))
+        self._next = first  # the next vector of the basis, times β after the first step
+        self._diagonal: list[float] = []  # of T
+        self._betas: list[float] = []  # the entries beside T's diagonal, and last the present β
+
+    @property
+    def n_steps(self) -> int:
+        return len(self._diagonal)
+
+    @property
+    def basis(self) -> Array:
+        """Vᵀ, of shape (n_steps, d)."""
+        return self._basis[: self.n_steps]
+
+    @property
+    def is_over(self) -> bool:
+        """Whether there is no room for another vector, or the next would be only rounding."""
+        return self.n_steps == len(self._basis) or self._betas[-1] <= EPS * max(self._diagonal)
+
+    def step(self) -> None:
+        """Add a vector to the basis, and a row and a column to T, in one pass over X."""
+        m = self.n_steps
+        vector = self._next / self._betas[-1] if m else self._next
+        self._basis[m] = vector
+        products, _ = self._problem.hessp(vector[None] / self._sqrt_ridge)
+        product = products[0] / self._sqrt_ridge
+        if m:
+            product -= self._betas[-1] * self._basis[m - 1]
+        self._diagonal.append(float(np.einsum("i,i", product, vector)))
+        self._next = product - self._diagonal[-1] * vector
+        self._betas.append(length(self._next))
+
+    def solve(self, shifts: Array) -> tuple[Array, Array]:
+        """Return z for each shift, as (n_shifts, n_steps), and bounds on the errors of V·z."""
+        with blas_threads(self.n_steps**3, 1):
+            values, vectors = eigh_tridiagonal(self._diagonal, self._betas[:-1])
+            z = vectors[0] / (np.maximum(values, 0) + shifts[:, None]) @ vectors.T
+        residuals = self._betas[-1] * abs(z[:, -1])
+        rounding = 4 * EPS * values[-1] * norms(z)
+        return z, (residuals + rounding) / shifts
+
+    def is_at_rounding(self, z: Array) -> bool:
+        """Say whether this solution's residual is so small that more steps cannot improve it."""
+        return bool(self._betas[-1] * abs(z[-1]) <= EPS * max(self._diagonal) * length(z))
+
+
+def _is_time_to_check(n_steps: int) -> bool:
+    """Say whether to solve with T now. That grows dearer, so the gaps grow by 50 in 200 steps."""
+    return n_steps % max(_STEPS_TO_A_CHECK, (n_steps - 1) // 200 * 50) == 0
 
 
 def shifted_path(problem: Problem, penalty: Penalty, alphas: Array) -> Array:
-    """u for one target at these descending alphas, as far as it can be shown to be right.
+    """Return u at the first of these descending, positive alphas: those shown to be right.
 
-    The problem is that of no penalty.
+    The problem has one target, and no penalty of its own. The result has a row for each such alpha.
     """
-    root = np.sqrt(problem.terms(penalty._replace(alpha=alphas[0])).l2)  # v = root · u
-    scale = length(b := problem.cross[0] / root)
-    if not 0 < scale < np.inf:
-        return np.empty((0, len(root)))
-    shifts, allowed = alphas / alphas[0], PATH_TOL * problem.y_std[0] * root.min() / scale
-    basis = np.empty((max(min(_MAX_STEPS, _MAX_ELEMENTS // len(b)), 1), len(b)))
-    diagonal: list[float] = []
-    beside: list[float] = []
-    vector, n_right = b / scale, 0
-    for step in range(len(basis)):
-        basis[step] = vector
-        vector = problem.hessp(basis[step : step + 1] / root)[0][0] / root
-        vector -= beside[-1] * basis[step - 1] if step else 0
-        diagonal.append(float(np.einsum("i,i", vector, basis[step])))
-        beside.append(length(vector := vector - diagonal[-1] * basis[step]))
-        is_last = step + 1 == len(basis) or beside[-1] <= EPS * max(diagonal)
-        if is_last or (step + 1) % max(_STEPS_TO_A_CHECK, step // 200 * 50) == 0:
-            y, errors = _solutions(diagonal, beside, shifts)
-            n_right = int(np.append(errors <= allowed, False).argmin())
-            is_spent = beside[-1] * abs(y[-1, -1]) <= EPS * max(diagonal) * length(y[-1])
-            if is_last or is_spent or n_right == len(alphas):
-                break
-        vector /= beside[-1]
+    sqrt_ridge = np.sqrt(problem.terms(penalty._replace(alpha=alphas[0])).l2)
+    b = problem.cross[0] / sqrt_ridge
+    b_norm = length(b)
+    no_fits = np.empty((0, len(b)))
+    if not 0 < b_norm < np.inf:
+        return no_fits
+    shifts = alphas / alphas[0]
+    # This error in V·z keeps each entry of u within PATH_TOL times y's standard deviation.
+    allowed = PATH_TOL * problem.y_std[0] * sqrt_ridge.min() / b_norm
+
+    lanczos = _Lanczos(problem, sqrt_ridge, b / b_norm)
+    while True:
+        lanczos.step()
+        if not (lanczos.is_over or _is_time_to_check(lanczos.n_steps)):
+            continue
+        z, errors = lanczos.solve(shifts)
+        is_right = errors <= allowed
+        if is_right.all() or lanczos.is_over or lanczos.is_at_rounding(z[-1]):
+            break
+
+    n_right = len(alphas) if is_right.all() else int(is_right.argmin())
     if not n_right:
-        return np.empty((0, len(root)))
-    n_threads = problem.loss.data.n_threads
-    return np.asarray(products_of_rows(y[:n_right], basis[: step + 1].T, n_threads) * scale / root)
+        return no_fits
+    v = products_of_rows(z[:n_right], lanczos.basis.T, problem.loss.data.n_threads) * b_norm
+    return np.asarray(v / sqrt_ridge)
 
 
 @dataclass(frozen=True)
 class ShiftedLanczos:
-    """One Lanczos process for each target, which serves all its alphas."""
+    """The method that fits a ridge path by one Lanczos process for each target."""
 
     route = Route.SHIFTED_LANCZOS
 
     def follow(
         self, loss: DataLoss, penalty: Penalty, alphas: Array, start: Array, out: Array
     ) -> int:
-        """Write the coef at each descending alpha to `out`, and return how many are right."""
-        alphas = alphas[alphas > 0]
+        """Write the coef at each descending alpha to `out`, and return how many are right.
+
+        `out` has shape (n_alphas, k, d), for k targets and d columns. No `start` is needed.
+        """
+        alphas = alphas[alphas > 0]  # Without a shift, nothing bounds the error.
         if not len(alphas):
             return 0
-        plain, n_right = Problem(loss, Penalty()), len(alphas)
+        unpenalised = Problem(loss, Penalty())
+        n_right = len(alphas)
         for target in range(len(loss.y_std)):
-            path = shifted_path(plain.part(target=target), penalty, alphas)
-            out[: len(path), target] = plain.coef_of(path)
+            path = shifted_path(unpenalised.part(target=target), penalty, alphas)
+            out[: len(path), target] = unpenalised.coef_of(path)
             n_right = min(n_right, len(path))
         return n_right

@@ -1,0 +1,144 @@
+"""Ridge fits at a run of alphas, and their leave-one-out errors, from one d × d eigenproblem.
+
+The standardised coefficients u, of shape (k, d) for k targets and d columns, solve A(α)·u = cross.
+Let α₀ be the least alpha, and D the diagonal matrix that its ridge adds to the Hessian, so that
+A(α) = A(α₀) + (α/α₀ − 1)·D. Factor A(α₀)⁻¹ = L·Lᵀ, and decompose LᵀD·L = V·diag(μ)·Vᵀ. Then
+
+    A(α)⁻¹ = B·diag(f)·Bᵀ,    with the *basis* B = L·V and the *filters* f = 1 / (1 + (α/α₀ − 1)·μ).
+
+The usual method decomposes XᵀX instead, whose small eigenvalues are lost if the columns' units
+differ widely. Here every μ lies between 0 and 1, whatever the units.
+
+A row's leave-one-out error is its residual over 1 − h, where its leverage h is a sum over the same
+filters. Reference: Rifkin and Lippert (2007), "Notes on regularized least squares".
+"""
+
+import numpy as np
+
+from fastgd._data import Blockwise
+from fastgd._data.leverage import LeftOut, Smoother
+from fastgd._limits import PATH_TOL
+from fastgd._linalg import dots, norms, products_of_rows
+from fastgd._model.loss import DataLoss
+from fastgd._model.penalty import Penalty
+from fastgd._model.problem import Problem
+from fastgd._solvers.direct.factor import Factorisation, cholesky_factorisation, qr_factorisation
+from fastgd._solvers.ridge_paths.eigen import MAX_MATRIX_ERROR, eigh
+from fastgd._types import EPS, Array, DoubleDouble
+
+# A heuristic: a band ends where the rounding of μ would give the filters this relative error.
+_MAX_FILTER_ERROR = PATH_TOL / 10
+# A heuristic: the most that a Cholesky factor's error may move the fitted values, over the noise.
+_MAX_ERROR_OVER_NOISE = 10 * MAX_MATRIX_ERROR
+# A heuristic: the steps of iterative refinement that the fits from a QR factor get.
+_REFINEMENTS = 3
+# A heuristic: the rounding in any leverage, in units of eps.
+_LEVERAGE_ROUNDING = 16
+
+
+def _accurate_cholesky(problem: Problem) -> Factorisation | None:
+    """Return a Cholesky factorisation if the Gram matrix is at hand, and is accurate enough.
+
+    The less noise there is in y, the more digits its errors of prediction need.
+    """
+    if not problem.loss.has_gram:
+        return None
+    factor = cholesky_factorisation(problem, MAX_MATRIX_ERROR)
+    if not factor:
+        return None
+    noise_variance = problem.y_std**2 - dots(factor.optimum, problem.cross)
+    fitted_error = factor.contraction * problem.y_std
+    is_enough = fitted_error**2 <= _MAX_ERROR_OVER_NOISE**2 * noise_variance
+    return factor if is_enough.all() else None
+
+
+class Band:
+    """The ridge fits at the last `n_alphas` of some descending alphas: as many as are accurate."""
+
+    def __init__(self, loss: DataLoss, penalty: Penalty, alphas: Array) -> None:
+        least = alphas[-1]
+        self.problem = Problem(loss, penalty._replace(alpha=least))
+        self.n_threads = loss.data.n_threads
+        cholesky = _accurate_cholesky(self.problem)
+        factor = cholesky or qr_factorisation(self.problem, self.n_threads)
+        self.factor_error = factor.contraction  # a bound on ‖LᵀA(α₀)·L − I‖₂
+
+        # α/α₀. No ridge is a multiple of none, so a band at α₀ = 0 serves only the zeros.
+        ratios = alphas / least if least else np.ones(np.count_nonzero(alphas == 0))
+        L = factor.inverse.explicit().L
+        mu, self.basis = self._diagonalise(L) if ratios[0] > 1 else (np.zeros(L.shape[1]), L)
+
+        filter_errors = 4 * EPS * (ratios - 1) * mu.max(initial=0)
+        is_served = filter_errors <= _MAX_FILTER_ERROR
+        ratios = ratios[is_served]
+        self.n_alphas = len(ratios)
+        self.filter_errors = filter_errors[is_served]
+        self.filters = 1 / (1 + np.outer(abs(mu), ratios - 1))  # (rank, n_alphas)
+
+        # (n_alphas · k, d): a row for each target at the first alpha, then at the next, and so on.
+        self.u = self._solve(np.tile(self.problem.cross, (self.n_alphas, 1)))
+        if not cholesky:
+            self._refine(ratios)
+
+    def _times_transpose(self, a: Array, b: Array) -> Array:
+        return products_of_rows(a, b, self.n_threads)
+
+    def _diagonalise(self, L: Array) -> tuple[Array, Array]:
+        """Return the eigenvalues μ of LᵀD·L, and the basis L·V, of shape (d, rank)."""
+        if not L.shape[1]:
+            return np.zeros(0), L
+        half = np.ascontiguousarray(L.T * np.sqrt(self.problem.ridge))  # Lᵀ√D
+        mu, V = eigh(self._times_transpose(half, half), self.n_threads)
+        return mu, self._times_transpose(L, V.T)
+
+    def _solve(self, vectors: Array) -> Array:
+        """Return A(α)⁻¹ times each row of an array like `u`, at that row's own alpha."""
+        filters = self.filters.T.repeat(len(self.problem.y_std), axis=0)
+        in_basis = self._times_transpose(vectors, self.basis.T)
+        return self._times_transpose(in_basis * filters, self.basis)
+
+    def _refine(self, ratios: Array) -> None:
+        """Refine `u` against the R factor [R | c] of [X, y], which takes no pass over X.
+
+        Solving from `cross` with QR's factor is the method of seminormal equations, which squares
+        the condition number until it is corrected so. See Björck (1987), "Stability analysis of the
+        method of seminormal equations for linear least squares problems".
+        """
+        k, d = self.problem.cross.shape
+        R, c = np.split(self.problem.r_factor(), [d], axis=1)
+        targets = np.tile(c.T, (self.n_alphas, 1))
+        ridges = np.outer(ratios.repeat(k), self.problem.ridge)
+        for _ in range(_REFINEMENTS):
+            residuals = targets - self._times_transpose(self.u, R)
+            self.u += self._solve(self._times_transpose(residuals, R.T) - ridges * self.u)
+
+    def coef(self) -> Array:
+        """Return the coefficients in the loss's units, of shape (n_alphas, k, X's columns)."""
+        return self.problem.coef_of(self.u).reshape(self.n_alphas, len(self.problem.y_std), -1)
+
+    def leave_one_out(self) -> LeftOut:
+        """Return the sums of the squared leave-one-out errors at each alpha, from one pass over X.
+
+        Rows whose leverage is too near 1 for its rounding are only listed, to be fitted without.
+        """
+        problem, loss = self.problem, self.problem.loss
+        assert isinstance(loss.data, Blockwise)
+        weight = loss.moments.weight
+        # A residual is rounded as y is, so the fainter the noise, the fewer digits it has.
+        variance = problem.y_std**2
+        at_least_alpha = self.u[-len(variance) :]
+        noise_variance = np.maximum(variance - dots(at_least_alpha, problem.cross), EPS * variance)
+        y_over_noise = np.sqrt(np.fmax.reduce(variance / noise_variance, initial=1))
+        smoother = Smoother(
+            mean=DoubleDouble(
+                np.append(loss.x_mean.high, loss.y_mean.high),
+                np.append(loss.x_mean.low, loss.y_mean.low),
+            ),
+            columns=problem.coef_of(np.vstack([self.basis.T, self.u])).T.copy(),
+            filters=self.filters / weight,
+            constant=loss.fit_intercept / weight,
+            sensitivity=(self.filters * norms(self.basis.T)[:, None]) ** 2 / weight,
+            least_error=self.filter_errors + (_LEVERAGE_ROUNDING + y_over_noise) * EPS,
+            most_error=self.factor_error,
+        )
+        return loss.data.leave_one_out(smoother)
