@@ -1,6 +1,9 @@
+"""Options and fixtures for all the tests."""
+
 import functools
 import importlib.util
 import os
+import random
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,37 @@ from routes import ROUTES, on_route, planned_by
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share",
+        type=float,
+        default=1.0,
+        help="run only this share, from 0 to 1, of the selected tests, as in `-m long --share 0.1`",
+    )
+    parser.addoption("--share-seed", type=int, default=0, help="another seed picks other tests")
+
+
+def pytest_configure(config):
+    # pytest-xdist's workers inherit this. OpenBLAS's idle threads would spin in each other's way.
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Apply `--share`.
+
+    A test's lot depends only on its name and the seed, so adding tests does not move the slice.
+    """
+    if config.option.share >= 1:
+        return
+    kept, dropped = [], []
+    for item in items:
+        lot = random.Random(f"{config.option.share_seed} {item.name}").random()
+        (kept if lot < config.option.share else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -20,7 +54,7 @@ def rng():
 
 @pytest.fixture(scope="session")
 def reference_data():
-    """The folder of public data sets, which are not ours to distribute."""
+    """Return the folder of public data sets, which are not ours to distribute."""
     folder = os.environ.get("FASTGD_REFERENCE_DATA")
     if not folder:
         pytest.skip("FASTGD_REFERENCE_DATA is not set")
@@ -31,18 +65,16 @@ def reference_data():
 
 @pytest.fixture(scope="module")
 def card():
-    """CuPy if there is a GPU for it, else None."""
-    if (
-        importlib.util.find_spec("cupy")
-        and (cupy := importlib.import_module("cupy")).is_available()
-    ):
-        return cupy
-    return None
+    """Return CuPy if there is a GPU for it, and otherwise None."""
+    if not importlib.util.find_spec("cupy"):
+        return None
+    cupy = importlib.import_module("cupy")
+    return cupy if cupy.is_available() else None
 
 
 @pytest.fixture(scope="module")
 def cupy(card):
-    """CuPy on a GPU; without one, NumPy standing in for it."""
+    """Give CuPy on a GPU. Without one, give a stand-in for it that is built on NumPy."""
     if card:
         yield card
     else:
@@ -73,7 +105,7 @@ def penalised_route(request, monkeypatch):
 
 @pytest.fixture
 def held(kind, request):
-    """X, y and the weights as the test's `kind` of data."""
+    """Give a function that turns X, y and the weights into the test's `kind` of data."""
     import dask
 
     with dask.config.set(scheduler="synchronous"):
