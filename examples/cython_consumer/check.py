@@ -1,3 +1,5 @@
+"""Check that the compiled example finds known coefficients, in both precisions."""
+
 import momentum
 import numpy as np
 
