@@ -1,4 +1,7 @@
-from pathlib import Path
+"""The choice of an instruction set at import.
+
+Set FASTGD_ISA to run the other tests on a given one, as `.ci/run instruction_sets` does.
+"""
 
 import pytest
 from helpers import run_python
@@ -7,20 +10,8 @@ from fastgd._kernels.fastgd_driver import ISA, SUPPORTED_ISAS
 
 
 @pytest.mark.parametrize("isa", [isa for isa in SUPPORTED_ISAS if isa != ISA])
-def test_kernels_and_accuracy_hold_on(isa):
-    files = [
-        str(Path(__file__).parents[1] / name)
-        for name in (
-            "kernels/test_kernels.py",
-            "kernels/test_quick.py",
-            "kernels/test_active_set.py",
-            "solvers/test_nist.py",
-        )
-    ]
-    output = run_python(
-        f"import fastgd, pytest; fastgd.show_config(); raise SystemExit(pytest.main({files}))",
-        FASTGD_ISA=isa,
-    )
+def test_the_environment_chooses(isa):
+    output = run_python("import fastgd; fastgd.show_config()", FASTGD_ISA=isa)
     assert f"instruction set: {isa}" in output
 
 
