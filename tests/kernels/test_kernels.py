@@ -1,5 +1,6 @@
 """The compiled passes against NumPy. test_instruction_sets.py repeats these on each variant."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -17,7 +18,8 @@ SHAPES = [(1, 1), (1, 9), (7, 1), (8, 8), (9, 17), (65, 3), (257, 31), (1031, 70
 SHAPES += [(1100, 2), (33, 4), (12, 5), (2, 6), (41, 7), (300, 15), (300, 450)]
 # Between them, every kernel with whole and broken Vecs, tiles and patches.
 TARGETS = [1, 2, 3, 4, 5, 8, 13, 33, 205]
-CASES = [(shape, TARGETS[(i + turn) % 9]) for turn in (0, 4, 7) for i, shape in enumerate(SHAPES)]
+# Each turn pairs every shape with another count of targets.
+TURNS = [[(shape, TARGETS[(i + turn) % 9]) for i, shape in enumerate(SHAPES)] for turn in (0, 4, 7)]
 LAYOUTS = ["C", "F", "rows", "columns", "reversed", "strided", "unaligned", "csr32", "csr64", "csc"]
 
 
@@ -54,11 +56,18 @@ def problem(rng, shape, dtype, k):
     return X, y, weight, rng.standard_normal((shape[1], k))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("layout", LAYOUTS)
+def layouts_and_turns():
+    """Give each layout and type one turn in the default suite, and the other two in `-m long`."""
+    for i, (layout, dtype) in enumerate(itertools.product(LAYOUTS, ["float32", "float64"])):
+        for turn, cases in enumerate(TURNS):
+            marks = () if turn == i % len(TURNS) else pytest.mark.long
+            yield pytest.param(layout, dtype, cases, marks=marks, id=f"{layout}-{dtype}-{turn}")
+
+
+@pytest.mark.parametrize(("layout", "dtype", "cases"), list(layouts_and_turns()))
 class TestEveryShape:
-    def test_gradient_matches_numpy(self, rng, layout, dtype):
-        for i, (shape, k) in enumerate(CASES + [(shape, 1) for shape in SHAPES]):
+    def test_gradient_matches_numpy(self, rng, layout, dtype, cases):
+        for i, (shape, k) in enumerate(cases + [(shape, 1) for shape in SHAPES]):
             X, y, weight, theta = problem(rng, shape, dtype, k)
             if k == 1:
                 y, theta = y[:, 0], theta[:, 0]
@@ -69,8 +78,8 @@ class TestEveryShape:
             assert_allclose(loss, (weighed * residual).sum() / 2, rtol=1e-13)
             assert_allclose(gradient, X.T @ weighed, rtol=1e-12, atol=1e-11, strict=True)
 
-    def test_sums_and_predictions_match_numpy(self, rng, layout, dtype):
-        for shape, k in CASES:
+    def test_sums_and_predictions_match_numpy(self, rng, layout, dtype, cases):
+        for shape, k in cases:
             X, y, weight, theta = problem(rng, shape, dtype, k)
             data, rows = wrap(arrange(X, layout), y, weight, None), theta.T.copy()
             intercept = rng.standard_normal(k)
@@ -86,8 +95,8 @@ class TestEveryShape:
             assert_allclose(sums.gradient, (fitted.T * weight) @ X, 1e-12, 1e-11)
 
     @pytest.mark.parametrize("gram", [False, True])
-    def test_moments_match_numpy(self, rng, layout, dtype, gram):
-        for shape, k in (case for case in CASES if case[0][1] < 1000):
+    def test_moments_match_numpy(self, rng, layout, dtype, cases, gram):
+        for shape, k in (case for case in cases if case[0][1] < 1000):
             X, y, weight, _ = problem(rng, shape, dtype, k)
             data, d = wrap(arrange(X, layout), y, weight, None), shape[1]
             both = np.hstack([X, y], dtype=float)
@@ -135,8 +144,15 @@ def test_gradient_matches_finite_differences(seed):
     assert_allclose((up[0] - down[0]) / 2e-3, (here[1] * change).sum(), rtol=1e-8)
 
 
-@pytest.mark.parametrize("layout", ["C", "F", "csr32"])
-@pytest.mark.parametrize("shape", [(130_003, 5), (9001, 77), (403, 2003), (16_500, 2050)])
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        *itertools.product(["C", "F", "csr32"], [(130_003, 5), (9001, 77), (403, 2003)]),
+        ("F", (16_500, 2050)),  # Only this layout is cut into slabs of rows at this size.
+        pytest.param("C", (16_500, 2050), marks=pytest.mark.long),
+        pytest.param("csr32", (16_500, 2050), marks=pytest.mark.long),
+    ],
+)
 def test_bits_do_not_depend_on_threads(rng, monkeypatch, layout, shape):
     monkeypatch.setattr(threads, "_core_count", lambda: 7)
     values, y, _, theta = problem(rng, shape, float, k=1)

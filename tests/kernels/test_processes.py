@@ -13,6 +13,10 @@ from numpy.testing import assert_array_equal
 from fastgd import solve
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
+long = pytest.mark.long
+
+ENDLESS = "np.broadcast_to(np.arange(100.0), (10**10, 100))"
+FOR_EVER = "solver='gd', tol=0, max_iter=10**12"
 
 
 def test_concurrent_fits_are_right():
@@ -89,8 +93,11 @@ def test_fit_after_fork():
 @linux_only
 @pytest.mark.parametrize(
     ("rows", "settings"),
-    [(100, "solver='gd', tol=0, max_iter=10**12"), (10**10, ""), (10**10, "n_threads=1")],
-    ids=["many tiny passes", "one endless pass", "one thread"],
+    [
+        pytest.param(100, FOR_EVER, id="many tiny passes"),
+        pytest.param(10**10, "", id="one endless pass"),
+        pytest.param(10**10, "n_threads=1", id="one thread", marks=long),
+    ],
 )
 def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
     code = f"""
@@ -113,13 +120,12 @@ def test_ctrl_c_stops_a_fit_that_would_take_hours(rows, settings):
 @pytest.mark.parametrize(
     ("X", "settings"),
     [
-        ("np.broadcast_to(np.arange(100.0), (10**10, 100))", "n_threads=2"),
-        ("np.broadcast_to(np.arange(100.0), (10**10, 100))", "n_threads=1"),
-        ("rng.random((50_000, 50))", "solver='gd', tol=0, max_iter=10**12"),
-        ("rng.random((20, 2))", "solver='gd', tol=0, max_iter=10**12"),
-        ("rng.random((1500, 1500)) ** 0.001 * np.tri(1500)", ""),
+        pytest.param(ENDLESS, "n_threads=2", id="one endless pass"),
+        pytest.param(ENDLESS, "n_threads=1", id="one thread", marks=long),
+        pytest.param("rng.random((50_000, 50))", FOR_EVER, id="textbook"),
+        pytest.param("rng.random((20, 2))", FOR_EVER, id="many tiny passes", marks=long),
+        pytest.param("rng.random((1500, 1500)) ** 0.001 * np.tri(1500)", "", id="in LAPACK"),
     ],
-    ids=["one endless pass", "one thread", "textbook", "many tiny passes", "in LAPACK"],
 )
 def test_python_exits_cleanly_while_a_daemon_thread_fits(X, settings):
     code = f"""
@@ -148,7 +154,10 @@ def test_python_exits_cleanly_while_a_daemon_thread_fits(X, settings):
 
 
 @linux_only
-@pytest.mark.parametrize(("n_threads", "expected"), [(1, 1), (2, 2), (-1, 3), (99, 3)])
+@pytest.mark.parametrize(
+    ("n_threads", "expected"),
+    [(2, 2), (99, 3), pytest.param(1, 1, marks=long), pytest.param(-1, 3, marks=long)],
+)
 def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
     code = f"""
     import os, threading, time
@@ -173,7 +182,7 @@ def test_a_pass_runs_on_n_threads_without_the_gil(n_threads, expected):
     ("shape", "model"),
     [
         ((900, 900), "GDRegressorCV(l1_ratio=0.5, alphas=20_000, cv=100)"),
-        ((900, 90), "GDRegressorCV(cv=RepeatedKFold(n_repeats=10**6))"),
+        pytest.param((900, 90), "GDRegressorCV(cv=RepeatedKFold(n_repeats=10**6))", marks=long),
     ],
 )
 def test_ctrl_c_stops_a_search_that_would_take_hours(shape, model):

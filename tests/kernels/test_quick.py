@@ -44,7 +44,17 @@ def test_whatever_compiled_code_accepts_is_right_to_the_last_digit(seed):
     assert found or condition > 1e4
 
 
-@pytest.mark.parametrize("shape", [(20, 2), (3, 11), (70, 9), (600, 70), (40_000, 8)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (20, 2),
+        (3, 11),
+        (70, 9),
+        (200, 40),
+        (40_000, 8),
+        pytest.param((600, 70), marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.parametrize("targets", [(), (2,)])
 def test_odd_problems_do_not_disturb_a_stack(rng, shape, targets):
     a, b = rng.standard_normal((2, 5, *shape)), rng.standard_normal((2, 5, shape[0], *targets))
