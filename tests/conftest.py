@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kinds import held_as
-from penalised_routes import PENALISED_PLANNERS, small_working_sets
+from penalised_routes import PENALISED_PLANNERS
 from routes import ROUTES, on_route, planned_by
 
 # Dask's profiler reads the frames of running threads, which can crash free-threaded Python.
@@ -90,15 +90,8 @@ def route(request):
 
 
 @pytest.fixture(params=PENALISED_PLANNERS)
-def penalised_route(request, monkeypatch):
+def penalised_route(request):
     """Do the same for a problem with an L1 term or `positive`."""
-    if request.param in ("working sets", "descent"):
-        small_working_sets(monkeypatch)
-    if request.param == "root":
-        monkeypatch.setattr(
-            "fastgd._solvers.active_set.quadratic.Quadratic.needs_root",
-            staticmethod(lambda *_: True),
-        )
     with planned_by(PENALISED_PLANNERS[request.param]):
         yield request.param
 

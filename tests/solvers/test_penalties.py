@@ -56,7 +56,12 @@ def assert_optimum(coef, X, y, weight, settings, allowed=1e-12):
 
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize(
-    "seeds", [range(25), pytest.param(range(25, 400), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds",
+    [
+        range(10),
+        *(pytest.param(range(s, s + 30), marks=pytest.mark.long) for s in range(10, 400, 30)),
+    ],
+    ids=lambda seeds: f"from {seeds.start}",
 )
 def test_drawn_problems_reach_the_exact_optimum(design, seeds, penalised_route):
     for seed in seeds:

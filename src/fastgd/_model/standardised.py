@@ -72,7 +72,8 @@ class Standardised:
         l1 = self.of_columns(penalty.threshold(self.loss)) / (weight * self.scale)
         l2 = self.of_columns(penalty.curvature(self.loss)) / (weight * self.scale**2)
         l1, l2 = np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE)
-        return Terms(l1, l2, penalty.positive, *penalty.bounds(len(self.varying)))
+        lower, upper = (self.of_columns(bound) * self.scale for bound in penalty.bounds(self.loss))
+        return Terms(l1, l2, penalty.positive, lower, upper)
 
     @functools.cached_property
     def own_terms(self) -> Terms:

@@ -1,4 +1,4 @@
-"""The test that a fit with an L1 term or `positive` must pass before it counts as converged.
+"""The test that a fit with an L1 term or bounds must pass before it counts as converged.
 
 Here J is the objective, u the standardised coefficients, and J* the least J, which u* reaches.
 
@@ -12,7 +12,7 @@ With v = u, that is the KKT test alone. But rounding u to float64 gives it slope
 hide such a penalty. A solver then supplies v, the end of its next step before that is rounded. The
 distance to u* is not known, and is taken to be at most ‖u‖₁ plus the standard deviation of y.
 
-Every array has a row or an entry for each target.
+A *slope* is an entry of the shortest subgradient. Arrays have a row or an entry for each target.
 """
 
 import numpy as np
@@ -38,10 +38,12 @@ def allowed_slope(
 
 
 def _rounding_of_exact_fit(problem: Problem, u: Array) -> Array:
+    """Return the J that an exact fit may have, once coefficients within rounding are made zero."""
     return np.asarray(STRAY**2 * ((u * u).sum(axis=-1) + problem.y_std**2))
 
 
 def _distance_to_optimum(problem: Problem, u: Array) -> Array:
+    """Return what ‖u − u*‖₁ is taken to be at most."""
     return np.asarray(abs(u).sum(axis=-1) + problem.y_std + 1e-300)  # never 0, as it divides
 
 
@@ -49,9 +51,10 @@ class OptimalityTest:
     """The bound on J − J* at one point u, and what that bound is allowed to be."""
 
     def __init__(self, problem: Problem, u: Array, gradient: Array, value: Array) -> None:
-        """The gradient leaves out the L1 term. The value is 2 J, with the whole penalty."""
+        """`gradient` is that of the loss and the ridge. `value` is 2 J, with the whole penalty."""
         terms, objective = problem.own_terms, value / 2
-        self.u, self.slopes = u, terms.least_subgradient(u, gradient)
+        self.u = u
+        self.slopes = terms.least_subgradient(u, gradient)
         self._distance = _distance_to_optimum(problem, u)
         residual_rms = np.sqrt(np.maximum(value - 2 * terms.value(u), 0))
         self.allowed_slope = allowed_slope(problem, u, objective, residual_rms, OBJECTIVE_TOL)

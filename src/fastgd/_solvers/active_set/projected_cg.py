@@ -1,20 +1,30 @@
-"""Solves an L1 or non-negative fit whose optimum has too many columns in use to factor them.
+"""Projected conjugate gradients, for an optimum with too many free coefficients to factor.
 
-A *face* is a set of coefficients that are not zero, with their signs. On one, the objective is a
-plain quadratic. The iterate u holds the standardised coefficients.
+The method alternates two phases, as does Moré and Toraldo's GPCG (1991), "On the solution of large
+quadratic programming problems with bound constraints":
+
+1. Conjugate steps on a working set find which coefficients are free, and their signs. A coefficient
+   that would pass a *kink*, which is zero under an L1 term or else a bound, stops there.
+2. What is left is least squares on that `Face`. Plain conjugate gradients solve it, and bound their
+   own error. If the result leaves the face, or a held coefficient has a slope, phase 1 resumes.
+
+It needs only products with A, the Hessian in the standardised coefficients u. There is one target,
+so u has shape (1, d). A *slope* is an entry of the objective's shortest subgradient.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fastgd._linalg import dots
 from fastgd._model.penalty import Terms
-from fastgd._model.problem import Point, Problem
-from fastgd._solvers.active_set import working_set
+from fastgd._model.problem import Problem
 from fastgd._solvers.active_set.face import Face
+from fastgd._solvers.active_set.feasible import feasible_coef, feasible_start, stray_distance
 from fastgd._solvers.active_set.optimality import OptimalityTest
-from fastgd._solvers.base import LEAST_TOL, Solver, Task
+from fastgd._solvers.active_set.working_set import WorkingSet
+from fastgd._solvers.base import LEAST_TOL, Solver, Task, relative_error
 from fastgd._solvers.fixed_effects.schur import by_levels
 from fastgd._solvers.iterative.cg import conjugate_gradients
 from fastgd._solvers.iterative.preconditioners import Jacobi
@@ -24,123 +34,228 @@ from fastgd._solvers.routes import Route
 from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
-# Heuristics.
-_SLOPE_LEFT_BY_A_ROUND = 0.03  # a share, while columns outside the working set still gain
-_SETTLED_SLOPE = 1e-8  # beside the fit's size; at this slope the signs have usually settled
-_SLIGHT_WRONG_SIGN = 1e-5  # likewise; a coefficient this far past zero shows only that they had not
-_MAX_FACES, _MAX_FAILURES = 24, 3
+# These are all heuristics.
+# While columns are still joining the working set, a round only cuts the slope to this share.
+_SLOPE_LEFT_BY_A_ROUND = 0.03
+# At this slope, relative to the size of u, the face has usually been found.
+_SETTLED_SLOPE = 1e-8
+# After each face that fails its test, phase 1 goes on to a slope that is this many times less.
+_TIGHTENING = 100
+# A face's optimum that passes a kink by more than this, relative to the size of u, shows that the
+# face was plainly wrong. That is not counted as a failure.
+_SLIGHT_OVERSHOOT = 1e-5
+# The solver gives up after so many faces.
+_MAX_FACES = 24
+# It also gives up after more failures than this.
+_MAX_FAILURES = 3
 
 
-def _conjugate(u: Array, slope: Array, direction: Array, product: Array) -> Array:
-    """Hestenes and Stiefel's next direction. A coefficient at zero follows its slope alone."""
-    curvature = dots(product, direction)[0]
-    beta = max(dots(slope, product)[0] / curvature, 0) if curvature > 0 else 0
-    direction = beta * (u != 0) * direction - slope
+@dataclass(frozen=True)
+class ProjectedConjugateGradients(Solver):
+    """The solver's settings. It takes one target."""
+
+    name = "cg"
+    route = Route.PROJECTED_CG
+    patience: float = np.inf  # It gives up after this many times the active-set method's price.
+    eliminates_levels: bool = False  # Precondition a face by eliminating its categories' levels.
+    first_size: int | None = None  # of the working set, if it is not to be the usual one
+
+    def _run(self, task: Task) -> Result:
+        problem, terms = task.problem, task.problem.own_terms
+        iterate = _Iterate(task, self)
+        n_failures = 0
+        for _ in range(_MAX_FACES):
+            slope_tol = _SETTLED_SLOPE / _TIGHTENING**n_failures * problem.size(iterate.u)[0]
+            iterate.find_face(slope_tol)
+            size = problem.size(iterate.u)
+            optimum = self._solve_face(task, iterate.u)
+            if optimum.status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
+                return task.fell_short(optimum.status)
+
+            if optimum.status is Status.CONVERGED:
+                goal = terms.snapped(optimum.u, stray_distance(size, task.tol))
+                on_face = np.clip(goal, *terms.smooth_interval(iterate.u))
+                overshoot = abs(goal - on_face).max()
+                if overshoot > _SLIGHT_OVERSHOOT * size[0]:
+                    iterate.go_to(_first_kink(iterate.u, goal, on_face)[0])
+                    continue
+                iterate.go_to(on_face)
+                allowed = task.tol * size[0]
+                is_flat = iterate.steepest_slope() <= allowed + iterate.point.gradient_error[0]
+                if is_flat and overshoot <= allowed and iterate.verify_or_improve():
+                    return task.converged(iterate.error_bound(optimum))
+
+            n_failures += 1
+            if n_failures > _MAX_FAILURES:
+                was_solved = optimum.status is Status.CONVERGED
+                return task.fell_short(Status.STALLED if was_solved else optimum.status)
+        return task.fell_short(Status.STALLED)
+
+    def pass_budget(self, part: Problem) -> float:
+        """Return the passes over a problem's columns that may be spent on them."""
+        return self.patience * Prices.of(part.loss.data).active_set
+
+    def _solve_face(self, task: Task, u: Array) -> _FaceOptimum:
+        """Minimise over the coefficients that are free at u, starting there, and ignoring kinks."""
+        if not task.problem.own_terms.is_free(u).any():
+            return _FaceOptimum(u, Status.CONVERGED, 0.0)
+        face = Face(task.problem, u)
+        start = face.evaluate(face.coef_of(u[:, face.columns]))
+        theta = face.loss.to_callers(start.intercept.high, start.coef)
+        trace = task.trace.aside(theta, task.trace.max_iter)
+        trace.add(theta, 0)
+        # The errors of all the coefficients add up in the fitted values, which tol bounds too.
+        tol = max(task.tol / np.sqrt(len(face.columns)), LEAST_TOL)
+        has_levels = self.eliminates_levels and face.loss.data.categories
+        eliminated = by_levels(face) if has_levels else None
+        result = conjugate_gradients(
+            Task(face, trace, tol, start, least_norm=False),
+            eliminated or Jacobi(face),
+            self.pass_budget(face),
+        )
+        free_u = face.u_of(face.loss.from_callers(result.theta)[1])
+        u = u.copy()
+        u[:, face.columns] = free_u
+        return _FaceOptimum(u, result.status, result.error_bound * face.size(free_u)[0])
+
+
+class _FaceOptimum(NamedTuple):
+    """Where conjugate gradients on a face have ended. It may lie beyond the face's kinks."""
+
+    u: Array  # in all the columns
+    status: Status
+    error: float  # a bound on any entry's distance from the exact optimum of the face
+
+
+def _first_kink(u: Array, goal: Array, stopped: Array) -> tuple[Array, float]:
+    """Return the first point on the line from u to the goal at which a coefficient meets a kink.
+
+    Its share of the way is returned with it. `stopped` is the goal, with each coefficient that
+    would pass a kink stopped at that kink.
+    """
+    shares = np.full(u.shape, np.inf)
+    np.divide(stopped - u, goal - u, out=shares, where=stopped != goal)
+    share = shares.min()
+    # Rounding must not carry any other coefficient past its own kink.
+    point = np.clip(u + share * (goal - u), np.minimum(u, stopped), np.maximum(u, stopped))
+    return np.where(shares == share, stopped, point), share
+
+
+def _next_direction(slope: Array, last: Array, last_product: Array, is_free: Array) -> Array:
+    """Return the direction −slope + β·last that is conjugate to the last, given A times that.
+
+    β is Hestenes and Stiefel's, but never negative. A held coefficient follows its slope alone, and
+    so does every coefficient if the sum would not lead downhill.
+    """
+    curvature = dots(last_product, last)[0]
+    beta = max(dots(slope, last_product)[0] / curvature, 0) if curvature > 0 else 0
+    direction = beta * is_free * last - slope
     return np.asarray(direction if dots(direction, slope)[0] < 0 else -slope)
 
 
-def _first_zero(u: Array, goal: Array, crosses: Array) -> tuple[Array, float]:
-    """Return the first point from u to the goal at which a coefficient is zero, and its share of
-    the way."""
-    shares = np.where(crosses, u / (u - goal), np.inf)
-    return np.where(shares == shares.min(), 0, u + shares.min() * (goal - u)), shares.min()
+class _Iterate:
+    """The point u, its gradient in every column, and the projected steps that move it."""
 
-
-def _pass_budget(part: Problem, patience: float) -> float:
-    """Return so many times the price of the active-set method on these columns, in passes."""
-    return patience * Prices.of(part.loss.data).active_set
-
-
-class _Descent:
-    def __init__(self, task: Task, patience: float) -> None:
-        self.task, self.problem, self.patience = task, task.problem, patience
-        self.n_passes, self.most_passes = 0, np.inf
+    def __init__(self, task: Task, settings: ProjectedConjugateGradients) -> None:
+        self.task = task
+        self.settings = settings
+        self.problem = task.problem
         self.terms = self.problem.own_terms
-        self.point: Point = working_set.feasible_start(task) or self.problem.origin()
-        self.u, self.columns = self.problem.u_of(self.point.coef), np.arange(0)
-        self.part = self.problem
+        self.point = feasible_start(task) or self.problem.origin()
+        self.u = self.problem.u_of(self.point.coef)
+        self.working_set = WorkingSet(self.problem, settings.first_size)
+        self.n_passes = 0  # over the working set's columns
+        self.pass_budget = np.inf
 
     @property
     def is_spent(self) -> bool:
-        return self.n_passes >= min(self.most_passes, self.task.trace.max_iter)
+        """Whether the passes have reached the budget, or the caller's `max_iter`."""
+        return self.n_passes >= min(self.pass_budget, self.task.trace.max_iter)
 
     def go_to(self, u: Array) -> None:
-        self.u, self.point = u, self.problem.evaluate(self.problem.coef_of(u))
+        """Move to u, measure it in one pass over X, and record it as a step of the fit."""
+        self.u = u
+        self.point = self.problem.evaluate(feasible_coef(self.problem, u))
         self.task.step_to(np.add(*self.point.intercept), self.point.coef, self.point.value)
 
-    def slopes(self) -> Array:
-        return self.terms.least_subgradient(self.u, self.point.gradient)
+    def steepest_slope(self) -> float:
+        """Return the largest violation of the KKT conditions at u."""
+        return float(abs(self.terms.least_subgradient(self.u, self.point.gradient)).max())
+
+    def find_face(self, slope_tol: float) -> None:
+        """Take projected steps on working sets, until no slope is over `slope_tol` or rounding."""
+        working_set = self.working_set
+        while (slope := self.steepest_slope()) > max(slope_tol, self.point.gradient_error[0]):
+            if self.is_spent:  # A finite budget means that another method can take over.
+                raise Halt(Status.TOO_SLOW if self.pass_budget < np.inf else Status.OUT_OF_STEPS)
+            goal = slope_tol / 2
+            violations = self.terms.violations(self.point.gradient)[0]
+            if working_set.admit_violators(self.u[0], violations, slope_tol):
+                self.pass_budget = self.settings.pass_budget(working_set.part)
+                goal = max(goal, _SLOPE_LEFT_BY_A_ROUND * slope)
+            columns = working_set.columns
+            u, _ = self._take_steps(
+                self.u[:, columns], self.point.gradient[:, columns], self.terms.on(columns), goal
+            )
+            self.go_to(working_set.widened(u))
 
     def _product(self, vector: Array) -> Array:
+        """Return A times a vector, in one pass over the working set's columns."""
         self.n_passes += 1
-        return self.part.hessp(vector)[0]
+        return self.working_set.part.hessp(vector)[0]
 
-    def _clipped(self, u: Array, move: Array, change: Array, slope: Array) -> tuple[Array, Array]:
-        """Return the new u and the change in its gradient, given a move and the change it makes.
-
-        A coefficient that would cross zero stops there. The move is shortened until that still
-        lowers the objective.
-        """
-        trial = u + move
-        while (crosses := trial * u < 0).any():
-            clipped_move = np.where(crosses, -u, move)
-            clipped_change = change - self._product(trial * crosses)
-            if dots(clipped_move, slope + clipped_change / 2)[0] < 0:
-                return u + clipped_move, clipped_change
-            first, share = _first_zero(u, trial, crosses)
-            # Each try costs a pass, so it halves the crossings and at least quarters the move.
-            shrink = min(np.median(u[crosses] / -move[crosses]), 0.25)
-            if shrink <= share:
-                return first, share * change
-            move, change = shrink * move, shrink * change
-            trial = u + move
-        return trial, change
-
-    def _within_set(
+    def _take_steps(
         self, u: Array, gradient: Array, terms: Terms, slope_tol: float
     ) -> tuple[Array, Array]:
-        """Run conjugate gradients on the face, which gains and loses columns as it goes.
+        """Step in the working set's columns until no slope is over `slope_tol`.
 
-        It returns u and its gradient, which follows the steps as they were before any rounding.
+        Return u and its gradient. That is updated rather than measured, so it is the gradient at
+        the sum of the steps, before the sum was rounded to float64.
         """
         direction, product = np.zeros((2, *u.shape))
         while not self.is_spent:
             slope = terms.least_subgradient(u, gradient)
             if abs(slope).max() <= slope_tol:
                 break
-            direction = _conjugate(u, slope, direction, product)
+            direction = _next_direction(slope, direction, product, terms.is_free(u))
             product = self._product(direction)
             curvature = max(dots(direction, product)[0], EPS * dots(direction, direction)[0])
             length = -dots(direction, slope)[0] / curvature
-            u, change = self._clipped(u, length * direction, length * product, slope)
+            u, change = self._project(u, length * direction, length * product, slope, terms)
             gradient = gradient + change
         return u, gradient
 
-    def descend(self, slope_tol: float) -> None:
-        """Descend until no column's slope is steeper than this."""
-        while (slope := abs(self.slopes()).max()) > max(slope_tol, self.point.gradient_error[0]):
-            if self.is_spent:  # A finite budget means that another method can take over.
-                raise Halt(Status.TOO_SLOW if self.most_passes < np.inf else Status.OUT_OF_STEPS)
-            excess = self.terms.violations(self.point.gradient)[0]
-            is_wanted = (excess > slope_tol) | (self.u[0] != 0)
-            is_wanted[self.columns] = False
-            if is_wanted.any():
-                self.columns = working_set.renewed(
-                    self.problem, self.u[0], excess, is_wanted, len(self.columns)
-                )
-                self.part = working_set.on_columns(self.problem, self.columns)
-                self.most_passes = _pass_budget(self.part, self.patience)
-            near = max(_SLOPE_LEFT_BY_A_ROUND * slope * is_wanted.any(), slope_tol / 2)
-            columns, u = self.columns, np.zeros_like(self.u)
-            terms, gradient = self.terms.on(columns), self.point.gradient
-            found, _ = self._within_set(self.u[:, columns], gradient[:, columns], terms, near)
-            u[:, columns] = found
-            self.go_to(u)
+    def _project(
+        self, u: Array, move: Array, change: Array, slope: Array, terms: Terms
+    ) -> tuple[Array, Array]:
+        """Return the new u and the change in its gradient, given a move and `change` = A·move.
+
+        A coefficient that would pass a kink stops there. The move is shortened until it lowers the
+        objective even so.
+        """
+        low, high = terms.smooth_interval(u, move)
+        while True:
+            goal = u + move
+            is_stopped = (goal < low) | (goal > high)
+            if not is_stopped.any():
+                return goal, change
+            stopped = np.clip(goal, low, high)
+            stopped_move = np.where(is_stopped, stopped - u, move)
+            stopped_change = change - self._product(goal - stopped)
+            if dots(stopped_move, slope + stopped_change / 2)[0] < 0:
+                return stopped, stopped_change
+            # Each try costs a pass, so the next stops at most half as many coefficients, and is at
+            # most a quarter as long. Up to the first kink, the objective is sure to fall.
+            shrink = min(np.median(stopped_move[is_stopped] / move[is_stopped]), 0.25)
+            first, share = _first_kink(u, goal, stopped)
+            if shrink <= share:
+                return first, share * change
+            move, change = shrink * move, shrink * change
 
     def verify_or_improve(self) -> bool:
-        """Put the iterate to the `OptimalityTest`. If it fails, move to a point nearer to passing.
+        """Say whether u passes the `OptimalityTest`. If not, move to a point nearer to passing.
 
-        Where its own slopes are too rough, a short descent on all the columns looks further.
+        Where u's own slopes are too rough, steps on all the columns give the test a second point.
         """
         problem, point = self.problem, self.point
         test = OptimalityTest(problem, self.u, point.gradient, point.value)
@@ -148,72 +263,27 @@ class _Descent:
             return True
         point = problem.evaluate(point.coef, compensated=True)
         test = OptimalityTest(problem, self.u, point.gradient, point.value)
-        self.columns, self.part = np.arange(len(problem.varying)), problem
-        v, gradient = self._within_set(
-            self.u, point.gradient, self.terms, test.allowed_slope[0] / 2
-        )
+        self.working_set.add_all()
+        slope_tol = test.allowed_slope[0] / 2
+        v, gradient = self._take_steps(self.u, point.gradient, self.terms, slope_tol)
         slope = abs(self.terms.least_subgradient(v, gradient)).max(axis=1)
         if test.passes(v, slope + point.gradient_error + problem.hessp_error(v - self.u)):
             return True
         self.go_to(v)
         return False
 
+    def error_bound(self, optimum: _FaceOptimum) -> float:
+        """Return the relative error of a u that has passed its tests, and came from this optimum.
 
-@dataclass(frozen=True)
-class ProjectedConjugateGradients(Solver):
-    """For one target. Conjugate steps, each clipped at zero, find the optimum's signs.
-
-    The rest is least squares on that `Face`, which `on_face` solves and proves. One pass then
-    checks the other columns, and puts the answer to the `OptimalityTest`.
-    """
-
-    name = "cg"
-    route = Route.PROJECTED_CG
-    patience: float = np.inf  # It gives up after this many times the active-set method's price.
-    eliminates_levels: bool = False  # to precondition the solve on a face
-
-    def _face_optimum(self, descent: _Descent) -> tuple[Array, Status]:
-        """Return an optimum near the iterate for the columns in use, with their signs held."""
-        task, columns, u = descent.task, descent.u[0].nonzero()[0], np.zeros_like(descent.u)
-        if not len(columns):
-            return u, Status.CONVERGED
-        face = Face(working_set.on_columns(task.problem, columns), np.sign(descent.u[:, columns]))
-        start = face.evaluate(face.coef_of(descent.u[:, columns]))
-        theta = face.loss.to_callers(start.intercept.high, start.coef)
-        (trace := task.trace.aside(theta, task.trace.max_iter)).add(theta, 0)
-        # The errors of all the coefficients add up in the fitted values, which tol bounds too.
-        tol = max(task.tol / np.sqrt(len(columns)), LEAST_TOL)
-        eliminated = (
-            by_levels(face) if self.eliminates_levels and face.loss.data.categories else None
-        )
-        result = conjugate_gradients(
-            Task(face, trace, tol, start, least_norm=False),
-            eliminated or Jacobi(face),
-            _pass_budget(face, self.patience),
-        )
-        u[:, columns] = face.u_of(face.loss.from_callers(result.theta)[1])
-        return u, result.status
-
-    def _run(self, task: Task) -> Result:
-        descent, problem, n_failures = _Descent(task, self.patience), task.problem, 0
-        for _ in range(_MAX_FACES):
-            descent.descend(_SETTLED_SLOPE / 100**n_failures * problem.size(descent.u)[0])
-            size, signs = problem.size(descent.u), np.sign(descent.u)
-            u, status = self._face_optimum(descent)
-            if status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
-                return task.fell_short(status)
-            u = working_set.without_strays(u, size, task.tol)
-            crosses = u * signs < 0
-            if status is Status.CONVERGED and (u * signs < -_SLIGHT_WRONG_SIGN * size).any():
-                descent.go_to(_first_zero(descent.u, u, crosses)[0])
-                continue
-            if status is Status.CONVERGED:
-                descent.go_to(np.where(crosses, 0, u))
-                allowed = task.tol * size + descent.point.gradient_error[0]
-                is_flat = abs(descent.slopes()) <= allowed
-                is_near = (abs(u[crosses]) <= task.tol * size).all()
-                if is_flat.all() and is_near and descent.verify_or_improve():
-                    return task.converged(task.tol)
-            if (n_failures := n_failures + 1) > _MAX_FAILURES:
-                return task.fell_short(Status.STALLED if status is Status.CONVERGED else status)
-        return task.fell_short(Status.STALLED)
+        The face's bound is one for the whole problem if every held coefficient is sure to stay held
+        at the face's exact optimum. Otherwise, as with tied columns, no less than tol is claimed.
+        """
+        problem, point = self.problem, self.point
+        shift = abs(self.u - optimum.u)
+        error = optimum.error + (shift * problem.std).max()
+        bound = relative_error(np.array([error]), problem.size(self.u))
+        # No entry of A is over 1, so no entry of the gradient moves by more than ‖Δu‖₁.
+        is_free = self.terms.is_free(self.u)
+        doubt = np.count_nonzero(is_free) * optimum.error + shift.sum() + point.gradient_error[0]
+        margins = np.minimum(*self.terms.one_sided_slopes(self.u, point.gradient))
+        return bound if (margins[~is_free] > doubt).all() else max(bound, self.task.tol)
