@@ -26,6 +26,11 @@ def _needs_active_set(facts):
     return facts.has_varying_columns and not facts.is_smooth
 
 
+def _shares_gram(facts):
+    """Several targets are planned together only if their Gram matrix is at hand, and so need it."""
+    return facts.data.n_targets > 1 and not facts.is_smooth
+
+
 class Whole(General):
     """It uses the active-set method on all the columns, from their Gram matrix or R factor."""
 
@@ -52,6 +57,8 @@ class WorkingSets(General):
         return facts._replace(prices=facts.prices._replace(active_set=inf, spectrum=inf))
 
     def choose(self, facts):
+        if _shares_gram(facts):
+            return super().choose(facts)
         plan = super().choose(facts._replace(has_gram=False, n_violators=100 * facts.n_violators))
         return plan._replace(attempts=tuple(map(self._from_a_tiny_set, plan.attempts)))
 
@@ -74,7 +81,7 @@ class Projected(WorkingSets):
     """
 
     def choose(self, facts):
-        if not _needs_active_set(facts):
+        if _shares_gram(facts) or not _needs_active_set(facts):
             return super().choose(facts)
         return _plan_of(
             ProjectedConjugateGradients(inf, facts.data.has_categories, FIRST_SIZE),

@@ -63,6 +63,7 @@ class CoordinateDescent(Solver):
         return Route.WHOLE_ACTIVE_SET if self.whole else Route.WORKING_SETS
 
     def _run(self, task: Task) -> Result:
+        assert self.whole or len(task.problem.y_std) == 1, "a working set serves one target"
         return _Iteration(task, self).run()
 
 

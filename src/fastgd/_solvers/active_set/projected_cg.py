@@ -62,6 +62,7 @@ class ProjectedConjugateGradients(Solver):
 
     def _run(self, task: Task) -> Result:
         problem, terms = task.problem, task.problem.own_terms
+        assert len(problem.y_std) == 1, "a face serves one target"
         iterate = _Iterate(task, self)
         n_failures = 0
         for _ in range(_MAX_FACES):
