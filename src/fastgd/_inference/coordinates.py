@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from fastgd._data import Data
+from fastgd._data import Block
 from fastgd._linalg import products_of_rows
 from fastgd._model.problem import Problem
 from fastgd._types import Array
@@ -54,7 +54,7 @@ class Coordinates(NamedTuple):
         T[0, 1:] = -np.einsum("j,jk->k", self.shift + self.gap, self.basis)
         return T
 
-    def shifted(self, block: Data, rows: Array | None = None) -> Any:
+    def shifted(self, block: Block, rows: Array | None = None) -> Any:
         """Return X − shift for these rows of a block, or for all. It is sparse if X is."""
         X = block.host_matrix() if rows is None else block.host_matrix()[rows]
         if not self.shift.any():

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data import Data, wrap
-from fastgd._data.selection import Selection
+from fastgd._data import Block, wrap
+from fastgd._inference.blocks import columns_of, levels_in
 from fastgd._inference.coordinates import Coordinates
 from fastgd._inference.covariance.base import Covariance
 from fastgd._inference.identification import null_vectors
@@ -97,10 +97,10 @@ class Spread(NamedTuple):
         ask = functools.partial(self._predict_block, matrix)
         return np.concatenate(data.in_blocks(ask, add, _BLOCK_ROWS)).T
 
-    def _predict_block(self, matrix: Array, block: Data, start: int) -> list[Array]:
+    def _predict_block(self, matrix: Array, block: Block, start: int) -> list[Array]:
         """Return a list of one (n, 2) array: each row's prediction and its standard error."""
         block.predict(np.zeros((1, block.n_columns)), np.zeros(1), ())  # This refuses any NaN.
-        shown = block.select(Selection(self.columns)) if block.categories else block
+        shown = columns_of(block, self.columns) if block.categories else block
         X = self.coordinates.shifted(shown)
         covariance = Covariance(self.C, self.least_variance, self.confined)
         width = 1 + self.basis.shape[1]
@@ -119,6 +119,6 @@ class Spread(NamedTuple):
             result[rows, 0] = product[:, width] + self.y_mean
             result[rows, 1] = errors
         for category in block.categories:
-            is_unknown_level = block.codes_of(category) < 0
+            is_unknown_level = levels_in(block, category) < 0
             result[is_unknown_level, 1] = np.nan
         return [result]

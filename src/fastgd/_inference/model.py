@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import StoredRows
 from fastgd._data.selection import Selection
 from fastgd._inference.absorption import Absorbed, absorb
 from fastgd._inference.design import Design, all_columns, contrasts
@@ -44,7 +44,7 @@ class Model(NamedTuple):
     """An estimated model, which is all that an estimator of its covariance needs."""
 
     specification: Specification
-    data: Data  # all the columns of X as they were given, and y
+    data: StoredRows  # all the columns of X as they were given, and y
     design: Design  # those that the table shows
     absorbed: Absorbed | None  # those, and y, with the fixed effects taken out
     columns: Array  # the columns of X in the regression: the design's, or else one placeholder
@@ -58,7 +58,7 @@ class Model(NamedTuple):
 
 
 def _design(
-    data: Data, specification: Specification, theta: Array
+    data: StoredRows, specification: Specification, theta: Array
 ) -> tuple[Design, Absorbed | None]:
     """Choose the columns that the table shows, and take any fixed effects out of them and of y."""
     names, coding = specification.names, specification.coding
@@ -83,7 +83,7 @@ def _design(
     return design, absorb(loss, theta, spans, design, functools.partial(check_rank, n_rows))
 
 
-def estimate(data: Data, specification: Specification, theta: Array) -> Model:
+def estimate(data: StoredRows, specification: Specification, theta: Array) -> Model:
     """Set up the model whose least-squares optimum is θ, or raise ValueError if θ is not that.
 
     θ = [intercept, coef] has shape (1, 1 + d), with a coefficient for every level of a category.
@@ -97,7 +97,7 @@ def estimate(data: Data, specification: Specification, theta: Array) -> Model:
         shown_theta = np.pad(shown_theta, ((0, 0), (0, 1)))
 
     entries = 1 + design.order
-    shown: Data | Absorbed
+    shown: StoredRows | Absorbed
     if absorbed:
         # The fixed effects span the constant. Its coefficient is zero once they are taken out.
         shown = absorbed

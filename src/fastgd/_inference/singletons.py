@@ -12,46 +12,41 @@ from operator import add
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import Block, Blockwise, Data, StoredRows
 from fastgd._data.selection import Selection
-from fastgd._inference.blocks import add_each
+from fastgd._inference.blocks import add_each, levels_in, with_weight
 from fastgd._kernels.fastgd_driver import count_levels
 from fastgd._solvers.fixed_effects.peeling import peel
 from fastgd._types import Array
 
 
-def _codes_with_weight(span: slice, block: Data) -> Array:
-    """Return the level of each of a block's rows of positive weight, in one category."""
-    codes = block.codes_of(span)
-    return codes if block.weight is None else codes[block.weight > 0]
-
-
-def _level_counts(spans: list[slice], block: Data, start: int) -> tuple[Array, ...]:
+def _level_counts(spans: list[slice], block: Block, start: int) -> tuple[Array, ...]:
     """Count a block's rows of positive weight in each level of each category."""
     counts = []
     for span in spans:
-        codes = np.ascontiguousarray(_codes_with_weight(span, block))
+        codes = np.ascontiguousarray(with_weight(levels_in(block, span), block))
         # The kernel's last count is of the rows that have no level.
         counts.append(count_levels(codes, span.stop - span.start)[:-1])
     return tuple(counts)
 
 
-def _codes_in(spans: list[slice], block: Data, start: int) -> list[Array]:
-    return [np.array([_codes_with_weight(span, block) for span in spans], np.int32)]
+def _codes_in(spans: list[slice], block: Block, start: int) -> list[Array]:
+    return [np.array([with_weight(levels_in(block, span), block) for span in spans], np.int32)]
 
 
 def level_codes(data: Data, spans: list[slice]) -> Array:
     """Return the level of each row of positive weight in each category, as (categories, rows)."""
+    assert isinstance(data, Blockwise)
     return np.hstack(data.in_blocks(functools.partial(_codes_in, spans), add, data.count_rows()))
 
 
-def _weights_in(block: Data, start: int) -> list[Array]:
+def _weights_in(block: Block, start: int) -> list[Array]:
     return [np.ones(block.count_rows()) if block.weight is None else block.weight]
 
 
 def without_singletons(
-    data: Data, spans: list[slice], *, frequency_weights: bool
-) -> tuple[Data, int]:
+    data: StoredRows, spans: list[slice], *, frequency_weights: bool
+) -> tuple[StoredRows, int]:
     """Return the data with weight 0 for the singletons of these categories, and their number.
 
     Dropping one singleton may leave another row alone, so they are dropped until none is left.

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import Block, StoredRows
 from fastgd._inference.covariance.base import CovarianceEstimate
 from fastgd._inference.covariance.classical import classical
 from fastgd._inference.covariance.clustered import cluster_robust
@@ -58,11 +58,11 @@ class Request(NamedTuple):
         return cls(cov_type, weight_type == "frequency")
 
 
-def _has_whole_weights(block: Data, start: int) -> bool:
+def _has_whole_weights(block: Block, start: int) -> bool:
     return not (host_array(block.weight, "sample_weight") % 1 > 0).any()
 
 
-def _check(data: Data, solution: Solution, request: Request, absorbs: bool) -> None:
+def _check(data: StoredRows, solution: Solution, request: Request, absorbs: bool) -> None:
     """Raise ValueError if the statistics would not hold for this fit, or cannot be had."""
     if solution.positive:
         raise ValueError("summary needs positive=False: t tests do not hold under a constraint")
@@ -81,7 +81,7 @@ def _check(data: Data, solution: Solution, request: Request, absorbs: bool) -> N
 
 
 def _covariance_estimator(
-    cov_type: str, clusterings: list[Clusters], data: Data, n_singletons: int
+    cov_type: str, clusterings: list[Clusters], data: StoredRows, n_singletons: int
 ) -> Callable[[Model], CovarianceEstimate]:
     """Return the function that estimates this kind of covariance, if the rows allow it."""
     if cov_type == "nonrobust":
@@ -141,7 +141,7 @@ def summary_of(model: Model, errors: CovarianceEstimate, n_singletons: int) -> S
 
 @np.errstate(all="ignore")  # What the data cannot estimate comes out as NaN, by design.
 def summarise(
-    data: Data, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
+    data: StoredRows, fit: Fit, request: Request, absorb: object, clusters: list[Clusters]
 ) -> Summary:
     """Return the statistics of an unpenalised fit, given the data that it was fitted on.
 

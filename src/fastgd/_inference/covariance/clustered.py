@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastgd._data import Data
+from fastgd._data import Block
 from fastgd._inference.blocks import add_each
 from fastgd._inference.covariance.base import CovarianceEstimate
 from fastgd._inference.covariance.clusters import MOST_CLUSTER_SUMS, cluster_adder, nested
@@ -42,7 +42,7 @@ from fastgd._types import Array
 
 
 def _cluster_sums(
-    reader: RowReader, all_codes: Array, batch: range, block: Data, start: int
+    reader: RowReader, all_codes: Array, batch: range, block: Block, start: int
 ) -> tuple[Any, ...]:
     """Sum a block's rows for each cluster whose code is in the batch.
 

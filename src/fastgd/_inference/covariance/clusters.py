@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastgd._data import Data
-from fastgd._inference.blocks import add_each
+from fastgd._data import Block, StoredRows
+from fastgd._inference.blocks import add_each, levels_in, with_weight
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
 from fastgd._types import Array
@@ -31,14 +31,14 @@ def cluster_adder(codes: Array, factors: Array, n_clusters: int) -> Any:
     return sparse.csc_array((entries, codes, column_starts), shape=(n_clusters, len(codes)))
 
 
-def _rows_per_cluster(clusterings: list[Clusters], block: Data, start: int) -> tuple[Array, ...]:
+def _rows_per_cluster(clusterings: list[Clusters], block: Block, start: int) -> tuple[Array, ...]:
     """Count a block's rows of positive weight in each cluster of each clustering."""
     has_weight = host_array(block.weight, "sample_weight") > 0
     rows = slice(start, start + len(has_weight))
     return tuple(np.bincount(codes[rows], has_weight, size) for codes, size in clusterings)
 
 
-def count_clusters(data: Data, clusterings: list[Clusters]) -> tuple[int, ...]:
+def count_clusters(data: StoredRows, clusterings: list[Clusters]) -> tuple[int, ...]:
     """Return, for each clustering, the number of clusters that have a row of positive weight."""
     if data.weight is None:
         return tuple(clusters.size for clusters in clusterings)
@@ -60,15 +60,15 @@ def _cluster_of_each_level(levels: Array, n_levels: int, codes: Array) -> Array 
 
 
 def _owners_in(
-    spans: list[slice], clusterings: list[Clusters], block: Data, start: int
+    spans: list[slice], clusterings: list[Clusters], block: Block, start: int
 ) -> list[Array | None]:
     """Return `_cluster_of_each_level` in a block, for each pair of a category and a clustering."""
-    kept = slice(None) if block.weight is None else block.weight > 0
+    rows = slice(start, start + block.count_rows())
     owners = []
     for span in spans:
-        levels = block.codes_of(span)[kept]
+        levels = with_weight(levels_in(block, span), block)
         for clusters in clusterings:
-            codes = clusters.codes[start : start + block.count_rows()][kept]
+            codes = with_weight(clusters.codes[rows], block)
             owners.append(_cluster_of_each_level(levels, span.stop - span.start, codes))
     return owners
 
@@ -87,7 +87,7 @@ def _merge_owners(first: list[Array | None], second: list[Array | None]) -> list
     return list(map(_agreed_owners, first, second, strict=True))
 
 
-def nested(data: Data, spans: list[slice], clusterings: list[Clusters]) -> Array:
+def nested(data: StoredRows, spans: list[slice], clusterings: list[Clusters]) -> Array:
     """Mark the categories that have, in some clustering, each of their levels in one cluster."""
     if not spans:
         return np.zeros(0, bool)

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastgd._data import Data
-from fastgd._data.selection import Selection
+from fastgd._data import Block, StoredRows
+from fastgd._inference.blocks import columns_of
 from fastgd._inference.model import Model
 from fastgd._inputs.dataset import host_array
 from fastgd._inputs.groups import Clusters
@@ -25,7 +25,7 @@ _SAMPLED_ROWS = 128  # a heuristic: so many rows of a block show most columns no
 _BLOCK_ELEMENTS = 2**21  # entries of X that are read at a time
 
 
-def _nonzero_entries(block: Data, rows: Array | None) -> Any:
+def _nonzero_entries(block: Block, rows: Array | None) -> Any:
     """Return these rows of a block, or all of them, as a COO matrix."""
     if rows is None:
         return sparse.coo_array(block.host_matrix().astype(float))
@@ -41,7 +41,7 @@ class _Scan(NamedTuple):
     frequency_weights: bool
     only_a_sample: bool  # of each block's rows
 
-    def extremes(self, block: Data, start: int) -> Array:
+    def extremes(self, block: Block, start: int) -> Array:
         """Return the greatest and the least code, in the shape (2, clusterings, columns).
 
         The least is negated, so that one maximum merges both across blocks. Both are −∞ for a
@@ -50,7 +50,7 @@ class _Scan(NamedTuple):
         n_rows = block.count_rows()
         sample = np.arange(0, n_rows, n_rows // _SAMPLED_ROWS + 1) if self.only_a_sample else None
         if len(self.columns) < block.n_columns:
-            block = block.select(Selection(self.columns))
+            block = columns_of(block, self.columns)
         entries = _nonzero_entries(block, sample)
         rows = entries.row if sample is None else sample[entries.row]
         if block.weight is None:
@@ -77,7 +77,7 @@ def _merge_extremes(first: Array, second: Array) -> Array:
 
 
 def _confined_among(
-    data: Data, columns: Array, clusterings: list[Clusters], frequency_weights: bool
+    data: StoredRows, columns: Array, clusterings: list[Clusters], frequency_weights: bool
 ) -> Array:
     """Return those of the columns that are confined in some clustering.
 

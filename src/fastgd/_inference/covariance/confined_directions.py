@@ -21,7 +21,7 @@ import math
 import numpy as np
 from scipy import linalg
 
-from fastgd._data import Data
+from fastgd._data import Block
 from fastgd._data.summaries import Moments
 from fastgd._inference.covariance.scores import MAX_ERROR, RowReader, Scores
 from fastgd._inputs.dataset import host_array
@@ -47,7 +47,7 @@ def _marked_moments(
     codes: Array | None,
     frequency_weights: bool,
     power: int,
-    block: Data,
+    block: Block,
     start: int,
 ) -> Moments | None:
     """Return the moments of a block's rows, with the weights p·c^power.
@@ -107,7 +107,7 @@ def confined_directions(
 
 
 def _exact_row_moments(
-    reader: RowReader, max_residual: float, block: Data, start: int
+    reader: RowReader, max_residual: float, block: Block, start: int
 ) -> Moments | None:
     """Return the moments, with the weights p, of a block's rows that have no residual."""
     rows = reader.read(block, start)

@@ -14,7 +14,7 @@ from operator import add
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import Block
 from fastgd._data.selection import Selection
 from fastgd._inference.absorption import absorb
 from fastgd._inference.covariance.clusters import MOST_CLUSTER_SUMS, cluster_adder
@@ -31,7 +31,7 @@ _MOST_LEFT_OUT = 4  # a heuristic: the clusters of one clustering that are tried
 
 
 def _variance_shares(
-    reader: RowReader, clusters: Clusters, directions: Array, block: Data, start: int
+    reader: RowReader, clusters: Clusters, directions: Array, block: Block, start: int
 ) -> Array:
     """Return Σ p·((x − x̄)·v)² over a block's rows in each cluster, for each row v of `directions`.
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data
+from fastgd._data import Block
 from fastgd._data.summaries import Moments
 from fastgd._inference.covariance.base import CovarianceEstimate
 from fastgd._inference.covariance.confined_columns import has_confined_column
@@ -46,7 +46,7 @@ class _RowTerms(NamedTuple):
     least_gap: float  # between a leverage and 1
     share_of_a_copy: float | None  # 1 / n with frequency weights, and otherwise None
 
-    def moments(self, block: Data, start: int) -> Moments | None:
+    def moments(self, block: Block, start: int) -> Moments | None:
         """Return the moments of a block's rows, with the weights p²·r² / (1 − h)^power."""
         rows = self.reader.read(block, start)
         residuals = self.reader.residuals(rows, block)
@@ -65,14 +65,14 @@ class _RowTerms(NamedTuple):
             weight /= gaps**self.power
         return self.reader.moments(rows.X, weight, block)
 
-    def _squared_lengths(self, rows: WeightedRows, block: Data) -> Array:
+    def _squared_lengths(self, rows: WeightedRows, block: Block) -> Array:
         """Return 1 + ‖z‖² for each row, or ‖z‖² if there is no intercept."""
         coordinates = self.reader.coordinates
         squares = []
         for part in coordinates.slices(rows.X.shape[0]):
             z = coordinates.times(rows.X[part], coordinates.basis, block.n_threads)
             squares.append(dots(z, z))
-        return np.concatenate(squares) + float(self.has_intercept)
+        return np.asarray(np.concatenate(squares) + float(self.has_intercept))
 
 
 def meat_of_rows(scores: Scores, power: int = 0, *, frequency_weights: bool = False) -> Array:

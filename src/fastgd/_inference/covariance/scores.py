@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data, wrap
+from fastgd._data import Block, Blockwise, SparseGram, wrap
 from fastgd._data.summaries import Moments
 from fastgd._inference.coordinates import LARGE_MEAN, Coordinates
 from fastgd._inference.regression import Regression
@@ -55,7 +55,7 @@ class RowReader(NamedTuple):
     total_weight: float
     unit: float  # by which the residuals are divided
 
-    def read(self, block: Data, start: int) -> WeightedRows:
+    def read(self, block: Block, start: int) -> WeightedRows:
         """Return the rows of positive weight, in a block whose first row has the place `start`."""
         weight = np.ones(1) if block.weight is None else host_array(block.weight, "weight")
         kept = None
@@ -69,7 +69,7 @@ class RowReader(NamedTuple):
             kept=slice(None) if kept is None else kept,
         )
 
-    def residuals(self, rows: WeightedRows, block: Data) -> Array:
+    def residuals(self, rows: WeightedRows, block: Block) -> Array:
         """Return r = (y − ȳ − (x − x̄)·coef) / unit, for the rows that were read from a block."""
         y = host_array(block.y, "y").reshape(-1).astype(float, copy=False)[rows.kept]
         y_mean_high, y_mean_low = self.y_mean
@@ -80,13 +80,13 @@ class RowReader(NamedTuple):
         residuals /= -self.unit
         return residuals
 
-    def summands(self, X: Any, block: Data) -> Any:
+    def summands(self, X: Any, block: Block) -> Any:
         """Return shifted rows in the form in which they are summed: as z, or as they are."""
         if not self.whitens_rows:
             return X
         return self.coordinates.times(X, self.coordinates.basis, block.n_threads)
 
-    def moments(self, X: Any, weight: Array, block: Data) -> Moments | None:
+    def moments(self, X: Any, weight: Array, block: Block) -> Moments | None:
         """Return the weighted mean and Gram matrix of the summands, or None for no rows."""
         n_rows = X.shape[0]
         if not n_rows:
@@ -102,13 +102,20 @@ def _merge_moments(first: Moments | None, second: Moments | None) -> Moments | N
     return first.merge(second)
 
 
+def _has_sparse_products(data: Blockwise) -> bool:
+    """Say whether X is best multiplied by itself as a sparse matrix."""
+    if data.categories:
+        return True
+    return isinstance(data, SparseGram) and data.sparse_gram_seconds < np.inf
+
+
 class Scores:
     """A regression's rows, ready to be summed block by block. Making it reads none of them.
 
     Attributes
     ----------
     regression : Regression
-    data : Data
+    data : Blockwise
         The regression's columns and y.
     reader : RowReader
     error : float
@@ -122,6 +129,7 @@ class Scores:
     def __init__(self, regression: Regression) -> None:
         loss = regression.loss
         self.regression = regression
+        assert isinstance(loss.data, Blockwise)
         self.data = loss.data
 
         # Whitening magnifies a row's rounding by this much, and that of a product by its square.
@@ -138,8 +146,7 @@ class Scores:
         )
 
         costs = self.data.costs
-        has_sparse_rows = bool(self.data.categories) or costs.sparse_gram < np.inf
-        self.is_sparse = has_sparse_rows and not whitens_rows
+        self.is_sparse = _has_sparse_products(self.data) and not whitens_rows
         row_length = costs.n_bytes / costs.n_rows / 8 if self.is_sparse else loss.n_columns
         # A block must be long enough to repay the merging of its Gram matrix.
         self.block_rows = int(max(_BLOCK_ELEMENTS, 2 * loss.n_columns**2) / row_length) + 1
@@ -157,7 +164,7 @@ class Scores:
         half_whitened = products_of_rows(change, products, self.data.n_threads)
         return products_of_rows(half_whitened, change, self.data.n_threads)
 
-    def weighted_products(self, ask: Callable[[Data, int], Moments | None]) -> Array:
+    def weighted_products(self, ask: Callable[[Block, int], Moments | None]) -> Array:
         """Return Σ vᵢ·[1, zᵢ]·[1, zᵢ]ᵀ, of shape (1 + rank, 1 + rank), in one pass.
 
         `ask(block, start)` chooses the weights v, and returns `RowReader.moments` with them.
