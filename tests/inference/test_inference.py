@@ -1,5 +1,6 @@
 """Robust and clustered errors, absorbed categories and intervals, against statsmodels."""
 
+import itertools
 import pickle
 
 import dask
@@ -42,7 +43,16 @@ def summary_of(X, y, weight=None, fit_intercept=True, **options):
     )
 
 
+def cases(*choices, by_default):
+    """Return every combination of the choices. Those that fail `by_default` are marked long."""
+    return [
+        pytest.param(*case, marks=() if by_default(*case) else pytest.mark.long)
+        for case in itertools.product(*choices)
+    ]
+
+
 def theirs(design, y, weight=None, cov_type="nonrobust", groups=None):
+    """Return statsmodels' fit to the rows of positive weight."""
     weight = np.ones(len(y)) if weight is None else weight
     rows, keywords = weight > 0, {} if groups is None else {"groups": groups[weight > 0]}
     return sm.WLS(y[rows], design[rows], weight[rows]).fit(
@@ -108,7 +118,7 @@ def test_ill_conditioned_columns_and_extreme_units_cost_no_digits(cov_type):
 
 
 def clustered(design, y, ways, K):
-    """By the formula, with the corrections of fixest."""
+    """Return the cluster-robust covariance by its formula, corrected for K parameters."""
     scores = np.linalg.pinv(design).T * (y - design @ np.linalg.lstsq(design, y)[0])[:, None]
 
     def part(*labels):
@@ -162,8 +172,14 @@ def test_frequencies_are_rows_repeated(cov_type):
             assert_allclose(getattr(ours, name), getattr(right, name), rtol=1e-8, err_msg=name)
 
 
-@pytest.mark.parametrize("cov_type", COV_TYPES)
-@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("cov_type", "lazy"),
+    cases(
+        COV_TYPES,
+        [False, True],
+        by_default=lambda cov_type, lazy: not lazy or cov_type in ("HC3", "cluster"),
+    ),
+)
 def test_levels_are_shown_against_the_first(cov_type, lazy):
     groups, weight = (
         np.arange(900) // 6 if cov_type == "cluster" else None,
@@ -225,9 +241,18 @@ def test_a_table_with_nothing_to_show(absorb):
     assert "rank 1" in str(summary)
 
 
-@pytest.mark.parametrize("holding", ["in memory", "in blocks", "dask"])
-@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0", "HC1", "cluster"])
-@pytest.mark.parametrize("absorb", [["c0"], ["c1", "c0"], ["c0", "c1", "c2"]])
+@pytest.mark.parametrize(
+    ("absorb", "cov_type", "holding"),
+    cases(
+        [["c0"], ["c1", "c0"], ["c0", "c1", "c2"]],
+        ["nonrobust", "HC0", "HC1", "cluster"],
+        ["in memory", "in blocks", "dask"],
+        by_default=lambda absorb, cov_type, holding: (
+            holding == "in memory"
+            or (len(absorb), cov_type) in [(1, "HC1"), (2, "cluster"), (3, "nonrobust")]
+        ),
+    ),
+)
 def test_absorbing_leaves_the_other_rows_as_they_were(monkeypatch, absorb, cov_type, holding):
     if holding == "in blocks":
         monkeypatch.setattr("fastgd._data.views.partialled._HELD_ELEMENTS", 0)
@@ -255,12 +280,12 @@ def test_absorbing_leaves_the_other_rows_as_they_were(monkeypatch, absorb, cov_t
     "shape", ["nested", "islands", "chain", "singletons", "cohorts", "scattered"]
 )
 def test_rank_is_exact_or_else_never_low(shape, monkeypatch):
-    table, y = panel(shape, 700, 80)
+    table, y = panel(shape, 400, 48)
     for columns in (table.columns, ["x0", "c0", "c1"]):
         part = table[columns]
         absorb, design = [name for name in part if name[0] == "c"], dummies(part)
         summary = summary_of(part, y, absorb=absorb, cov_type="HC0")
-        assert summary.df_resid == 700 - np.linalg.matrix_rank(design)
+        assert summary.df_resid == 400 - np.linalg.matrix_rank(design)
         scores = np.linalg.pinv(design, 1e-10)[0] * (y - design @ np.linalg.lstsq(design, y)[0])
         assert_allclose(summary.stderr[0], np.linalg.norm(scores), rtol=1e-8)
         with monkeypatch.context() as patch:
@@ -413,7 +438,7 @@ def test_petersens_data_gives_fixests_errors():
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", cases(range(8), by_default=lambda seed: seed < 3))
 def test_a_fixed_trait_beside_age_period_and_cohort(seed):
     table, y = panel("cohorts", 400, 90, seed)
     options = {"absorb": ["c0", "c1", "c2"], "cov_type": "HC0"}

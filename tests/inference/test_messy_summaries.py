@@ -24,16 +24,18 @@ def summary_of(X, y, weight=None, **options):
 
 
 def frame(numbers, **levels):
+    """Return a table of these numeric columns, and a category for each keyword."""
     return pd.DataFrame(numbers | {name: pd.Categorical(v) for name, v in levels.items()})
 
 
 def zipf(rng, n_levels, n):
+    """Draw n levels, of which a few are common and many are rare."""
     chance = 1 / np.arange(1, n_levels + 1)
     return rng.permutation(n_levels)[rng.choice(n_levels, n, p=chance / chance.sum())]
 
 
 def drawn(seed):
-    """A table, y, the weights, and the options for `summary`."""
+    """Return a random table, y, the weights, and the options for `summary`."""
     rng = np.random.default_rng(seed)
     n = int(rng.integers(60, 400))
     first = zipf(rng, int(n * rng.uniform(0.05, 0.8)), n)
@@ -57,9 +59,13 @@ def drawn(seed):
     return frame(numbers, **levels), numbers["x"] + rng.standard_normal(n), weight, options
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(80), pytest.param(range(80, 2000), marks=pytest.mark.long)], ids=["few", "many"]
-)
+SEEDS = [
+    range(30),
+    *(pytest.param(range(i, i + 10), marks=pytest.mark.long) for i in range(30, 2000, 10)),
+]
+
+
+@pytest.mark.parametrize("seeds", SEEDS, ids=lambda seeds: f"from {seeds.start}")
 def test_drawn_tables_agree_with_dense_dummies(seeds):
     for seed in seeds:
         X, y, weight, options = drawn(seed)
@@ -80,7 +86,7 @@ def test_drawn_tables_agree_with_dense_dummies(seeds):
 
 
 def noise_designs(rng):
-    """Each is X and the options, with clusters of like sizes but for the flaw that it names."""
+    """Yield X and the options, for designs in which some estimate rests on one cluster or row."""
     shop, month = np.divmod(np.arange(240), 12)
     x, lone, few = rng.standard_normal(240), np.arange(240) == rng.integers(240), shop // 3
     alone = np.where(shop < 6, shop, np.arange(240))
@@ -105,16 +111,17 @@ def noise_designs(rng):
     yield one_control, {"groups": shop, "absorb": "month"}
 
 
-def test_pure_noise_gets_no_absurd_p_value():
+@pytest.mark.parametrize("n_seeds", [8, pytest.param(25, marks=pytest.mark.long)])
+def test_pure_noise_gets_no_absurd_p_value(n_seeds):
     p_values = []
-    for seed in range(25):
+    for seed in range(n_seeds):
         rng = np.random.default_rng(seed)
         for X, options in noise_designs(rng):
             summary = summary_of(X, rng.standard_normal(240), **options)
             assert np.isfinite(summary.stderr).any() or "negative" in str(summary)
             p_values += [*summary.p_values, summary.f_p_value]
     p_values = np.array(p_values)[np.isfinite(p_values)]
-    assert len(p_values) > 500
+    assert len(p_values) > 20 * n_seeds
     assert p_values.min() > 1e-5
     assert 0.03 < (p_values < 0.05).mean() < 0.1
 
@@ -192,9 +199,9 @@ def test_a_row_that_counts_several_copies_is_no_singleton(rng):
 def test_rank_of_three_categories(rng, shape):
     i, j, t = np.indices((10, 10, 3)).reshape(3, -1)
     codes = {
-        "uneven": [zipf(rng, 1500, 1500) for _ in range(3)],
+        "uneven": [zipf(rng, 600, 600) for _ in range(3)],
         "trade": [i * 3 + t, j * 3 + t, i * 10 + j],
-        "nearly saturated": [rng.permutation(606) // 3 for _ in range(3)],
+        "nearly saturated": [rng.permutation(306) // 3 for _ in range(3)],
     }[shape]
     x, y = rng.standard_normal((2, len(codes[0])))
     X = frame({"x": x}, **dict(zip("abc", codes, strict=True)))

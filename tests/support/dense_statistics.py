@@ -13,95 +13,133 @@ class Statistics(NamedTuple):
     stderr: np.ndarray  # NaN where the docs say that it is
     rank: int
     n_rows: int
-    df_t: int
+    df_t: int  # the degrees of freedom of the t tests
     is_doubtful: np.ndarray | bool = False  # Beside absorbed levels, such an error may be NaN.
 
 
-def without_singletons(table, absorb, rows):
-    """The mask of rows, less those that are alone in a level, again and again."""
+def _is_not_singleton(table, absorb):
+    """Mark the rows that are left once those alone in a level are dropped, again and again."""
+    is_kept = np.ones(len(table), bool)
     while True:
-        counts = [np.bincount(c := table[name].cat.codes, rows)[c] for name in absorb]
-        if not (alone := rows & np.any(np.equal(counts, 1), axis=0)).any():
-            return rows
-        rows = rows & ~alone
+        is_alone = np.zeros(len(table), bool)
+        for name in absorb:
+            codes = table[name].cat.codes
+            is_alone |= is_kept & (np.bincount(codes, is_kept)[codes] == 1)
+        if not is_alone.any():
+            return is_kept
+        is_kept &= ~is_alone
 
 
-def _sums(values, *labels):
+def _shown_columns(shown, rows):
+    """Return the table's columns in these rows, and for each its reference level's, or itself."""
+    columns, references = [], []
+    for name in shown:
+        block = dummies(shown[[name]])[rows]
+        first = block.any(axis=0).argmax()
+        reference = block[:, first]
+        if shown[name].dtype == "category":
+            block = np.delete(block, first, axis=1)
+        columns += list(block.T)
+        references += [reference] * block.shape[1]
+    return columns, references
+
+
+def _group_sums(values, *labels):
     return pd.DataFrame(values).groupby(list(labels)).sum().to_numpy()
 
 
-def _is_in_one_cluster(column, ways):
-    return any(len(set(way[column != 0])) <= 1 for way in ways)
+def _clustered_variances(scores, clusterings):
+    """Return the diagonal of Cameron, Gelbach and Miller's covariance, with no correction."""
+
+    def meat(*labels):
+        return (_group_sums(scores, *labels) ** 2).sum(axis=0)
+
+    one_way = sum(map(meat, clusterings))
+    return one_way - meat(*clusterings) if len(clusterings) == 2 else one_way
 
 
-def _unseen_shares(influence, basis, ways):
-    """The share of each classical variance that lies where a cluster has a leverage of 1."""
+def _rank_of_nested(fixed_effects, clusterings):
+    """Return the rank of a constant beside the categories whose levels each lie in one cluster."""
+    nested = []
+    for name in fixed_effects:
+        codes = fixed_effects[name].cat.codes
+        pairs = (set(zip(codes, clusters, strict=True)) for clusters in clusterings)
+        if len(set(codes)) in map(len, pairs):
+            nested.append(name)
+    return np.linalg.matrix_rank(dummies(fixed_effects[nested])) if nested else 1
+
+
+def _is_in_one_cluster(column, clusterings):
+    return any(len(set(clusters[column != 0])) <= 1 for clusters in clusterings)
+
+
+def _unseen_shares(influence, basis, clusterings):
+    """Return the share of each classical variance that lies where a cluster has a leverage of 1."""
     shares = np.zeros(len(influence))
-    for way in ways:
-        for rows in pd.Series(way).groupby(way).indices.values():
+    for clusters in clusterings:
+        for rows in pd.Series(clusters).groupby(clusters).indices.values():
             vectors, singular, _ = np.linalg.svd(basis[rows], full_matrices=False)
             shares += ((influence[:, rows] @ vectors[:, singular > 1 - 1e-10]) ** 2).sum(axis=1)
     return shares / (influence**2).sum(axis=1)
 
 
-def statistics(table, y, weight, absorb, cov_type, ways):
-    """For a table with an intercept, each of whose shown categories is set against its first."""
-    table = table[rows := weight > 0].reset_index(drop=True)
-    y, weight, ways = y[rows], weight[rows], [way[rows] for way in ways]
-    rows = without_singletons(table, absorb, np.ones(len(y), bool))
-    shown, n = table.drop(columns=absorb), rows.sum()
-    blocks = [dummies(shown[[name]])[rows] for name in shown]
-    references = [block[:, block.any(axis=0).argmax()] for block in blocks]
-    blocks = [
-        np.delete(block, block.any(axis=0).argmax(), axis=1)
-        if shown[name].dtype == "category"
-        else block
-        for name, block in zip(shown, blocks, strict=True)
-    ]
-    root, ways = np.sqrt(weight[rows])[:, None], [way[rows] for way in ways]
-    columns = np.hstack([np.ones((n, int(not absorb))), *blocks])
-    levels = dummies(table.loc[rows, absorb]) if absorb else np.empty((n, 0))
+def statistics(table, y, weight, absorb, cov_type, clusterings):
+    """Return the statistics of a model with an intercept, or None if `summary` must refuse it.
 
-    design, target = root * np.c_[columns, levels], root[:, 0] * y[rows]
-    inverse, basis = np.linalg.pinv(design, 1e-11), linalg.orth(design, 1e-11)
-    influence, rank = inverse[: columns.shape[1]], basis.shape[1]
-    is_identified = (
-        np.linalg.norm(linalg.null_space(design, 1e-11)[: len(influence)], axis=1) < 1e-9
-    )
-    params = np.where(is_identified, influence @ target, np.nan)
-    residuals, df_t = target - basis @ (target @ basis), n - rank
-    if df_t <= 0 or (ways and min(len(set(way)) for way in ways) < 2):
+    `cov_type` is "nonrobust", "HC1" or "cluster". Each category that is not in `absorb` is shown
+    against its first level that has any rows.
+    """
+    has_weight = weight > 0
+    table = table[has_weight].reset_index(drop=True)
+    rows = _is_not_singleton(table, absorb)
+    n = rows.sum()
+    y, sqrt_weight = y[has_weight][rows], np.sqrt(weight[has_weight][rows])
+    clusterings = [clusters[has_weight][rows] for clusters in clusterings]
+    n_clusters = min((len(set(clusters)) for clusters in clusterings), default=n)
+
+    columns, references = _shown_columns(table.drop(columns=absorb), rows)
+    intercept = [] if absorb else [np.ones(n)]
+    fixed_effects = table.loc[rows, absorb]
+    levels = [dummies(fixed_effects)] if absorb else []
+    design = sqrt_weight[:, None] * np.column_stack([*intercept, *columns, *levels])
+    target = sqrt_weight * y
+    n_shown = len(intercept) + len(columns)
+
+    basis = linalg.orth(design, 1e-11)
+    rank = basis.shape[1]
+    if n <= rank or n_clusters < 2:
         return None
-    classical = (influence**2).sum(axis=1) * (residuals @ residuals) / df_t
+    influence = np.linalg.pinv(design, 1e-11)[:n_shown]  # It takes the target to the parameters.
+    is_identified = np.linalg.norm(linalg.null_space(design, 1e-11)[:n_shown], axis=1) < 1e-9
+    params = np.where(is_identified, influence @ target, np.nan)
+    residuals = target - basis @ (target @ basis)
+    classical = (influence**2).sum(axis=1) * (residuals @ residuals) / (n - rank)
     if cov_type == "nonrobust":
-        return Statistics(params, np.where(is_identified, classical**0.5, np.nan), rank, n, df_t)
+        stderr = np.where(is_identified, classical**0.5, np.nan)
+        return Statistics(params, stderr, rank, n, n - rank)
 
     scores = (influence * residuals).T
-    variances = (scores**2).sum(axis=0) * n / df_t
-    if ways:
-        terms = [(_sums(scores, *part) ** 2).sum(axis=0) for part in [*zip(ways), ways]]
-        variances = terms[0] if len(ways) == 1 else terms[0] + terms[1] - terms[2]
-        nested = [
-            name
-            for name in absorb
-            if any(
-                len(_sums(y[rows], c := table[name].cat.codes[rows].to_numpy(), way)) == len(set(c))
-                for way in ways
-            )
-        ]
-        of_nested = np.linalg.matrix_rank(dummies(table.loc[rows, nested])) if nested else 1
-        df_t, K = min(len(set(way)) for way in ways) - 1, rank - (of_nested - 1)
-        variances = variances * (df_t + 1) / df_t * (n - 1) / (n - K)
-    units = ways or [np.arange(n)]
-    is_confined = [False] * (not absorb) + [
+    if clusterings:
+        df_t = n_clusters - 1
+        K = rank - (_rank_of_nested(fixed_effects, clusterings) - 1)
+        correction = n_clusters / df_t * (n - 1) / (n - K)
+        variances = correction * _clustered_variances(scores, clusterings)
+    else:
+        df_t = n - rank
+        variances = (scores**2).sum(axis=0) * n / df_t
+
+    # Take away the errors that the docs say cannot be had.
+    each_row = [np.arange(n)]
+    units = clusterings or each_row
+    is_confined = [False] * len(intercept) + [
         _is_in_one_cluster(column, units) or _is_in_one_cluster(reference, units)
-        for block, reference in zip(blocks, references, strict=True)
-        for column in block.T
+        for column, reference in zip(columns, references, strict=True)
     ]
     with np.errstate(invalid="ignore"):
         is_known = is_identified & ~np.array(is_confined) & (variances > 1e-12 * classical)
+        is_known &= _unseen_shares(influence, basis, each_row) < 0.501
         is_doubtful = _unseen_shares(influence, basis, units) > 1e-8
-        is_known &= _unseen_shares(influence, basis, [np.arange(n)]) < 0.501
-    is_known &= ~is_doubtful | bool(absorb)
+    if not absorb:
+        is_known &= ~is_doubtful
     stderr = np.sqrt(np.where(is_known, variances, np.nan))
     return Statistics(params, stderr, rank, n, df_t, is_doubtful)
