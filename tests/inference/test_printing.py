@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -112,3 +113,10 @@ def test_text_from_users_stays_text_in_html():
     assert [row[0] for row in html_rows(summary)] == summary.names
     assert str(summary).endswith(page.find("p").text)
     assert 'against $a" $[</td>&amp;]\nabsorbed: <i> (7 levels)' in str(summary)
+
+
+def test_the_manual_shows_the_table_that_its_code_prints(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "categories.md").read_text("utf-8")
+    before, table = re.match(r"(.*?)\n\n```\n(.*?)```", page, re.S).groups()
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", before, re.M | re.S)), {})
+    assert capsys.readouterr().out == table
