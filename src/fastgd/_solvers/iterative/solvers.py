@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.fixed_effects.schur import SparseFactor, by_levels
+from fastgd._solvers.fixed_effects.schur import eliminate
 from fastgd._solvers.iterative.cg import conjugate_gradients
 from fastgd._solvers.iterative.preconditioners import CallersUnits, Jacobi, float32_cholesky
 from fastgd._solvers.prices import Prices
@@ -63,7 +63,7 @@ class FixedEffectsCG(_PreconditionedCG):
     route = Route.FIXED_EFFECTS_CG
 
     def _run(self, task: Task) -> Result:
-        eliminated = by_levels(task.problem)
+        eliminated = eliminate(task.problem)
         if eliminated is None:
             return task.fell_short(Status.NO_PRECONDITIONER)
         return conjugate_gradients(task, eliminated, self.pass_budget)
@@ -83,15 +83,16 @@ class SparseFactorCG(_PreconditionedCG):
 
     def _run(self, task: Task) -> Result:
         problem = task.problem
-        factor = SparseFactor(problem)
-        price = factor.seconds / Prices.of(problem.loss.data).seconds_per_pass
+        eliminated = eliminate(problem)
+        if eliminated is None:
+            return task.fell_short(Status.NO_PRECONDITIONER)
+        price = eliminated.factor_seconds / Prices.of(problem.loss.data).seconds_per_pass
         if self.expected_price < price < math.inf:
             budget = min(price, self.pass_budget)
             result = conjugate_gradients(task, Jacobi(problem), budget, self.pass_budget)
             has_answer = result.is_final or result.status is Status.RANK_UNCERTAIN
             if has_answer or budget == self.pass_budget:
                 return result
-        eliminated = factor.finish(problem)
-        if eliminated is None:
+        if price == math.inf or not eliminated.factorise():
             return task.fell_short(Status.NO_PRECONDITIONER)
         return conjugate_gradients(task, eliminated, self.pass_budget)
