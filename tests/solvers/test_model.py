@@ -12,9 +12,9 @@ from scipy import sparse
 from tasks import trace_for
 
 from fastgd import solve
-from fastgd._data import wrap
-from fastgd._data.summaries import Magnitudes, RFactor
-from fastgd._model.loss import DataLoss, Loss
+from fastgd._data import Factored, wrap
+from fastgd._data.summaries import RFactor
+from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
@@ -52,11 +52,10 @@ def test_the_summaries_of_folds_serve_every_split_and_alpha(rng, fit_intercept):
     (X, y), weight, fold = make_data(90, 4), rng.random(90), np.arange(90) % 3
     X = X * [1e-80, 1, 1e3, 1e80] + [0, 100, 0, 0]
     folds = [wrap(X[fold == i], y[fold == i], weight[fold == i], None) for i in range(3)]
-    exponents = functools.reduce(Magnitudes.merge, (f.magnitudes() for f in folds)).exponents()
-    factors = [data.r_factor().rescaled(exponents) for data in folds]
+    factors = [data.r_factor() for data in folds]
     for held_out in range(3):
         merged, rows = RFactor.merge(*np.delete(factors, held_out)), fold != held_out
-        loss = Loss(merged, exponents, folds[0].rounding, fit_intercept)
+        loss = DataLoss(Factored(merged, folds[0].rounding, (), None), fit_intercept, gram=False)
         for alpha in ALPHAS:
             problem = Standardised(loss, Penalty(alpha))
             theta = solve_from_r_factor(problem, trace_for(folds[0])).theta[0]

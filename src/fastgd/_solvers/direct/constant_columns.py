@@ -1,8 +1,9 @@
 """Columns that are constant but for rounding, such as a total of shares.
 
-Plain least squares leaves them to the rule for dependent columns, in `rank.py`. Solvers with a
-penalty or a constraint need not apply that rule, and `standardize` would scale the rounding up to
-unit variance. So for those the rule is applied here, once, before any solver starts.
+Plain least squares leaves them to the rule for rank, in `rank.py`: a column that varies by no more
+than its rounding is left out, unless some target depends on that variation by more than chance.
+Solvers with a penalty or a bound need not apply that rule, and `standardize` would scale the
+rounding up to unit variance. So for those the rule is applied here, once, before any solver starts.
 """
 
 from collections.abc import Callable
@@ -37,9 +38,10 @@ def constants_among(
     *,
     with_other_columns: bool,
 ) -> Array:
-    """Return a mask of the suspects that no target depends on, by that rule.
+    """Return a mask of the suspects that the rule for rank leaves out, over all of X's columns.
 
-    They are judged beside the other columns if so asked, and else by themselves.
+    `factorise` applies the rule, to the loss without its penalty. It is given the suspects alone,
+    unless `with_other_columns`, which costs more but leaves less noise in the test.
     """
     problem = Problem(loss, Penalty())
     columns = problem.varying
@@ -47,6 +49,7 @@ def constants_among(
         columns = np.flatnonzero(is_suspect)
         problem = problem.part(np.searchsorted(problem.varying, columns))
     is_left_out = np.zeros_like(is_suspect)
-    if dependence := factorise(problem).dependence:
+    dependence = factorise(problem).dependence
+    if dependence:
         is_left_out[columns[dependence.free]] = True
     return np.asarray(is_suspect & is_left_out)
