@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 
-from fastgd._data import Data, wrap_labelled
+from fastgd._data import StoredRows, wrap_labelled
 from fastgd._inputs import arrays
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import host_array
@@ -103,7 +103,7 @@ class GDRegressorCV(LinearModel):
             warnings.warn("cv='loo' ignores groups; see LeaveOneGroupOut", stacklevel=4)
 
     def _splitter(
-        self, data: Data, X: ArrayLike, y: ArrayLike, weight: ArrayLike, groups: ArrayLike
+        self, data: StoredRows, X: ArrayLike, y: ArrayLike, weight: ArrayLike, groups: ArrayLike
     ) -> tuple[Splitter | None, int]:
         """Return the function that makes the splits, and their number for the progress bar.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgd._data import Data, wrap_labelled
+from fastgd._data import StoredRows, wrap_labelled
 from fastgd._inputs.reading import Device
 from fastgd._inputs.settings import check_learning_rate, check_n_threads
 from fastgd._kernels.fastgd_driver import plain_loss_gradient
@@ -21,7 +21,7 @@ _NO_INTERCEPT = (
 )
 
 
-def _check_theta_shape(shape: tuple[int, ...], data: Data) -> None:
+def _check_theta_shape(shape: tuple[int, ...], data: StoredRows) -> None:
     """Refuse any shape but (d, k), or for one target (d,) and (d, 1)."""
     d = data.n_columns
     wanted = (d, *data.target_shape)
@@ -37,7 +37,9 @@ def _check_writable(name: str, value: ArrayLike, array: Any, device: Device) -> 
         raise ValueError(f"{name} is written in place: pass a writable float64 array")
 
 
-def _evaluate(data: Data, theta: Any, out: Any, rate: float | None = None) -> tuple[float, Array]:
+def _evaluate(
+    data: StoredRows, theta: Any, out: Any, rate: float | None = None
+) -> tuple[float, Array]:
     """Return J and its gradient at theta, for any kind of data. The gradient is on X's device.
 
     The gradient is written to `out`, unless that is None. With a `rate`, theta takes the step.

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils.validation import check_is_fitted
 
-from fastgd._data import Data, wrap, wrap_labelled
+from fastgd._data import StoredRows, wrap, wrap_labelled
 from fastgd._inputs.categories.coding import Categories, Coding
 from fastgd._inputs.columns import Header
 from fastgd._inputs.frames.column_names import are_positions, check_labels, check_names, check_width
@@ -120,7 +120,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         handling = handle_unknown or self.handle_unknown
         return Coding(categories, self.n_features_in_, self._column_names(), handling)
 
-    def _check_columns(self, data: Data) -> None:
+    def _check_columns(self, data: StoredRows) -> None:
         """Compare the columns of X and y with the fit's, without reading any row."""
         X = data.headers.X
         model = type(self).__name__
@@ -138,7 +138,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
         if data.target_shape:
             check_labels(data.headers.y, vars(self).get("_target_labels"))
 
-    def _draft(self, data: Data, reset: bool) -> Self:
+    def _draft(self, data: StoredRows, reset: bool) -> Self:
         """Return a copy to fit, which has the names and the levels of `data` recorded.
 
         With `reset`, they replace those of the last fit. Otherwise the names must match those.
@@ -204,7 +204,7 @@ class LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ign
 
     def _fitted_data(
         self, X: ArrayLike, *y_and_weight: ArrayLike, handle_unknown: str | None = None
-    ) -> tuple[Data, Array, Array]:
+    ) -> tuple[StoredRows, Array, Array]:
         """Read X, with y and the weights if they are given, and check it against the fit.
 
         Return the data, and the fit's intercepts (k,) and coefficients (k, d) for its k targets.

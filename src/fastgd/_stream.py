@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data, Factored, join
+from fastgd._data import Data, Factored, StoredRows, join
 from fastgd._data.summaries import RFactor
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.dataset import Dataset
@@ -168,7 +168,7 @@ def _batch_rows(data: Data) -> int:
     return max(wanted, _MIN_BATCH_ELEMENTS // row_size)
 
 
-def add_chunk(backlog: Backlog | None, coding: Coding, data: Data) -> Backlog:
+def add_chunk(backlog: Backlog | None, coding: Coding, data: StoredRows) -> Backlog:
     """Return a new backlog that also holds the rows of `data`. Pass None for the first chunk.
 
     `coding` has the levels of the earlier chunks, and `data.coding` has those and any new ones.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd._data import Data, wrap_labelled
+from fastgd._data import StoredRows, wrap_labelled
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.frames.column_names import are_positions
 from fastgd._solution import DivergenceError, Solution
@@ -44,7 +44,7 @@ def settings_label(solution: Solution) -> str:
 class NamedData(NamedTuple):
     """Data with one target, and the names to put on the axes."""
 
-    data: Data
+    data: StoredRows
     columns: list[str]  # a name for each coefficient, so a category has one for each level
     target: str
 

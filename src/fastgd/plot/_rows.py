@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastgd._data import Data
+from fastgd._data import Block, Data
 from fastgd._inputs import arrays
 from fastgd._inputs.dataset import host_array
 from fastgd._types import Array, ArrayLike
@@ -22,7 +22,7 @@ def _has_one_feature(data: Data) -> bool:
     return data.n_columns == 1 and not data.categories
 
 
-def _points(coef: Array, intercept: Array, block: Data, start: int) -> list[Array]:
+def _points(coef: Array, intercept: Array, block: Block, start: int) -> list[Array]:
     """Return the points of one block of rows, as a list of one (rows, 2) array.
 
     They are (x, y) if X has one feature, and otherwise (y, fitted value).

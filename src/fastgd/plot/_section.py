@@ -39,7 +39,8 @@ class Section(NamedTuple):
         move = theta - self.optimum
         l1_change = (abs(theta) - abs(self.optimum)) @ self.l1
         rise = (move @ self.hessian * move).sum(axis=-1) / 2 + move @ self.slope + l1_change
-        return np.where((theta < self.lower).any(axis=-1), np.nan, self.least_loss + rise)
+        is_out_of_bounds = (theta < self.lower).any(axis=-1)
+        return np.asarray(np.where(is_out_of_bounds, np.nan, self.least_loss + rise))
 
 
 def section_of(best: Solution, data: Data, chosen: list[int]) -> Section:

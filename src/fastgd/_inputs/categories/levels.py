@@ -69,8 +69,8 @@ def labels_of_array(values: Array) -> Labels:
             codes = np.subtract(values, least, dtype=np.int64).astype(np.int32)
             return Labels(codes, np.arange(most - least + 1) + least)
     if values.dtype.kind in "biufmM":
-        dictionary, codes = np.unique(values, return_inverse=True)
-        return Labels(codes, dictionary)
+        dictionary, inverse = np.unique(values, return_inverse=True)
+        return Labels(inverse, dictionary)
     items = values.tolist()
     if not {dict, list, np.ndarray}.isdisjoint(map(type, items)):
         items = list(map(_hashable, items))
