@@ -15,7 +15,7 @@ Data that is a sequence of such matrices derives from `Partitioned`:
 
     partitioned.py  asks every block of rows, and merges the answers
     dense.py        large arrays that must be converted a block at a time
-    dask.py         Dask arrays and data frames
+    dask.py         Dask arrays and data frames, with `dask_blocks.py` and `dask_tasks.py`
 
 This file imports nothing, so that SciPy, Dask and CuPy are loaded only for data that needs them.
 """

@@ -1,238 +1,149 @@
-"""Dask arrays and data frames. Workers run the kernels on their own blocks of rows."""
+"""The backend for Dask arrays and data frames.
 
-import copy
+Each pass is one Dask graph: a task for each block of rows, and then a tree of merges. The tasks are
+in `dask_tasks.py`, and `dask_blocks.py` cuts the collections into blocks. Nothing is cached between
+passes, so each reads the collection again unless the user has persisted it.
+
+Dask often does not know how long its blocks are, and counting them costs a reading. So the rows are
+counted only when an operation needs their positions, or when X and y prove to be cut differently.
+"""
+
 import dataclasses
-import functools
 import itertools
-import math
-import operator
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from operator import add, methodcaller
+from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 
+from fastgd._data.backends import dask_blocks, dask_tasks
 from fastgd._data.backends.coded import coded_costs, coded_sparse_gram_seconds
 from fastgd._data.backends.dense import DISK_BYTES_PER_SECOND, GRAM_FLOPS
-from fastgd._data.backends.local import wrap_local
 from fastgd._data.backends.partitioned import Partitioned
-from fastgd._data.base import Costs, T
-from fastgd._data.capabilities import SparseGram, StoredRows
-from fastgd._data.selection import RowSet, Selection, rows_within
+from fastgd._data.base import Costs
+from fastgd._data.capabilities import Block, Merge, SparseGram, StoredRows
+from fastgd._data.selection import RowSet, Selection
 from fastgd._data.summaries import Exponents
 from fastgd._inputs import arrays
 from fastgd._inputs.categories.coding import Coding
-from fastgd._inputs.columns import Columns, Header, Headers
-from fastgd._inputs.dataset import Dataset, pair, read_dataset
+from fastgd._inputs.columns import Headers
+from fastgd._inputs.dataset import Dataset
 from fastgd._inputs.frames import partitions, row_labels, shuffles
-from fastgd._inputs.reading import HOST, read
+from fastgd._inputs.reading import read
 from fastgd._types import Array, ArrayLike
 
-_FAN_IN, _SECONDS_TO_MERGE = 4, 5e-9  # for each entry of a Gram matrix
-_GUESSED_BLOCK_BYTES = 2**27  # Dask's default, for blocks of unknown length
+# The number of answers that one task merges. A heuristic.
+_FAN_IN = 4
+# The nominal seconds that the scheduler takes over a pass.
+_LATENCY = 5e-2
+# The nominal seconds to send and merge one entry of a block's Gram matrix.
+_SECONDS_TO_MERGE = 5e-9
+# The size that is assumed for a block of unknown length. It is Dask's default.
+_GUESSED_BLOCK_BYTES = 2**27
 
 
-class _Misaligned(Exception):
-    """Blocks that were paired without knowing their lengths turned out to differ."""
+def wrap_dask(
+    X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None, coding: Coding | None
+) -> StoredRows:
+    """Return the backend for a Dask X. y and the weights may be in Dask, in memory or None.
 
-
-class _Blocks(NamedTuple):
-    parts: list[Any]
-    lengths: tuple[float, ...]  # NaN where unknown
-
-    @property
-    def known(self) -> bool:
-        return not math.isnan(sum(self.lengths))
-
-
-def _split(values: Any) -> _Blocks:
-    # Optimising X and y apart would fuse a source that they share into both, and read it twice.
-    if isinstance(values, da.Array):
-        whole_rows = values.rechunk({1: -1}) if values.numblocks[1:] > (1,) else values
-        return _Blocks(list(whole_rows.to_delayed(optimize_graph=False).ravel()), values.chunks[0])
-    if arrays.is_dask(values):
-        parts = values.to_delayed(optimize_graph=False)
-        return _Blocks(parts, (math.nan,) * len(parts))
-    return _Blocks([values], values.shape[:1])
-
-
-def _length(block: Any) -> int:
-    return int(block.shape[0])
-
-
-def _recut(blocks: _Blocks, lengths: tuple[float, ...], header: Header) -> list[Any]:
-    """Cut y or the weights where X is cut."""
-    arrays.check_length(sum(lengths), header.argument, sum(blocks.lengths))
-    edges = np.cumsum([0, *blocks.lengths], dtype=np.int64)
-    join: Any = functools.partial(partitions.join, header)
-    if not isinstance(blocks.parts[0], Columns):
-        join = dask.delayed(join)
-    parts = []
-    for start, stop in itertools.pairwise(np.cumsum([0, *lengths], dtype=np.int64)):
-        touched = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop))
-        pieces = [(blocks.parts[i], max(start - edges[i], 0), stop - edges[i]) for i in touched]
-        parts.append(join(pieces))
-    return parts
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """What a worker needs to make data of its blocks of X, y and the weights."""
-
-    headers: Headers
-    lineages: list[shuffles.Lineage]
-    n_threads: int
-    coding: Coding | None
-    exponents: Exponents | None = None
-    selections: tuple[Selection, ...] = ()  # which follow the rescaling
-
-    def wrap(
-        self, X: Any, y: Any = None, weight: Any = None, is_first: bool = True
-    ) -> tuple[StoredRows, row_labels.Mismatches]:
-        if arrays.is_cuda(X):
-            return wrap_local(read_dataset(X, y, weight, self.n_threads, self.coding)), {}
-        y, weight = (
-            None if block is None else partitions.read_block(block, header)
-            for block, header in zip((y, weight), self.headers[1:], strict=True)
-        )
-        X = partitions.read_block(X, self.headers.X, self.coding, weight and weight.values)
-        for other, lineage in zip((y, weight), self.lineages[1:], strict=True):
-            if other is not None:
-                shuffles.check_persisted(X, self.lineages[0], other, lineage, is_first)
-        dataset = pair(X, y, weight, self.n_threads, HOST)
-        return wrap_local(dataset), row_labels.compare([X, y, weight])
-
-
-class _Answer[T](NamedTuple):
-    """What was asked of some blocks, and what else reading them showed."""
-
-    result: T
-    rounding: Array
-    mismatches: row_labels.Mismatches
-
-
-def _ask_block(
-    question: tuple[_Reader, Callable[[StoredRows, int], T]], place: tuple[int, Any], *blocks: Any
-) -> _Answer[T] | None:
-    """`place` is the block's index, and that of its first row, which is NaN until it is needed."""
-    (X, y, weight), (index, start) = blocks, place
-    beside = (part for part in (y, weight) if part is not None and part.ndim)
-    if any(_length(part) != _length(X) for part in beside):
-        raise _Misaligned
-    if not _length(X):
-        return None
-    reader, ask = question
-    data, mismatches = reader.wrap(X, y, weight, index == 0)
-    data = data.rescaled(reader.exponents) if reader.exponents else data
-    for selection in reader.selections:
-        data = data.select(selection.within(start, start + _length(X)))
-    is_settled = (
-        not (reader.coding and reader.coding.categories) or reader.coding.handle_unknown != "add"
-    )
-    return _Answer(ask(data, start), data.rounding if is_settled else np.zeros(0), mismatches)
-
-
-def _ask_of_rows(
-    sets: Sequence[RowSet], ask: Any, merge: Any, block: StoredRows, start: int
-) -> Any:
-    stop = start + block.count_rows()
-    return block.over_rows([rows_within(rows, start, stop) for rows in sets], ask, merge)
-
-
-def _merge_each(merge: Callable[[T, T], T], *answers: list[T | None]) -> list[T | None]:
-    pairs = zip(*answers, strict=True)
-    return [b if a is None else a if b is None else merge(a, b) for a, b in pairs]
-
-
-def _merge_all(merge: Callable[[T, T], T], *answers: _Answer[T] | None) -> _Answer[T] | None:
-    if not (present := [answer for answer in answers if answer is not None]):
-        return None
-    results, roundings, mismatches = zip(*present, strict=True)
-    rounding, mismatched = np.max(roundings, axis=0), functools.reduce(row_labels.merge, mismatches)
-    return _Answer(functools.reduce(merge, results), rounding, mismatched)
-
-
-def _same(block: Any) -> Any:
-    return block
-
-
-def _without_aliases(array: Any) -> Any:
-    """Give a task to each partition that is another name for one before it, as `.loc` leaves them.
-
-    When Dask fuses an array's tasks it loses such names, and then fails or never returns.
+    No block is read, unless the levels of X's categories must be found or y must be recut.
     """
-    graph = dict(array.__dask_graph__())
-    tasks = {
-        key: (_same, *task.dependencies)
-        for key, task in graph.items()
-        if type(task).__name__ == "Alias" and key not in task.dependencies
-    }
-    return da.Array(graph | tasks, array.name, array.chunks, array.dtype) if tasks else array
+    y = _read_unless_lazy(y, "y")
+    weight = _read_unless_lazy(weight, "sample_weight")
+    headers = Headers(
+        partitions.declared_header(X, "X"),
+        partitions.declared_header(y, "y"),
+        partitions.declared_header(weight, "sample_weight"),
+    )
+    # A frame's number of rows is a lazy value, so it is left out of the check.
+    arrays.check_shapes(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]), y, weight)
+    # The rounding follows the declared dtypes until a pass has seen the blocks themselves.
+    dataset = Dataset(X, y, weight, partitions.declared_rounding(X), n_threads, headers)
+
+    if coding is not None:
+        coding = partitions.declared_coding(X, headers.X, coding)
+    if coding is None or not coding.categories:
+        return Distributed(dataset, coding)
+    if coding.handle_unknown == "add":
+        coding = _with_all_levels(dataset, coding)
+    dataset = dataset._replace(rounding=dataset.rounding.repeat(coding.widths))
+    return DistributedCoded(dataset.coded_as(coding), coding)
 
 
-def _predict_block(question: tuple[_Reader, tuple[Any, ...]], X: Any) -> ArrayLike:
-    reader, model = question
-    if not _length(X):
-        return np.empty((0, *model[2]))
-    return reader.wrap(X)[0].predict(*model)
+def _read_unless_lazy(values: ArrayLike, argument: str) -> Any:
+    return values if values is None or arrays.is_dask(values) else read(values, argument)
 
 
-def _levels_in(block: StoredRows) -> tuple[bool, Coding | None]:
-    """Return whether the block has any weight; and its levels, which count only if it has."""
-    return block.weight is None or bool(block.weight.any()), block.coding
-
-
-def _merge_levels(header: Header, first: tuple[bool, Any], second: tuple[bool, Any]) -> Any:
-    if first[0] and second[0]:
-        return True, first[1].merge(second[1], header)
-    return first if first[0] else second
+def _with_all_levels(dataset: Dataset, coding: Coding) -> Coding:
+    """Read X once, and return a coding with the levels of every partition, which may differ."""
+    data = Distributed(dataset._replace(y=None), coding)
+    merge = partial(dask_tasks.merge_levels, dataset.headers.X)
+    levels: dask_tasks.Levels = data._reduce(dask_tasks.levels_in, merge)
+    return levels.coding._replace(handle_unknown="error")
 
 
 class Distributed(Partitioned, StoredRows):
+    """A Dask X. The dataset's y and weights are Dask collections, `Columns` in memory, or None."""
+
     def __init__(self, dataset: Dataset, coding: Coding | None) -> None:
-        """y and the weights are Dask collections, `Columns` or None."""
         super().__init__(dataset)
         self.n_columns = len(dataset.rounding)
-        given, weight = {"X": self.X, "y": self.y, "sample_weight": self.weight}, self.weight
-        self.weight_of_all = None
-        if weight is not None and not weight.ndim:
-            self.weight_of_all, given["sample_weight"] = weight, None
-        self.blocks = {name: _split(v) for name, v in given.items() if v is not None}
-        lineages = list(map(shuffles.lineage_of, given.values()))
-        for name, lineage in zip(given, lineages, strict=True):
-            if name in self.blocks:
-                shuffles.check_lineages(lineages[0], lineage, name)
+
+        # A weight that is a single number has no blocks. It is given whole to every task.
+        is_one_weight = self.weight is not None and not self.weight.ndim
+        self.weight_of_all = self.weight if is_one_weight else None
+        given = {"X": self.X, "y": self.y, "sample_weight": None if is_one_weight else self.weight}
+        self.blocks = {name: dask_blocks.split(v) for name, v in given.items() if v is not None}
+
+        lineages = {name: shuffles.lineage_of(values) for name, values in given.items()}
+        for name in self.blocks:
+            shuffles.check_lineages(lineages["X"], lineages[name], name)
         # Dask already runs a task on every core, which is all that None or -1 asks for.
-        self.reader = _Reader(self.headers, lineages, max(self.n_threads or 1, 1), coding)
-        first = self.blocks["X"]
-        # Columns of one frame are cut alike, so try pairing their blocks before paying a read
-        # of all the data to count rows.
-        counts_agree = all(len(blocks.parts) == len(first.parts) for blocks in self.blocks.values())
-        if not counts_agree or self._lengths_known:
+        threads_per_task = max(self.n_threads or 1, 1)
+        self.reader = dask_tasks.Reader(
+            self.headers, [*lineages.values()], threads_per_task, coding
+        )
+
+        # The columns of one frame are cut alike. So if the numbers of blocks agree, the blocks are
+        # paired on trust, and the rows are counted only if a task finds that their lengths differ.
+        numbers_of_blocks = {len(blocks.parts) for blocks in self.blocks.values()}
+        if len(numbers_of_blocks) > 1 or self._has_known_lengths:
             self._align()
 
+    # The lengths of the blocks.
+
     @property
-    def _lengths_known(self) -> bool:
-        return all(blocks.known for blocks in self.blocks.values())
+    def _has_known_lengths(self) -> bool:
+        return all(blocks.has_known_lengths for blocks in self.blocks.values())
 
     def _align(self) -> None:
-        count = dask.delayed(_length)
-        counts = {
-            name: blocks.lengths if blocks.known else [count(part) for part in blocks.parts]
-            for name, blocks in self.blocks.items()
-        }
-        (lengths,) = dask.compute(counts)
-        cuts = tuple(lengths["X"])
-        for name, (parts, _) in self.blocks.items():
-            if tuple(lengths[name]) != cuts:
-                parts = _recut(_Blocks(parts, lengths[name]), cuts, getattr(self.headers, name))
-            self.blocks[name] = _Blocks(parts, cuts)
+        """Count the rows of every block, and cut y and the weights where X is cut.
+
+        `blocks` is updated in place, so that selections, which share it, need not count again.
+        """
+        counted = dask_blocks.counted(self.blocks)
+        for name, blocks in counted.items():
+            header = getattr(self.headers, name)
+            self.blocks[name] = dask_blocks.recut(blocks, counted["X"].lengths, header)
+
+    def _require_lengths(self) -> None:
+        if not self._has_known_lengths:
+            self._align()
+
+    def count_rows(self) -> int:
+        self._require_lengths()
+        return int(sum(self.blocks["X"].lengths))
+
+    # Costs.
 
     @property
     def _n_numbers(self) -> int:
+        """The number of columns that are not levels of a category."""
         return self.n_columns - sum(levels.stop - levels.start for levels in self.categories)
 
     @property
@@ -242,41 +153,54 @@ class Distributed(Partitioned, StoredRows):
     @property
     def _n_rows_or_guess(self) -> float:
         blocks = self.blocks["X"]
-        if blocks.known:
+        if blocks.has_known_lengths:
             return sum(blocks.lengths)
         return len(blocks.parts) * _GUESSED_BLOCK_BYTES / self._row_bytes
 
+    def _gram_seconds(self, n_rows: float) -> float:
+        return n_rows * self.n_columns**2 / GRAM_FLOPS
+
     @property
     def costs(self) -> Costs:
-        blocks, n_rows, row_bytes = self.blocks["X"], self._n_rows_or_guess, self._row_bytes
-        gram = n_rows * self.n_columns**2 / GRAM_FLOPS
-        costs = Costs(n_rows, n_rows * row_bytes, DISK_BYTES_PER_SECOND, gram, latency=5e-2)
-        if not self.categories:
-            return costs
-        coded = coded_costs(n_rows, self._n_numbers, len(self.categories))
-        merging = len(blocks.parts) * self.n_columns**2 * _SECONDS_TO_MERGE
-        return costs._replace(gram=coded.gram + merging)
+        n_rows = self._n_rows_or_guess
+        return Costs(
+            n_rows=n_rows,
+            n_bytes=n_rows * self._row_bytes,
+            bytes_per_second=DISK_BYTES_PER_SECOND,
+            gram=self._gram_seconds(n_rows),
+            latency=_LATENCY,
+        )
+
+    # Passes.
 
     def _shared(self, question: object) -> Any:
-        """One node for all the blocks, so that coef is sent once to each worker."""
+        """Put the question in one node for all the blocks, so that each worker receives it once."""
         name = f"fastgd-question-{uuid.uuid4().hex}"
         return dask.delayed((self.reader, question), name=name, traverse=False)
 
-    def _reduce_placed(self, ask: Callable[[StoredRows, int], T], merge: Callable[[T, T], T]) -> T:
-        question, task = self._shared(ask), dask.delayed(_ask_block)
-        n_blocks = len(self.blocks["X"].parts)
+    def _graph[T](self, ask: Callable[[StoredRows, int], T], merge: Merge[T]) -> Any:
+        """Return the delayed `Answer` of all the blocks. They are merged in a fixed tree."""
+        X = self.blocks["X"]
+        n_blocks = len(X.parts)
         parts = {"y": [None] * n_blocks, "sample_weight": [self.weight_of_all] * n_blocks}
         parts |= {name: blocks.parts for name, blocks in self.blocks.items()}
-        rows = zip(parts["X"], parts["y"], parts["sample_weight"], strict=True)
-        places = enumerate(itertools.accumulate(self.blocks["X"].lengths[:-1], initial=0))
-        level = [task(question, at, *blocks) for at, blocks in zip(places, rows, strict=True)]
-        merge_all = dask.delayed(functools.partial(_merge_all, merge))
-        while len(level) > 1:
-            level = [merge_all(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        places = enumerate(itertools.accumulate(X.lengths[:-1], initial=0))
+
+        question = self._shared(ask)
+        ask_block = dask.delayed(dask_tasks.ask_block)
+        arguments = zip(places, X.parts, parts["y"], parts["sample_weight"], strict=True)
+        tasks = [ask_block(question, *of_block) for of_block in arguments]
+
+        merge_answers = dask.delayed(partial(dask_tasks.merge_answers, merge))
+        while len(tasks) > 1:
+            tasks = [merge_answers(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
+        return tasks[0]
+
+    def _reduce_placed[T](self, ask: Callable[[StoredRows, int], T], merge: Merge[T]) -> T:
         try:
-            answer: _Answer[T] | None = level[0].compute()
-        except _Misaligned:
-            if self._lengths_known:
+            answer: dask_tasks.Answer[T] | None = self._graph(ask, merge).compute()
+        except dask_tasks.Misaligned:
+            if self._has_known_lengths:
                 raise ValueError("the blocks of X and y do not have the lengths stated") from None
             self._align()
             return self._reduce_placed(ask, merge)
@@ -286,54 +210,67 @@ class Distributed(Partitioned, StoredRows):
         self.rounding = answer.rounding
         return answer.result
 
-    def rescaled(self, exponents: Exponents) -> StoredRows:
-        rescaled = copy.copy(self)
-        rescaled.reader = dataclasses.replace(self.reader, exponents=exponents)
-        return rescaled
-
-    def count_rows(self) -> int:
-        if not self._lengths_known:
-            self._align()
-        return int(sum(self.blocks["X"].lengths))
-
-    def over_rows(
-        self, sets: Sequence[RowSet], ask: Callable[[StoredRows], T], merge: Callable[[T, T], T]
+    def over_rows[T](
+        self, sets: Sequence[RowSet], ask: Callable[[StoredRows], T], merge: Merge[T]
     ) -> list[T | None]:
-        self.count_rows()
-        of_block = functools.partial(_ask_of_rows, sets, ask, merge)
-        return self._reduce_placed(of_block, functools.partial(_merge_each, merge))
+        self._require_lengths()
+        return self._reduce_placed(
+            partial(dask_tasks.ask_row_sets, sets, ask, merge),
+            partial(dask_tasks.merge_row_sets, merge),
+        )
 
-    def in_blocks(
-        self, ask: Callable[[StoredRows, int], T], merge: Callable[[T, T], T], most_rows: int
-    ) -> T:
-        self.count_rows()
+    def in_blocks[T](self, ask: Callable[[Block, int], T], merge: Merge[T], most_rows: int) -> T:
+        self._require_lengths()
         return super().in_blocks(ask, merge, most_rows)
 
-    def select(self, selection: Selection) -> StoredRows:
-        if selection.counted is not None:
-            self.count_rows()
-        selections = (*self.reader.selections, selection)
-        has_categories = bool(selection.of_categories(self.categories))
-        part = object.__new__(DistributedCoded if has_categories else Distributed)
-        vars(part).update(vars(self))
-        part.reader = dataclasses.replace(self.reader, selections=selections)
-        if selection.columns is not None:
-            part.rounding, part.n_columns = self.rounding[selection.columns], len(selection.columns)
-            part.coding, part.categories = None, selection.of_categories(self.categories)
-        if selection.target is not None:
-            part.target_shape, part.n_targets = (selection.copies,), selection.copies
-        return part
-
     def predict(self, coef: Array, intercept: Array, target_shape: tuple[int, ...]) -> Any:
+        """Return the predictions as a Dask array, without computing anything."""
         shuffles.check_order_is_fixed(self.X, "the predictions")
-        model, blocks = self._shared((coef.copy(), intercept, target_shape)), self.blocks["X"]
-        predict = dask.delayed(_predict_block)
-        parts = ((predict(model, X), (n, *target_shape)) for X, n in zip(*blocks, strict=True))
-        pieces = [da.from_delayed(part, shape, np.float64) for part, shape in parts]
+        # coef is copied, because the model may be refitted before the result is computed.
+        question = self._shared((coef.copy(), intercept, target_shape))
+        predict_block = dask.delayed(dask_tasks.predict_block)
+        blocks = self.blocks["X"]
+        pieces = [
+            da.from_delayed(predict_block(question, part), (n_rows, *target_shape), np.float64)
+            for part, n_rows in zip(blocks.parts, blocks.lengths, strict=True)
+        ]
         return _without_aliases(da.concatenate(pieces))
+
+    # Derived data. The change is only recorded here, and each worker applies it to its block.
+
+    def _copy_as(self, backend: type[Distributed], reader: dask_tasks.Reader) -> Distributed:
+        """Return a shallow copy with this class and this reader."""
+        copy = object.__new__(backend)
+        vars(copy).update(vars(self), reader=reader)
+        return copy
+
+    def rescaled(self, exponents: Exponents) -> Distributed:
+        return self._copy_as(type(self), dataclasses.replace(self.reader, exponents=exponents))
+
+    def select(self, selection: Selection) -> Distributed:
+        if selection.counted is not None:
+            self._require_lengths()
+        categories = selection.of_categories(self.categories)
+        reader = dataclasses.replace(self.reader, selections=(*self.reader.selections, selection))
+        part = self._copy_as(DistributedCoded if categories else Distributed, reader)
+        if selection.columns is not None:
+            part.n_columns = len(selection.columns)
+            part.rounding = self.rounding[selection.columns]
+            part.categories = categories
+            part.coding = None
+        if selection.target is not None:
+            part.n_targets = selection.copies
+            part.target_shape = (selection.copies,)
+        return part
 
 
 class DistributedCoded(Distributed, SparseGram):
+    """A Dask data frame with categories. Its blocks are `Coded`, and share one coding."""
+
+    def _gram_seconds(self, n_rows: float) -> float:
+        merging = len(self.blocks["X"].parts) * self.n_columns**2 * _SECONDS_TO_MERGE
+        return coded_costs(n_rows, self._n_numbers, len(self.categories)).gram + merging
+
     @property
     def sparse_gram_seconds(self) -> float:
         return coded_sparse_gram_seconds(
@@ -341,30 +278,23 @@ class DistributedCoded(Distributed, SparseGram):
         )
 
     def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
-        ask = operator.methodcaller("sparse_gram", mean, scale, weight, with_ones)
-        return self._reduce(ask, operator.add)
+        return self._reduce(methodcaller("sparse_gram", mean, scale, weight, with_ones), add)
 
 
-def wrap_dask(
-    X: Any, y: ArrayLike, weight: ArrayLike, n_threads: int | None, coding: Coding | None
-) -> StoredRows:
-    y, weight = (
-        values if values is None or arrays.is_dask(values) else read(values, argument)
-        for argument, values in (("y", y), ("sample_weight", weight))
-    )
-    headers = Headers(
-        *map(partitions.declared_header, (X, y, weight), Headers._fields, strict=True)
-    )
-    arrays.check_shapes(X.shape if isinstance(X, da.Array) else (None, *X.shape[1:]), y, weight)
-    # The rounding is as declared, until a pass has seen the blocks.
-    dataset = Dataset(X, y, weight, partitions.declared_rounding(X), n_threads, headers)
-    coding = coding and partitions.declared_coding(X, headers.X, coding)
-    if coding is None or not coding.categories:
-        return Distributed(dataset, coding)
-    if coding.handle_unknown == "add":  # Each partition may have levels of its own.
-        alone = Distributed(dataset._replace(y=None), coding)
-        _, coding = alone._reduce(_levels_in, functools.partial(_merge_levels, headers.X))
-        assert coding is not None
-        coding = coding._replace(handle_unknown="error")
-    dataset = dataset._replace(rounding=dataset.rounding.repeat(coding.widths))
-    return DistributedCoded(dataset.coded_as(coding), coding)
+def _identity(block: Any) -> Any:
+    return block
+
+
+def _without_aliases(array: Any) -> Any:
+    """Replace each alias in the array's graph with a task that passes its block on.
+
+    An alias is a partition that is only another name for an earlier one, as `.loc` leaves them.
+    When Dask fuses an array's tasks it loses such names, and then fails or never returns.
+    """
+    graph = dict(array.__dask_graph__())
+    tasks = {
+        key: (_identity, *task.dependencies)
+        for key, task in graph.items()
+        if type(task).__name__ == "Alias" and key not in task.dependencies
+    }
+    return da.Array(graph | tasks, array.name, array.chunks, array.dtype) if tasks else array

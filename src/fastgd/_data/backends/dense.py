@@ -14,7 +14,7 @@ import numpy as np
 
 from fastgd._data.backends.native import Native
 from fastgd._data.backends.partitioned import Partitioned
-from fastgd._data.backends.rows import Rows, rows_per_copy
+from fastgd._data.backends.rows import rows_per_copy
 from fastgd._data.base import Costs, Steps
 from fastgd._data.capabilities import Float32Gram, Merge, RowSpace, StoredRows
 from fastgd._data.selection import RowSet, Selection, reduce_in_parts, take_rows
@@ -114,7 +114,7 @@ class _InPlace(Native):
         self.arrays = self.X
         self.table = Table(self.X, self.y, self.weight, self.n_threads)
 
-    def _like(self, dataset: Dataset) -> Rows:
+    def _like(self, dataset: Dataset) -> _InPlace:
         return _wrap_in_place(dataset)
 
     @functools.cached_property
@@ -243,8 +243,8 @@ class _CopiedInBlocks(Partitioned, StoredRows):
             return Table(X, None, None, self.n_threads).take_columns(self.columns)
         return X[:, self.columns]
 
-    def _blocks(self) -> Iterator[tuple[slice, Any]]:
-        """Yield each block's rows, and a `Dense` that holds them."""
+    def _blocks(self) -> Iterator[tuple[slice, Native]]:
+        """Yield each block's rows, and the data that holds them."""
         copies_all_columns = self.exponents is not None or self.columns is not None
         n_copied = self.n_columns if copies_all_columns else _n_converted_columns(self.dataset)
         step = max(_CONVERTED_ELEMENTS // max(n_copied, 1), 1)
@@ -252,7 +252,9 @@ class _CopiedInBlocks(Partitioned, StoredRows):
             rows = slice(start, start + step)
             part = take_rows(self.dataset, rows)
             block = Dense(part._replace(X=self._chosen_columns(part.X)))
-            yield rows, block if self.exponents is None else block.rescaled_copy(self.exponents)
+            if self.exponents is not None:
+                block = Dense(block.rescaled_dataset(self.exponents))
+            yield rows, block
 
     def _reduce_placed[T](self, ask: Callable[[StoredRows, int], T], merge: Merge[T]) -> T:
         return functools.reduce(merge, (ask(block, rows.start) for rows, block in self._blocks()))

@@ -193,8 +193,8 @@ class Rows(Block):
         return X
 
     @np.errstate(all="ignore")
-    def rescaled_copy(self, exponents: Exponents) -> Rows:
-        """Return a whole copy in the new units.
+    def rescaled_dataset(self, exponents: Exponents) -> Dataset:
+        """Return a copy of X, y and the weights in the new units.
 
         Rows of weight 0 had no say in the exponents and might overflow, so they are set to zero.
         """
@@ -204,10 +204,10 @@ class Rows(Block):
             y[weight == 0] = 0
             weight = self.xp.ldexp(weight.astype(float), -exponents.weight)
         X = self._rescaled_X(exponents.x)
-        return self._like(self.dataset._replace(X=X, y=y, weight=weight))
+        return self.dataset._replace(X=X, y=y, weight=weight)
 
     def rescaled(self, exponents: Exponents) -> StoredRows:
-        return self.rescaled_copy(exponents)
+        return self._like(self.rescaled_dataset(exponents))
 
     # Parts of the data.
 

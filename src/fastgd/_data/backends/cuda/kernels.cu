@@ -1,6 +1,13 @@
-// The fused pass on a GPU. It is compiled at run time, with --fmad=false and tiling.py's macros:
+// The passes over X on a GPU. `sweep` reads each row of X once, forms its residual r, and adds
+// w·r·x to the gradient while the row is still in registers. Groups of threads write their partial
+// sums to separate *slots*, which `add_slots` then totals. `centre` prepares rows for cuBLAS.
 //
-//   X_T, Y_T, W_T  element types
+// X has n rows and d columns, w holds the rows' weights, and each row of theta is one vector of
+// coefficients, called a *set*. Steps between entries are counted in entries, not in bytes.
+//
+// launch.py compiles this file at run time, with --fmad=false and these macros from tiling.py:
+//
+//   X_T, Y_T, W_T  the element types of X, y and w
 //   BLOCK          threads in a block
 //   RESIDENT       blocks that must fit in a multiprocessor; this limits their registers
 //   GROUP          threads that share a row; each holds CHUNKS · VECTOR of its entries in registers
@@ -8,7 +15,7 @@
 //   UNROLL         rows that a thread has in flight
 //   AHEAD          whether it prefetches its next rows into the second-level cache
 //   ROW_MAJOR      whether neighbouring threads take neighbouring columns, or neighbouring rows
-//   EXACT          compensated arithmetic
+//   EXACT          whether the arithmetic is compensated (double-double)
 //   SETS           rows of theta that share one reading of X
 //   STAGE          FUSED; or, for rows too wide for the registers, PREDICT and then GRADIENT;
 //                  or MOMENTS
@@ -25,7 +32,9 @@
 
 typedef long long Size;
 
-// A float64 sum, with a low part for its rounding errors when EXACT.
+// A float64 sum. When EXACT, its low part collects the rounding errors: those of additions by
+// Knuth's TwoSum, and those of products by a fused multiply-add. See Ogita, Rump and Oishi (2005),
+// "Accurate sum and dot product".
 struct Sum {
     double high, low;
 
@@ -54,7 +63,7 @@ struct Sum {
     }
 };
 
-// Arrays of sums are (slots, PARTS, width).
+// An array of sums has shape (slots, PARTS, width). The parts are the high and any low one.
 constexpr int PARTS = EXACT ? 2 : 1;
 
 __device__ Sum get(const double* sums, Size slot, Size width, Size i) {
@@ -65,12 +74,16 @@ __device__ void put(double* sums, Size slot, Size width, Size i, Sum value) {
     if (EXACT) sums[(slot * PARTS + 1) * width + i] = value.low;
 }
 
+// Adjacent entries of a row, aligned so that one instruction loads them all.
 struct alignas(sizeof(X_T) * VECTOR) Entries {
     X_T at[VECTOR];
 };
 
-constexpr int ROWS = BLOCK / GROUP;  // side by side in a block
+// The rows that a block takes side by side, one for each group.
+constexpr int ROWS = BLOCK / GROUP;
+// The bits of a thread's index in which the members of a group differ.
 constexpr int GROUP_BITS = ROW_MAJOR ? GROUP - 1 : (GROUP - 1) * ROWS;
+// How groups and warps overlap. A group that spans several warps adds up through shared memory.
 constexpr int MEMBERS_IN_WARP = ROW_MAJOR ? (GROUP < 32 ? GROUP : 32) : (ROWS < 32 ? 32 / ROWS : 1);
 constexpr int WARPS_IN_GROUP = GROUP / MEMBERS_IN_WARP;
 constexpr int ROWS_IN_WARP = 32 / MEMBERS_IN_WARP;
@@ -79,9 +92,11 @@ constexpr int ROWS_IN_WARP = 32 / MEMBERS_IN_WARP;
 // r = X @ theta[t] + offsets[t] + offsets[SETS + t] − y[t]; sets from n_targets on have no y.
 // offsets and w may be null.
 //
-// PREDICT writes instead each range of columns' share of X @ theta, and GRADIENT takes the total
-// of those from `predictions`. MOMENTS leaves X @ theta out of r, and puts x − theta[0] in place of
-// x; in the last set, its square.
+// That is the FUSED stage. The others differ from it as follows.
+//   PREDICT   only writes X @ theta, with one slot for each range of columns (blockIdx.y).
+//   GRADIENT  reads X @ theta from `predictions`, and does not compute it.
+//   MOMENTS   leaves X @ theta out of r, and uses x − theta[0] in place of x. In the last set it
+//             uses the square of that.
 extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
     const X_T* __restrict__ X, Size n, Size d, Size row_step, Size column_step,
     const double* __restrict__ theta, const double* __restrict__ offsets,
@@ -90,6 +105,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
     const double* __restrict__ predictions, double* __restrict__ sums)
 {
     __shared__ Sum shares[2][UNROLL][SETS][WARPS_IN_GROUP][WARPS_IN_GROUP > 1 ? ROWS : 1];
+    // `member` is the thread's place in its group, and `lane` is the group's place in the block.
     const int member = ROW_MAJOR ? threadIdx.x % GROUP : threadIdx.x / ROWS;
     const int lane = ROW_MAJOR ? threadIdx.x / GROUP : threadIdx.x % ROWS;
     const Size first_column = (Size(blockIdx.y) * CHUNKS * GROUP + member) * VECTOR;
@@ -103,6 +119,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
     if (offsets) EACH(t, SETS) offset[t] = {offsets[t], EXACT ? offsets[SETS + t] : 0};
     int turn = 0;
     for (Size base = Size(blockIdx.x) * ROWS * UNROLL; base < n; base += stride, turn ^= 1) {
+        // Load this thread's share of UNROLL rows. Entries beyond X's edges are zero.
         Entries x[UNROLL][CHUNKS];
         double target[UNROLL][SETS], weight[UNROLL];
         // Hiding a value from the compiler stops it keeping all that follows from it in registers.
@@ -137,6 +154,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
             return column < columns_left ? __ldg(coef + t * d + column + v) : 0;
         };
 
+        // Form h = x · theta for each row and set, summed over the threads of the group.
         Sum h[UNROLL][SETS] = {};
         if (STAGE == FUSED || STAGE == PREDICT) {
             EACH(t, SETS) EACH(c, CHUNKS) EACH(v, VECTOR) {
@@ -145,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
             }
             EACH(u, UNROLL) EACH(t, SETS) h[u][t].add_across(GROUP_BITS);
             if (WARPS_IN_GROUP > 1) {
-                // Two buffers in turn make one barrier enough.
+                // Two buffers are used in turn, so that one barrier is enough.
                 if (member % MEMBERS_IN_WARP == 0) EACH(u, UNROLL) EACH(t, SETS)
                     shares[turn][u][t][member / MEMBERS_IN_WARP][lane] = h[u][t];
                 __syncthreads();
@@ -160,6 +178,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
         if constexpr (sizeof(X_T) == 4 && STAGE == FUSED)
             EACH(u, UNROLL) EACH(c, CHUNKS) EACH(v, VECTOR)
                 asm volatile("" : "+r"(reinterpret_cast<int&>(x[u][c].at[v])));
+        // Form each residual, and add its terms to this thread's sums.
         EACH(u, UNROLL) EACH(t, SETS) {
             const Size row = base + u * ROWS + lane;
             if (STAGE == PREDICT) {
@@ -187,6 +206,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
     }
     if (STAGE == PREDICT) return;
 
+    // Add the sums of the rows that share a warp, and write them to that warp's slot.
     const Size slot = Size(blockIdx.x) * (ROWS / ROWS_IN_WARP) + lane / ROWS_IN_WARP;
     auto write = [&](Sum sum, int t, Size i, bool wanted) {
         sum.add_across(~GROUP_BITS);
@@ -203,8 +223,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) sweep(
     }
 }
 
-// Adds (n_slots, PARTS, width) up into (PARTS, width). A block is blockDim.x entries wide, and
-// blockDim.y threads share the slots of each.
+// Adds `sums`, of shape (n_slots, PARTS, width), over its slots into `total`. A block takes
+// blockDim.x entries. For each, blockDim.y threads share the slots and then add up in a tree.
 extern "C" __global__ void add_slots(const double* sums, Size n_slots, Size width, double* total) {
     __shared__ Sum shares[1024];
     const Size i = Size(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -223,8 +243,8 @@ extern "C" __global__ void add_slots(const double* sums, Size n_slots, Size widt
     if (i < width && threadIdx.y == 0) put(total, 0, width, i, sum);
 }
 
-// Z = √w · [[X, y] − shift, 1] in float64 and in X's layout, for cuBLAS. Rows from n on are zero.
-// A thread writes four entries.
+// Writes Z = √w · [[X, y] − shift, 1], of shape (height, d + k + 1), for cuBLAS. Z is in float64
+// and in X's order, and its rows from n on are zero. Each thread writes four entries.
 extern "C" __global__ void centre(
     const X_T* __restrict__ X, Size n, Size d, Size row_step, Size column_step,
     const Y_T* __restrict__ y, Size k, Size y_step, Size y_column_step,
