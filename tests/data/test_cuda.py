@@ -1,6 +1,8 @@
-"""The GPU's kind of data: on a card if there is one, and else on the stand-ins."""
+"""The GPU's backend, run on a card if there is one, and otherwise on the stand-ins.
 
-import itertools
+On a card, add `-m "not slow"`, so that every tiling of the kernels is run.
+"""
+
 import pickle
 
 import numpy as np
@@ -40,7 +42,15 @@ def to_host(cupy):
     return lambda array: cupy.from_dlpack(array).get()
 
 
-@pytest.mark.parametrize(("order", "dtype"), [*itertools.product("CF", ["float32", "float64"])])
+@pytest.mark.parametrize(
+    ("order", "dtype"),
+    [
+        ("C", "float32"),
+        ("F", "float64"),
+        pytest.param("C", "float64", marks=pytest.mark.long),
+        pytest.param("F", "float32", marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.parametrize(
     "shape", [(1, 1), (70_001, 8), (3001, 37), (2999, 100), (1003, 1000), (67, 5001), (35, 13_000)]
 )
@@ -85,8 +95,17 @@ def test_hard_case(cupy, name, route):
     assert_right(case, model.predict(X).get(), model.coef_)
 
 
-@pytest.mark.parametrize("condition", [1, 1e3, 1e8])
-@pytest.mark.parametrize("shape", [(1_500_000, 30), (40_000, 900)])
+@pytest.mark.parametrize(
+    ("shape", "condition"),
+    [
+        ((1_500_000, 30), 1e3),
+        ((1_500_000, 30), 1e8),
+        ((40_000, 900), 1),
+        pytest.param((1_500_000, 30), 1, marks=pytest.mark.long),
+        pytest.param((40_000, 900), 1e3, marks=pytest.mark.long),
+        pytest.param((40_000, 900), 1e8, marks=pytest.mark.long),
+    ],
+)
 def test_large_fits_match_the_host(cupy, card, shape, condition):
     X, y = make_data(shape[0] if card else shape[0] // 20, shape[1])
     X = correlate(X, condition)
@@ -94,7 +113,7 @@ def test_large_fits_match_the_host(cupy, card, shape, condition):
 
 
 @pytest.mark.parametrize("solver", ["auto", "gd"])
-def test_estimator_holds_numpy_and_returns_the_callers_kind(rng, to_gpu, to_host, solver):
+def test_estimator_holds_numpy_and_predicts_in_the_callers_library(rng, to_gpu, to_host, solver):
     (X, y), weight = make_data(300, 4), rng.random(300)
     arrays = [to_gpu(array) for array in (X, y, weight)]
     model = GDRegressor(solver=solver, alpha=2.0).fit(*arrays)
@@ -157,7 +176,7 @@ def test_bfloat16_keeps_its_rounding(request, cupy, rng, library):
 @pytest.mark.usefixtures("needs_card")
 def test_an_array_that_is_not_known_to_be_writable_is_only_read(cupy):
     class Immutable:
-        """Exports as JAX does, with no flags."""
+        """An array that exports itself as JAX does, with none of DLPack's flags."""
 
         def __dlpack_device__(self):
             return theta.__dlpack_device__()

@@ -13,10 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastgd import loss_gradient, solve, step
 from fastgd._data import wrap
 
-needs_dlpack_1 = pytest.mark.skipif(
-    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy's exports have no flags"
-)
-
 
 @pytest.fixture(scope="module", autouse=True)
 def stand_ins():
@@ -36,9 +32,7 @@ def test_narrow_floats_are_read_as_float32_and_keep_their_rounding(hold, dtype, 
         assert_array_equal(ours.get(), given.astype(np.float32), strict=True)
 
 
-@pytest.mark.parametrize(
-    "hold", [cupy.ndarray, Tensor, pytest.param(Foreign, marks=needs_dlpack_1)]
-)
+@pytest.mark.parametrize("hold", [cupy.ndarray, Tensor, Foreign])
 def test_a_writable_array_is_written_in_place(hold):
     X, y = make_data(30, 2)
     theta, out, right = np.ones(2), np.zeros(2), X.T @ (X.sum(axis=1) - y)
@@ -65,7 +59,7 @@ UNWRITABLE = {
 
 
 @pytest.mark.parametrize("kind", UNWRITABLE)
-def test_any_other_is_read_but_never_written(kind):
+def test_an_unwritable_array_is_read_but_never_written(kind):
     (X, y), memory = make_data(30, 2), np.ones(2)
     theta, right = UNWRITABLE[kind](memory), loss_gradient(memory, X, y)[0]
     X, y = cupy.ndarray(X), cupy.ndarray(y)

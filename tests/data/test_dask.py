@@ -1,6 +1,13 @@
+"""The Dask backend gives the fits that memory does, and reads the data no more than it must.
+
+Tests of what crosses between processes run on a local cluster of two workers. The others run in
+this process, which is much quicker.
+"""
+
 import os
 import uuid
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -19,7 +26,7 @@ X = X * [1, 10, 0.1, 1, 1] + [0, 50, 0, 0, 1]
 UNEVEN = ((250, 0, 1, 300, 0, 49), (2, 3))
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def client():
     with (
         LocalCluster(
@@ -30,12 +37,21 @@ def client():
         yield client
 
 
+@pytest.fixture(autouse=True)
+def scheduler(request):
+    """Send the graphs to the cluster if the test asks for `client`, and else run them here."""
+    on_cluster = "client" in request.fixturenames
+    with dask.config.set(scheduler="dask.distributed" if on_cluster else "synchronous"):
+        yield
+
+
 def assert_same_fit(model, right):
     assert_allclose(model.coef_, right.coef_, rtol=1e-9)
     assert_allclose(model.intercept_, right.intercept_, rtol=1e-9)
 
 
 def unknown(array, chunks):
+    """Return a Dask array of these values whose blocks have unknown lengths."""
     array = da.from_array(array, chunks)
     return array[da.ones(len(array), dtype=bool, chunks=array.chunks[:1])]
 
@@ -59,6 +75,18 @@ def test_arrays_match_memory(rng, arrange):
     assert_allclose(model.predict(arrays[0]).compute(), right.predict(X), rtol=1e-9)
     assert_allclose(model.score(*arrays), right.score(X, y, weight), rtol=1e-9)
     assert_allclose(model.summary(*arrays).aic, right.summary(X, y, weight).aic, rtol=1e-9)
+
+
+@pytest.mark.usefixtures("client")
+def test_workers_report_blocks_that_are_cut_differently(rng):
+    weight = rng.random(600)
+    arrays = (unknown(X, 200), unknown(y, 250), da.from_array(weight, 200))
+    model, right = GDRegressor().fit(*arrays), GDRegressor().fit(X, y, weight)
+    assert_same_fit(model, right)
+    assert_allclose(model.predict(arrays[0]).compute(), right.predict(X), rtol=1e-9)
+    assert_allclose(model.summary(*arrays).aic, right.summary(X, y, weight).aic, rtol=1e-9)
+    with pytest.raises(ValueError, match="X contains NaN"):
+        GDRegressor().fit(da.from_array(X * np.nan, 200), y)
 
 
 def test_filtered_parquet_folder_keeps_its_names(tmp_path):
@@ -94,7 +122,7 @@ def test_hard_case(name):
 
 
 def watched(X, y, on_read):
-    """X and y as slices of one source, whose every read of a block calls on_read."""
+    """Return X and y as slices of one source, which calls `on_read` whenever a block is read."""
 
     def read(block):
         on_read()
@@ -105,6 +133,7 @@ def watched(X, y, on_read):
     return table[:, :-1], table[:, -1]
 
 
+@pytest.mark.usefixtures("client")
 @pytest.mark.parametrize(("condition", "passes"), [(1, 1), (1e3, 2), (1e8, 4)])
 def test_reads_no_more_than_is_promised_and_predict_is_lazy(tmp_path, condition, passes):
     X, y = make_data(4000, 100)
@@ -146,9 +175,11 @@ def test_bad_input_is_named(arrange, message):
         GDRegressor().fit(*arrange())
 
 
+@pytest.mark.usefixtures("client")
 def test_categories_and_clusters_on_a_cluster():
     X, y = panel()
     options = {"groups": X[["c0", "c1"]], "absorb": ["c0", "c1"]}
     right = GDRegressor().fit(X, y).summary(X, y, **options)
-    summary = GDRegressor().fit(lazy := partitioned(X), y).summary(lazy, y, **options)
+    lazy = partitioned(X)
+    summary = GDRegressor().fit(lazy, y).summary(lazy, y, **options)
     assert_allclose(summary.to_frame(), right.to_frame(), rtol=1e-8)

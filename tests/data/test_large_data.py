@@ -1,4 +1,4 @@
-"""Data that must not be copied as a whole."""
+"""Large data is read in place or in blocks, and is never copied as a whole."""
 
 import sys
 import tracemalloc
@@ -13,29 +13,37 @@ from fastgd import GDRegressor, loss_gradient, solve
 from fastgd._data import wrap
 
 
+@pytest.fixture(scope="module")
+def whole_numbers():
+    """X and y that every dtype holds exactly, with their predictions and standard errors."""
+    X, y = make_data(300_000, 50)
+    X, y = np.round(10 * X), np.round(y)
+    model = GDRegressor().fit(X, y)
+    return X, y, model.predict(X), model.summary(X, y).stderr
+
+
 @pytest.mark.parametrize(
     "arrange",
     [
         np.ascontiguousarray,
         lambda X: np.asfortranarray(X, np.float32),
         lambda X: X.astype(np.int8),
-        lambda X: X.astype(">f4"),
+        pytest.param(lambda X: X.astype(">f4"), marks=pytest.mark.long),
         lambda X: np.repeat(X, 2, axis=1)[:, ::2],
     ],
     ids=["float64", "column-major float32", "int8", "big-endian", "strided"],
 )
-def test_no_whole_copy(arrange):
-    clean, y = make_data(300_000, 50)
-    clean, y = np.round(10 * clean), np.round(y)
-    X, right = arrange(clean), GDRegressor().fit(clean, y)
+def test_no_whole_copy(whole_numbers, arrange):
+    clean, y, right_predictions, right_stderr = whole_numbers
+    X = arrange(clean)
     tracemalloc.start()
     model = GDRegressor().fit(X, y.astype(np.int32))
     predictions, summary = model.predict(X), model.summary(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < clean.nbytes / 3
-    assert_allclose(predictions, right.predict(clean), atol=1e-10)
-    assert_allclose(summary.stderr, right.summary(clean, y).stderr, rtol=1e-10)
+    assert_allclose(predictions, right_predictions, atol=1e-10)
+    assert_allclose(summary.stderr, right_stderr, rtol=1e-10)
 
 
 def test_textbook_and_extreme_units_block_by_block():
@@ -46,7 +54,7 @@ def test_textbook_and_extreme_units_block_by_block():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA spares mapped files on Linux")
-@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("int32", marks=pytest.mark.long)])
 def test_memory_map_twice_the_private_memory_allowed(tmp_path, dtype):
     limit, path = 400 * 2**20, tmp_path / "X.bin"
     block = np.random.default_rng(0).integers(-99, 99, (50_000, 100)).astype(dtype)

@@ -1,4 +1,4 @@
-"""Memory grows no faster than the job needs: in the targets, and with a sparse X's columns."""
+"""Memory grows no faster than it must with the number of targets or of sparse columns."""
 
 import tracemalloc
 
@@ -12,6 +12,7 @@ from fastgd import GDRegressor, solve
 
 
 def with_peak(call):
+    """Return the call's result, and the most bytes that it had allocated at once."""
     tracemalloc.start()
     try:
         return call(), tracemalloc.get_traced_memory()[1]
@@ -38,7 +39,7 @@ def test_many_targets(method, form, condition):
 
 
 @pytest.mark.parametrize("order", ["shuffled", "sorted"])
-@pytest.mark.parametrize("gap", [2.0**-4, 2.0**-7, 2.0**-10])
+@pytest.mark.parametrize("gap", [2.0**-4, pytest.param(2.0**-7, marks=pytest.mark.long), 2.0**-10])
 def test_many_targets_of_a_correlated_X_reach_tol(rng, gap, order):
     """Every row comes twice with opposite residuals, so `coef` is the optimum exactly."""
     X = rng.integers(-50, 51, (4000, 1)) + gap * rng.integers(-50, 51, (4000, 140))

@@ -1,4 +1,9 @@
-"""As much of CuPy as fastgd uses, on the host's memory. launch_stand_in.py runs its kernels."""
+"""A stand-in for as much of CuPy and PyTorch as fastgd uses, so that tests need no GPU.
+
+Its arrays wrap NumPy's, but refuse to mix with them, as arrays on a GPU would. So a missing
+transfer fails here too. `launch_stand_in.py` runs the kernels, and `installed` puts this module in
+CuPy's place.
+"""
 
 import contextlib
 import operator
@@ -10,10 +15,12 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+# DLPack's name for the first CUDA device: a device type and an index.
 _ON_GPU_0 = (2, 0)
 
 
 def _on_host(value):
+    """Unwrap the stand-in arrays in an argument, and refuse any NumPy array."""
     if isinstance(value, list | tuple):
         return type(value)(map(_on_host, value))
     if isinstance(value, np.ndarray):  # CuPy refuses these too.
@@ -22,6 +29,8 @@ def _on_host(value):
 
 
 def _lifted(function):
+    """Turn a function of NumPy arrays into one of stand-in arrays."""
+
     def call(*arguments, **keywords):
         result = function(*map(_on_host, arguments), **keywords)
         is_array = isinstance(result, np.ndarray | np.generic)
@@ -31,12 +40,14 @@ def _lifted(function):
 
 
 class _Device(contextlib.nullcontext):
+    """A GPU with two multiprocessors, which is enough to give a launch several blocks."""
+
     id = 0
     attributes = {"MultiProcessorCount": 2}  # noqa: RUF012
 
 
 class ndarray:
-    """Not a subclass of NumPy's, which fastgd would take for an array on the host."""
+    """CuPy's array. It does not derive from NumPy's, which fastgd would take to be on the host."""
 
     __array_ufunc__ = None
     device = _Device()
@@ -76,7 +87,7 @@ ndarray.__rmul__ = ndarray.__mul__
 
 
 class Foreign:
-    """Another library's array. `export` is its __dlpack__, by default NumPy's."""
+    """Another library's array on the GPU. `export` is its `__dlpack__`, by default NumPy's."""
 
     def __init__(self, host, export=None):
         self.host, self.export = host, export or host.__dlpack__
@@ -96,7 +107,7 @@ class Foreign:
 
 
 class Tensor(Foreign):
-    """PyTorch's."""
+    """PyTorch's tensor, on the GPU."""
 
     @property
     def dtype(self):
@@ -110,7 +121,7 @@ class Tensor(Foreign):
 
 
 def from_dlpack(value):
-    """Writable whatever the export's flags say, as in CuPy."""
+    """Return a view that is writable whatever the export's flags say, as CuPy does."""
     view = value.host.view()
     view.flags.writeable = True
     return ndarray(view)
@@ -121,15 +132,18 @@ def asarray(value, order="K"):
 
 
 def empty(shape, order="C"):
-    """NaN shows up any entry that is read before it is written."""
+    """Return an array of NaN, which shows up any entry that is read before it is written."""
     return ndarray(np.full(shape, np.nan, order=order))
 
 
 def __getattr__(name):
+    """Take any other function of CuPy's from NumPy."""
     return _lifted(getattr(np, name))
 
 
 class RawModule:
+    """CUDA source, whose kernels are run by `launch_stand_in` and are never compiled."""
+
     def __init__(self, code, options):
         self.code = code
 
@@ -162,7 +176,10 @@ _IMPORTERS_OF_CUPY = [
 
 @contextlib.contextmanager
 def installed():
-    """Take the place of CuPy and PyTorch. What imports them is imported afresh, then forgotten."""
+    """Take the place of CuPy and PyTorch within a `with` block.
+
+    The modules of fastgd that import CuPy are imported afresh inside it, and forgotten after it.
+    """
     with pytest.MonkeyPatch.context() as patch:
         for name in _IMPORTERS_OF_CUPY:
             patch.setattr(name, None, raising=False)

@@ -1,7 +1,10 @@
-"""What each kernel of kernels.cu, and one call of cuBLAS, does with its arguments, in NumPy.
+"""NumPy versions of the kernels in kernels.cu, and of the one cuBLAS call that fastgd makes.
 
 Arrays are read through the pointers and steps that a launch passes, so wrong ones give wrong sums.
 Each grid must cover its work. Nothing here shows that kernels.cu itself is right.
+
+Each kernel takes the macros `m` of its source, the grid, the block, and then the arguments of the
+kernel of that name. A double-double is an array whose first axis holds a high and a low part.
 """
 
 import ctypes
@@ -19,7 +22,7 @@ _C_TYPES |= {"float": "f", "double": "d"}
 
 
 def _at(pointer, shape, steps=None, kind="double"):
-    """The array that a kernel sees at this argument, or None for a null pointer."""
+    """Return the array that a kernel would see at this argument, or None for a null pointer."""
     if not isinstance(pointer, np.ndarray):
         assert pointer == 0
         return None
@@ -30,15 +33,15 @@ def _at(pointer, shape, steps=None, kind="double"):
     return as_strided(pointer, shape, [step * pointer.itemsize for step in steps])
 
 
-# Double-double arithmetic, on pairs of high and low parts.
 def _add(a, b):
+    """Add two double-doubles, by Knuth's TwoSum."""
     high = a[0] + b[0]
     taken = high - a[0]
     return np.array([high, (a[0] - (high - taken)) + (b[0] - taken) + (a[1] + b[1])])
 
 
 def _halves(x):
-    """Veltkamp's split, after which Dekker's product has no rounding."""
+    """Split x into two floats of half its precision, whose products are exact (Veltkamp)."""
     fraction, exponent = np.frexp(x)
     scaled = fraction * (2**27 + 1)
     high = np.ldexp(scaled - (scaled - fraction), exponent)
@@ -46,12 +49,15 @@ def _halves(x):
 
 
 def _times(x, factor):
-    (a, b), (c, d), high = _halves(x), _halves(factor[0]), x * factor[0]
+    """Multiply a float by a double-double, by Dekker's exact product."""
+    a, b = _halves(x)
+    c, d = _halves(factor[0])
+    high = x * factor[0]
     return np.array([high, ((a * c - high) + a * d + b * c) + b * d + x * factor[1]])
 
 
 def _total(terms):
-    """Over the first axis of each part."""
+    """Sum double-doubles of shape (2, terms, ...) over their terms, in pairs."""
     while terms.shape[1] > 1:
         half = terms.shape[1] // 2
         pairs = _add(terms[:, :half], terms[:, half : 2 * half])
@@ -60,16 +66,19 @@ def _total(terms):
 
 
 def _product(matrix, vector, compensated):
+    """Return matrix @ vector, where the vector and the result are double-doubles."""
     if compensated:
         return _total(_times(matrix.T, vector[..., None]))
     return np.array([matrix @ vector[0], np.zeros(len(matrix))])
 
 
 def _pair(high):
+    """Return floats as double-doubles."""
     return np.array([high, np.zeros_like(high)])
 
 
 def sweep(m, grid, block, X, n, d, row_step, column_step, theta, offsets, *rest):
+    """Write the sums of w·r·x, w·r and w·r² to `sums`, or X @ theta in the PREDICT stage."""
     y, n_targets, y_step, y_column_step, w, w_step, predictions, sums = rest
     parts, width = 1 + m.EXACT, m.GROUP * m.VECTOR * m.CHUNKS
     assert block == (m.BLOCK,)
@@ -109,11 +118,12 @@ def sweep(m, grid, block, X, n, d, row_step, column_step, theta, offsets, *rest)
         r = _add(_pair(r[0]), _pair(r[1])) if m.EXACT else _pair(r[0])
         r = np.where(w == 0, _pair(0 * target), r)
         columns = np.column_stack([entries, np.ones(n), r[0]])
-        # The last slot, so that a caller must add them all.
+        # Everything goes in the last slot, so a caller that skips any slots gets a wrong total.
         sums[-1, :, t] = _product(columns.T, _times(w, r), m.EXACT)[:parts]
 
 
 def add_slots(m, grid, block, sums, n_slots, width, total):
+    """Write the sum of all the slots to `total`."""
     assert grid[0] * block[0] >= width
     assert block[0] * block[1] <= 1024
     parts = 1 + m.EXACT
@@ -122,6 +132,7 @@ def add_slots(m, grid, block, sums, n_slots, width, total):
 
 
 def centre(m, grid, block, X, n, d, row_step, column_step, y, k, *rest):
+    """Write √w · [[X, y] − shift, 1] to Z, with rows of zeros after it."""
     y_step, y_column_step, w, w_step, shift, Z, height = rest
     assert 4 * grid[0] * block[0] >= height * (d + k + 1)
     X = _at(X, (n, d), (row_step, column_step), m.X_T)
@@ -129,11 +140,13 @@ def centre(m, grid, block, X, n, d, row_step, column_step, y, k, *rest):
     w = _at(w, (n, 1), (w_step, 0), m.W_T)
     rows = np.column_stack([np.hstack([X, y], dtype=float) - _at(shift, d + k), np.ones(n)])
     Z = _at(Z, (height, d + k + 1), (d + k + 1, 1) if m.ROW_MAJOR else (1, int(height)))
-    Z[:n], Z[n:] = rows if w is None else rows * np.sqrt(w.astype(float)), 0
+    Z[:n] = rows if w is None else rows * np.sqrt(w.astype(float))
+    Z[n:] = 0
 
 
 @np.errstate(all="ignore")
 def launch(source, name, grid, block, arguments):
+    """Run the kernel of this name, with the macros that are defined in `source`."""
     macros = re.findall(r"^#define (\w+) (.+)$", source, re.MULTILINE)
     macros = SimpleNamespace(**{key: int(v) if v.isdigit() else v for key, v in macros})
     assert f" {name}(" in source
@@ -141,12 +154,13 @@ def launch(source, name, grid, block, arguments):
 
 
 def _doubles(address, shape, steps):
+    """Return a view of the float64 values at a raw address."""
     first = np.ctypeslib.as_array((ctypes.c_double * 1).from_address(address))
     return as_strided(first, shape, [8 * step for step in steps])
 
 
 def dgemmStridedBatched(handle, a_op, b_op, m, n, k, alpha, *rest):
-    """C ← alpha · op(A) · op(B) + beta · C for each of a batch of column-major matrices."""
+    """Set C to alpha · op(A) · op(B) + beta · C, for each of a batch of column-major matrices."""
 
     def matrices(shape, op, address, lead, between):
         steps = (1, lead) if op == CUBLAS_OP_N else (lead, 1)
