@@ -9,7 +9,7 @@ Operations that only some backends support are in `capabilities.py`.
 
 import functools
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums,
 from fastgd._inputs.dataset import Dataset
 from fastgd._kernels.fastgd_driver import Table
 from fastgd._types import Array, DoubleDouble
-
-T = TypeVar("T")
 
 
 class Costs(NamedTuple):

@@ -1,4 +1,5 @@
-"""Data that is derived from other data, and that the solvers can fit as they would any backend.
+"""Data that is derived from other data. Start at `factored.py`, which is the simpler.
 
-`factored.py` is the simplest place to start: an R factor that stands in for the rows of a stream.
+    factored.py    an R factor that stands in for the rows of a stream
+    partialled.py  some columns and y with the fixed effects removed, for their statistics
 """
