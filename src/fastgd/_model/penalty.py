@@ -21,8 +21,8 @@ class Terms(NamedTuple):
     Column j adds l1ⱼ·|coefⱼ| + ½ l2ⱼ·coefⱼ² to the objective, and must keep to its *box*,
     lowerⱼ ≤ coefⱼ ≤ upperⱼ. A box need not contain zero, and may be a single point.
 
-    The objective is a smooth quadratic in coefⱼ except at its *kinks*: the two bounds, and zero if
-    l1ⱼ > 0. A coefficient at a kink is *held*, and any other is *free*.
+    The objective is a smooth quadratic in coefⱼ except at its *breakpoints*: the two bounds, and
+    zero if l1ⱼ > 0. A coefficient at a breakpoint is *pinned*, and any other is *free*.
 
     In the methods, the last axis of `coef` and of `gradient` runs over the columns. A `gradient` is
     that of the smooth part of the objective, which is the loss plus the ridge.
@@ -60,12 +60,12 @@ class Terms(NamedTuple):
         return self.project(thresholded / (1 + step * self.l2))
 
     def is_free(self, coef: Array) -> Array:
-        """Return a mask of the coefficients that are at no kink."""
+        """Return a mask of the coefficients that are at no breakpoint."""
         is_inside = (self.lower < coef) & (coef < self.upper)
         return np.asarray(is_inside & ((coef != 0) | (self.l1 == 0)))
 
     def smooth_interval(self, coef: Array, move: Array | float = 0.0) -> tuple[Array, Array]:
-        """Return the ends of the interval that holds each coefficient and has no kink within it.
+        """Return the two ends of the interval between breakpoints that holds each coefficient.
 
         A coefficient at zero may have such an interval on both sides. The sign of `move` chooses.
         """

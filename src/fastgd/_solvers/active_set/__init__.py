@@ -1,6 +1,6 @@
 """Solvers for an objective that is not smooth, because it has an L1 term or bounds.
 
-At such an optimum many coefficients are *held* at zero or at a bound. The others are *free*, and
+At such an optimum many coefficients are *pinned* at zero or at a bound. The others are *free*, and
 form the *active set*. Once that set and its signs are known, the rest is least squares. No solver
 here knows what the penalty is: each asks `Terms`, in `_model/penalty.py`, about every column.
 

@@ -71,7 +71,7 @@ class _Step(NamedTuple):
     """A step to the working set's optimum. Each field has a row, or an entry, for each target."""
 
     optima: Optima  # in the working set's columns
-    end: Array  # u in all the columns, with any coefficient within rounding of a kink put on it
+    end: Array  # u in all the columns, with each entry within rounding of a breakpoint put on it
     size: Array  # the scale of the coefficients, which `tol` is relative to
     length: Array  # the largest change in a coefficient
     fitted_change: Array  # the root mean square change in the fitted values
@@ -125,7 +125,7 @@ class _Iteration:
                 if not len(doubtful) and self._is_optimal(step, test):
                     if not self.has_stepped:  # The start was right, but for its intercept.
                         self._record(self.point.value)
-                    return task.converged(relative_error(step.length + step.error, step.size))
+                    return task.converged(self._error_bound(step))
 
             self.u = step.end
             self._record(step.optima.value + 2 * self.terms.value(self.u))
@@ -242,7 +242,7 @@ class _Iteration:
             error = found.inverse_norm * found.noise
         else:
             error = contraction * (fitted_change if self.by_r_factor else norms(move))
-            # A compensated gradient's error is like the data's own, and is not counted.
+            # No pass could lessen a compensated gradient's error, so it does not count against tol.
             if not self.point.compensated:
                 error += found.inverse_norm * self.point.gradient_error
         size = part.size(found.u)
@@ -264,6 +264,16 @@ class _Iteration:
 
     # Tests of convergence.
 
+    def _error_bound(self, step: _Step) -> float:
+        """Return the relative error of the iterate from which this step starts.
+
+        It includes a compensated gradient's error, so it may be over tol if A is nearly singular.
+        """
+        error = step.length + step.error
+        if self.point.compensated:
+            error += step.optima.inverse_norm * self.point.gradient_error
+        return relative_error(error, step.size)
+
     def _is_optimal_by_gram(self, step: _Step) -> bool:
         """Say whether the whole Gram matrix proves the first step's end, so no pass is needed."""
         found, problem = step.optima, self.problem
@@ -282,7 +292,7 @@ class _Iteration:
         """Say whether the step shows the iterate to be within tol of the working set's optimum.
 
         Where the free columns are nearly dependent, steps stall at a length that rounding sets.
-        The fitted values must be within tol even then. And a step that would hold a free
+        The fitted values must be within tol even then. And a step that would pin a free
         coefficient must be taken, however short, so that the answer's zeros are exact.
         """
         found, allowed = step.optima, self.task.tol * step.size
@@ -293,8 +303,8 @@ class _Iteration:
         if not is_settled.all():
             return False
         columns, terms = self.working_set.columns, self.part_terms
-        becomes_held = terms.is_free(self.u[:, columns]) & ~terms.is_free(step.end[:, columns])
-        return not becomes_held.any()
+        becomes_pinned = terms.is_free(self.u[:, columns]) & ~terms.is_free(step.end[:, columns])
+        return not becomes_pinned.any()
 
     def _is_optimal(self, step: _Step, test: OptimalityTest) -> bool:
         """Say whether the iterate passes the test. No outsider may be in doubt."""

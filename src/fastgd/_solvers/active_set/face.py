@@ -11,7 +11,7 @@ from fastgd._types import EPS, Array
 class Face(Problem):
     """The smooth problem in the coefficients that are free at a point u, for one target.
 
-    The *face* of u is the set of points that hold the same coefficients at the same zeros and
+    The *face* of u is the set of points that pin the same coefficients at the same zeros and
     bounds, and give the free ones the same signs. On it the L1 term is linear, Σ l1·sign(u)·u, so
     the objective is a quadratic. This problem extends that quadratic beyond the face, with no
     bounds, so that a solver for least squares can minimise it.
@@ -24,11 +24,11 @@ class Face(Problem):
         free_part = restricted(problem, self.columns)
         super().__init__(free_part.loss, free_part.penalty)
 
-        # A coefficient that is held at a bound other than zero still adds to the fitted values. So
-        # residuals are taken in a problem that has its column too.
+        # A coefficient that is pinned at a bound other than zero still adds to the fitted values.
+        # So residuals are taken in a problem that has its column too.
         fitted = np.flatnonzero(is_free | (u[0] != 0))
-        has_held = len(fitted) > len(self.columns)
-        self._fitted_part = restricted(problem, fitted) if has_held else free_part
+        has_pinned = len(fitted) > len(self.columns)
+        self._fitted_part = restricted(problem, fitted) if has_pinned else free_part
         self._fitted_coef = feasible_coef(self._fitted_part, u[:, fitted])
         self._is_free = is_free[fitted]
 

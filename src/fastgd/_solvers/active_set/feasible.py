@@ -48,7 +48,7 @@ def _is_crowded(problem: Problem, u: Array) -> bool:
 def feasible_coef(problem: Problem, u: Array) -> Array:
     """Return the coefficients, in the loss's units, of a u that is within the bounds.
 
-    Dividing by a column's scale rounds, so a coefficient that is held at a bound is given that
+    Dividing by a column's scale rounds, so a coefficient that is pinned at a bound is given that
     bound exactly. A column that does not vary gets the value nearest zero that its bounds allow.
     """
     coef = problem.coef_of(u)

@@ -4,9 +4,9 @@ The method alternates two phases, as does Moré and Toraldo's GPCG (1991), "On t
 quadratic programming problems with bound constraints":
 
 1. Conjugate steps on a working set find which coefficients are free, and their signs. A coefficient
-   that would pass a *kink*, which is zero under an L1 term or else a bound, stops there.
+   that would pass a *breakpoint*, which is zero under an L1 term or else a bound, stops there.
 2. What is left is least squares on that `Face`. Plain conjugate gradients solve it, and bound their
-   own error. If the result leaves the face, or a held coefficient has a slope, phase 1 resumes.
+   own error. If the result leaves the face, or a pinned coefficient has a slope, phase 1 resumes.
 
 It needs only products with A, the Hessian in the standardised coefficients u. There is one target,
 so u has shape (1, d). A *slope* is an entry of the objective's shortest subgradient.
@@ -41,8 +41,8 @@ _SLOPE_LEFT_BY_A_ROUND = 0.03
 _SETTLED_SLOPE = 1e-8
 # After each face that fails its test, phase 1 goes on to a slope that is this many times less.
 _TIGHTENING = 100
-# A face's optimum that passes a kink by more than this, relative to the size of u, shows that the
-# face was plainly wrong. That is not counted as a failure.
+# A face's optimum that passes a breakpoint by more than this, relative to the size of u, shows
+# that the face was plainly wrong. That is not counted as a failure.
 _SLIGHT_OVERSHOOT = 1e-5
 # The solver gives up after so many faces.
 _MAX_FACES = 24
@@ -78,7 +78,7 @@ class ProjectedConjugateGradients(Solver):
                 on_face = np.clip(goal, *terms.smooth_interval(iterate.u))
                 overshoot = abs(goal - on_face).max()
                 if overshoot > _SLIGHT_OVERSHOOT * size[0]:
-                    iterate.go_to(_first_kink(iterate.u, goal, on_face)[0])
+                    iterate.go_to(_first_breakpoint(iterate.u, goal, on_face)[0])
                     continue
                 iterate.go_to(on_face)
                 allowed = task.tol * size[0]
@@ -97,7 +97,7 @@ class ProjectedConjugateGradients(Solver):
         return self.patience * Prices.of(part.loss.data).active_set
 
     def _solve_face(self, task: Task, u: Array) -> _FaceOptimum:
-        """Minimise over the coefficients that are free at u, starting there, and ignoring kinks."""
+        """Minimise over the coefficients that are free at u, from there, ignoring bounds."""
         if not task.problem.own_terms.is_free(u).any():
             return _FaceOptimum(u, Status.CONVERGED, 0.0)
         face = Face(task.problem, u)
@@ -121,23 +121,23 @@ class ProjectedConjugateGradients(Solver):
 
 
 class _FaceOptimum(NamedTuple):
-    """Where conjugate gradients on a face have ended. It may lie beyond the face's kinks."""
+    """Where conjugate gradients on a face have ended. It may lie beyond the face's breakpoints."""
 
     u: Array  # in all the columns
     status: Status
     error: float  # a bound on any entry's distance from the exact optimum of the face
 
 
-def _first_kink(u: Array, goal: Array, stopped: Array) -> tuple[Array, float]:
-    """Return the first point on the line from u to the goal at which a coefficient meets a kink.
+def _first_breakpoint(u: Array, goal: Array, stopped: Array) -> tuple[Array, float]:
+    """Return the first point between u and the goal at which a coefficient meets a breakpoint.
 
     Its share of the way is returned with it. `stopped` is the goal, with each coefficient that
-    would pass a kink stopped at that kink.
+    would pass a breakpoint stopped at that breakpoint.
     """
     shares = np.full(u.shape, np.inf)
     np.divide(stopped - u, goal - u, out=shares, where=stopped != goal)
     share = shares.min()
-    # Rounding must not carry any other coefficient past its own kink.
+    # Rounding must not carry any other coefficient past its own breakpoint.
     point = np.clip(u + share * (goal - u), np.minimum(u, stopped), np.maximum(u, stopped))
     return np.where(shares == share, stopped, point), share
 
@@ -145,8 +145,8 @@ def _first_kink(u: Array, goal: Array, stopped: Array) -> tuple[Array, float]:
 def _next_direction(slope: Array, last: Array, last_product: Array, is_free: Array) -> Array:
     """Return the direction −slope + β·last that is conjugate to the last, given A times that.
 
-    β is Hestenes and Stiefel's, but never negative. A held coefficient follows its slope alone, and
-    so does every coefficient if the sum would not lead downhill.
+    β is Hestenes and Stiefel's, but never negative. A pinned coefficient follows its slope alone,
+    and so does every coefficient if the sum would not lead downhill.
     """
     curvature = dots(last_product, last)[0]
     beta = max(dots(slope, last_product)[0] / curvature, 0) if curvature > 0 else 0
@@ -231,8 +231,8 @@ class _Iterate:
     ) -> tuple[Array, Array]:
         """Return the new u and the change in its gradient, given a move and `change` = A·move.
 
-        A coefficient that would pass a kink stops there. The move is shortened until it lowers the
-        objective even so.
+        A coefficient that would pass a breakpoint stops there. The move is shortened until it
+        lowers the objective even so.
         """
         low, high = terms.smooth_interval(u, move)
         while True:
@@ -246,9 +246,9 @@ class _Iterate:
             if dots(stopped_move, slope + stopped_change / 2)[0] < 0:
                 return stopped, stopped_change
             # Each try costs a pass, so the next stops at most half as many coefficients, and is at
-            # most a quarter as long. Up to the first kink, the objective is sure to fall.
+            # most a quarter as long. Up to the first breakpoint, the objective is sure to fall.
             shrink = min(np.median(stopped_move[is_stopped] / move[is_stopped]), 0.25)
-            first, share = _first_kink(u, goal, stopped)
+            first, share = _first_breakpoint(u, goal, stopped)
             if shrink <= share:
                 return first, share * change
             move, change = shrink * move, shrink * change
@@ -276,8 +276,8 @@ class _Iterate:
     def error_bound(self, optimum: _FaceOptimum) -> float:
         """Return the relative error of a u that has passed its tests, and came from this optimum.
 
-        The face's bound is one for the whole problem if every held coefficient is sure to stay held
-        at the face's exact optimum. Otherwise, as with tied columns, no less than tol is claimed.
+        The face's bound is one for the whole problem if every pinned coefficient is sure to stay
+        pinned at the face's exact optimum. Otherwise, as with ties, no less than tol is claimed.
         """
         problem, point = self.problem, self.point
         shift = abs(self.u - optimum.u)

@@ -1,7 +1,7 @@
 """A problem with few enough columns to hold as one matrix, minimised with no further pass over X.
 
 u holds the standardised coefficients, of shape (k, d) for k targets and d columns. A is the loss's
-Hessian in u, without the ridge. It is held either as itself, the *Gram matrix*, or as an *R factor*
+Hessian in u, without the ridge. It is kept either as itself, the *Gram matrix*, or as an *R factor*
 with RᵀR = A. The R factor costs more, but does not square X's condition number.
 
 The minimising is done by the compiled active-set method. It takes Newton steps in the free

@@ -44,7 +44,7 @@ class WorkingSet:
     """Some of a problem's columns, and the problem restricted to them. It begins empty.
 
     The restricted problem knows nothing of the other columns, so the set always keeps the *support*
-    of u: every coefficient that is not zero, even one that is held at a bound.
+    of u: every coefficient that is not zero, even one that is pinned at a bound.
     """
 
     def __init__(self, problem: Problem, first_size: int | None = None) -> None:
