@@ -1,6 +1,8 @@
 """The lasso, the elastic net, `positive` and `standardize`."""
 
+import itertools
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,8 +16,15 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import ElasticNet, LinearRegression, Ridge
+from tasks import task_for
 
 from fastgd import GDRegressor, GDRegressorCV, solve
+from fastgd._data import wrap
+from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
+from fastgd._solvers.active_set.face import Face
+from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
+from fastgd._solvers.active_set.quadratic import Quadratic
+from fastgd._solvers.result import Status
 
 PENALTIES = {
     "lasso": {"alpha": 20.0, "l1_ratio": 1},
@@ -26,8 +35,17 @@ PENALTIES = {
 each_penalty = pytest.mark.parametrize("settings", PENALTIES.values(), ids=PENALTIES)
 
 
+def each_penalty_but_long(*names):
+    """Parametrise a test by each penalty, but leave those of these names to the long tests."""
+    cases = [
+        pytest.param(settings, id=name, marks=[pytest.mark.long] if name in names else [])
+        for name, settings in PENALTIES.items()
+    ]
+    return pytest.mark.parametrize("settings", cases)
+
+
 def are_settled(is_used, X, weight, settings):
-    """Whether the columns in use are independent, or else a firm ridge shares among them."""
+    """Say whether the optimum is unique: its columns are independent, or have a firm ridge."""
     if not is_used.any():
         return True
     used, centres = dense(X)[:, is_used], settings.get("fit_intercept", True)
@@ -71,7 +89,65 @@ def test_drawn_problems_reach_the_exact_optimum(design, seeds, penalised_route):
         assert_optimum(coef, X, y, weight, settings)
 
 
-@each_penalty
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    "seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.long)], ids=["few", "many"]
+)
+@np.errstate(all="ignore")
+def test_a_converged_result_is_within_its_own_bound(design, seeds):
+    """Where columns tie there is no one optimum to measure from."""
+    solvers = (
+        CoordinateDescent(whole=True),
+        CoordinateDescent(first_size=2, by_r_factor=True),
+        ProjectedConjugateGradients(first_size=2),
+    )
+    for seed, tol in zip(seeds, itertools.cycle([1e-12, 1e-6])):
+        X, y, weight, settings = draw(design, seed)
+        right = optimum(
+            X, y, weight, guess=solve(X, y, sample_weight=weight, **settings).coef, **settings
+        )
+        std = spread(X, weight, settings["fit_intercept"])
+        size = max(abs(right * std).max(), spread(y, weight, settings["fit_intercept"]))
+        for solver in solvers:
+            task = task_for(wrap(X, y, weight, None), tol=tol, max_iter=500, **settings)
+            if not len(task.problem.varying):  # The planner gives that to no L1 solver.
+                continue
+            result = solver.solve(task)
+            coef = result.theta[0, 1:]
+            assert (result.status is Status.CONVERGED) == (result.error_bound < np.inf)
+            if are_settled((coef != 0) | (right != 0), X, weight, settings):
+                assert abs((coef - right) * std).max() <= (result.error_bound + 1e-15) * size
+
+
+def watched(cls):
+    """Return a context that records the calls of a class's constructor, and changes nothing."""
+    return mock.patch.object(cls, "__init__", autospec=True, side_effect=cls.__init__)
+
+
+@pytest.mark.parametrize("search", [False, True], ids=["one fit", "a search"])
+def test_each_planner_takes_the_route_that_it_names(search, penalised_route):
+    X, y = make_data(300, 60)
+    y += 30 * X[:, :4].sum(axis=1) + 20 * np.random.default_rng(1).standard_normal(300)
+    model = GDRegressor(alpha=900.0, l1_ratio=1)
+    if search:
+        model = GDRegressorCV(alphas=[3000, 900, 300, 100], l1_ratio=1, cv=2)
+    with watched(Quadratic) as quadratics, watched(Face) as faces:
+        model.fit(X, y)
+    matrices = {
+        (len(call.args[1].varying), call.kwargs["by_r_factor"])
+        for call in quadratics.call_args_list
+    }
+    assert faces.called == (penalised_route == "descent")
+    if penalised_route == "working sets":
+        assert len(matrices) > 1
+        assert min(matrices) == (2, False)
+    elif penalised_route == "descent":
+        assert not matrices
+    elif penalised_route != "default":
+        assert matrices == {(60, penalised_route == "root")}
+
+
+@each_penalty_but_long("lasso", "non-negative")
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_data_with_weights_and_targets(rng, held, settings, penalised_route):
     (X, y), weight = make_data(90, 12, k=2), rng.random(90) * (rng.random(90) < 0.9)
@@ -216,6 +292,7 @@ def test_the_largest_alpha_zeroes_everything_and_no_less_does(positive, penalise
 
 
 def _large(rng, name):
+    """Return an X with thousands of columns."""
     if name == "dummies":
         return one_hot(rng, 20_000, [4000, 300, 2])
     if name == "words":
@@ -229,12 +306,24 @@ def _large(rng, name):
     )
 
 
-@pytest.mark.parametrize("name", ["dummies", "words", "spectra", "wide"])
+# Each alpha is a share of the least that would make a lasso zero.
+LARGE_PENALTIES = {
+    "lasso": (1e-3, {"l1_ratio": 1}),
+    "elastic net": (1e-2, {"l1_ratio": 0.05}),
+    "positive ridge": (0.1, {"positive": True}),
+}
+SLOW_PAIRS = [("words", "lasso"), ("spectra", "elastic net")]
+
+
 @pytest.mark.parametrize(
-    ("share", "settings"),
-    [(1e-3, {"l1_ratio": 1}), (1e-2, {"l1_ratio": 0.05}), (0.1, {"positive": True})],
+    ("name", "penalty"),
+    [
+        pytest.param(*pair, marks=[pytest.mark.long] if pair in SLOW_PAIRS else [])
+        for pair in itertools.product(["dummies", "words", "spectra", "wide"], LARGE_PENALTIES)
+    ],
 )
-def test_large_problems_meet_the_conditions(rng, name, share, settings):
+def test_large_problems_meet_the_conditions(rng, name, penalty):
+    share, settings = LARGE_PENALTIES[penalty]
     X = _large(rng, name)
     y = X @ rng.standard_normal(X.shape[1]) + rng.standard_normal(X.shape[0])
     model = GDRegressor(alpha=share * abs((y - y.mean()) @ X).max(), **settings).fit(X, y)
@@ -263,7 +352,7 @@ def test_a_stream_equals_the_fit(rng, settings, penalised_route):
     assert_allclose(model.loss_curve_[-1], right.loss_curve_[-1], rtol=1e-9)
 
 
-@each_penalty
+@each_penalty_but_long("elastic net", "positive lasso")
 @pytest.mark.parametrize("shape", [(60, 9), (8, 20)])
 def test_any_warm_start_ends_at_an_optimum(settings, shape, penalised_route):
     X, y = make_data(*shape)

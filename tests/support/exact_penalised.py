@@ -7,7 +7,7 @@ from helpers import dense
 
 
 def _normal_equations(X, y, weight, fit_intercept):
-    """[X, y]ᵀW[X, y], centred if there is an intercept; and the columns' variances."""
+    """Return [X, y]ᵀW[X, y], centred if there is an intercept, and the variances of X."""
     columns = [_as_integers(column) for column in (*dense(X).T, np.asarray(y, float))]
     w, w_exponent = _as_integers(np.ones(len(y)) if weight is None else weight)
     total = mpmath.ldexp(w.sum(), w_exponent)
@@ -24,6 +24,7 @@ def _normal_equations(X, y, weight, fit_intercept):
 
 
 def _solved(matrix, vector):
+    """Solve a positive definite system by Gaussian elimination, with no pivoting."""
     system = np.column_stack([matrix, vector])
     for i in range(len(vector)):
         system[i + 1 :, i:] -= np.outer(system[i + 1 :, i] / system[i, i], system[i, i:])
@@ -46,7 +47,12 @@ def optimum(
     standardize=False,
     fit_intercept=True,
 ):
-    """coef. The guess only saves steps. A vanishing ridge picks the optimum of least norm."""
+    """Return the optimal coefficients. A vanishing ridge picks those of least norm.
+
+    Each round solves for the nonzero coefficients with their signs fixed. It then drops the first
+    that would change sign, or else admits the worst violator of the KKT conditions. The guess only
+    saves rounds.
+    """
     products, variances = _normal_equations(X, y, weight, fit_intercept)
     cross, alpha = products[:-1, -1], mpmath.mpf(float(alpha))
     s = np.array([mpmath.sqrt(value) if standardize else 1 for value in variances])
@@ -70,4 +76,5 @@ def optimum(
         excess = np.where(signs, -1, (-gradient if positive else abs(gradient)) - l1) / lengths
         if excess.max() <= mpmath.ldexp(1, -700):
             return np.where(abs(coef * lengths) > mpmath.ldexp(1, -200), coef, 0).astype(float)
-        signs[best] = 1 if gradient[best := excess.argmax()] < 0 else -1
+        worst = excess.argmax()
+        signs[worst] = 1 if gradient[worst] < 0 else -1

@@ -1,4 +1,4 @@
-"""Small problems that trouble lasso solvers, drawn at random, and the optimality conditions."""
+"""Small problems that trouble lasso solvers, drawn at random, and the KKT conditions."""
 
 import numpy as np
 from helpers import dense, one_hot
@@ -46,7 +46,7 @@ DESIGNS = {make.__name__[1:]: make for make in _MAKERS}
 
 
 def draw(design, seed):
-    """X, y, the weights and the settings."""
+    """Return X of this design, y, the weights or None, and the settings of a penalised fit."""
     rng = np.random.default_rng([seed, list(DESIGNS).index(design)])
     n, d = int(rng.choice([6, 15, 60, 200])), int(rng.integers(2, 25))
     X = DESIGNS[design](rng, n, d)
@@ -75,6 +75,7 @@ def draw(design, seed):
 
 
 def spread(X, weight=None, about_mean=True):
+    """Return each column's weighted standard deviation, or else its root mean square."""
     if sparse.issparse(X):
         shares = np.ones(X.shape[0]) / X.shape[0] if weight is None else weight / weight.sum()
         return np.sqrt(shares @ X.power(2) - (shares @ X * about_mean) ** 2)
@@ -85,7 +86,7 @@ def spread(X, weight=None, about_mean=True):
 
 
 def fitted_values(coef, X, weight=None, fit_intercept=True):
-    """In long double, and about their mean if there is an intercept."""
+    """Return X·coef in long double, less its weighted mean if there is an intercept."""
     X = dense(X).astype(np.longdouble)
     if fit_intercept:
         X = X - X[0]
@@ -94,7 +95,7 @@ def fitted_values(coef, X, weight=None, fit_intercept=True):
 
 
 def objective(coef, X, y, weight=None, **settings):
-    """J at the best intercept; and its own rounding, as docs/accuracy.md gives it."""
+    """Return J at the best intercept, and J's own rounding as docs/accuracy.md gives it."""
     alpha, l1_ratio = settings.get("alpha", 0), settings.get("l1_ratio", 0)
     w, centres = np.ones(len(y)) if weight is None else weight, settings.get("fit_intercept", True)
     residuals = fitted_values(np.append(coef, -1), np.c_[dense(X), y], weight, centres)
@@ -107,7 +108,7 @@ def objective(coef, X, y, weight=None, **settings):
 
 
 def violation(model, X, y, weight=None):
-    """The worst breach of the optimality conditions, as a correlation with y. For one target."""
+    """Return one target's largest violation of the KKT conditions, as a correlation with y."""
     coef, settings = model.coef_, model.get_params()
     alpha, l1_ratio = getattr(model, "alpha_", settings.get("alpha")), settings["l1_ratio"]
     w, centres = np.ones(len(y)) if weight is None else weight, settings["fit_intercept"]
