@@ -20,9 +20,7 @@ cdef struct Interval:
 
 cdef inline double clip(double value, double low, double high) noexcept nogil:
     """Return the nearest point to `value` in [low, high]. NaN stays NaN."""
-    if value < low:
-        return low
-    return high if value > high else value
+    return min(max(value, low), high)
 
 
 cdef inline double proximal_step(Term term, double value, double rate) noexcept nogil:
@@ -32,11 +30,22 @@ cdef inline double proximal_step(Term term, double value, double rate) noexcept 
     gradient instead.
     """
     cdef double shrunk = copysign(max(fabs(value) - rate * term.l1, 0.0), value)
+    if shrunk and term.lower <= shrunk <= term.upper:  # The next step need not wait for a clip.
+        return shrunk
     return clip(shrunk + 0.0, term.lower, term.upper)  # Adding zero turns −0 into 0.
 
 
 cdef inline bint is_pinned(Term term, double u) noexcept nogil:
     return u == 0 or u == term.lower or u == term.upper
+
+
+cdef inline double clearance(Term term, double u) noexcept nogil:
+    """Return a distance that u can move either way and stay free. It is 0 if u is pinned.
+
+    Most steps are shorter than this. Testing it first spares them `piece_on`, whose branch on a
+    sign the processor cannot predict.
+    """
+    return min(fabs(u), u - term.lower, term.upper - u)
 
 
 cdef inline Interval piece_on(Term term, double side) noexcept nogil:
@@ -53,16 +62,31 @@ cdef inline double free_slope(Term term, double u, double gradient) noexcept nog
     return gradient + term.l2 * u + copysign(term.l1, u)
 
 
+cdef inline Interval subdifferential(Term term, double u) noexcept nogil:
+    """Return the penalty's derivatives to the left and to the right of u.
+
+    At a bound, the one that points out of the box is infinite.
+    """
+    cdef double left = -term.l1, right = term.l1
+    if u:
+        left = right = free_slope(term, u, 0)
+    return Interval(left if u > term.lower else -INFINITY, right if u < term.upper else INFINITY)
+
+
+cdef inline double distance_outside(Interval slopes, double gradient) noexcept nogil:
+    """Return how far −gradient lies outside a subdifferential. Inside, the result is negative."""
+    return max(-gradient - slopes.high, gradient + slopes.low)
+
+
 cdef inline double kkt_violation(Term term, double u, double gradient) noexcept nogil:
     """Return how fast the objective would fall as u moved the better way that its bounds allow.
 
     `gradient` is the loss's alone. The KKT condition for u is that the result is not positive. A
     negative result is the margin by which a pinned u meets it, and is −∞ if u cannot move at all.
     """
-    cdef double slope = free_slope(term, u, gradient) if u else gradient
-    cdef double rising = -slope if u < term.upper else -INFINITY
-    cdef double falling = slope if u > term.lower else -INFINITY
-    return max(rising, falling) - (0 if u else term.l1)
+    if is_pinned(term, u):
+        return distance_outside(subdifferential(term, u), gradient)
+    return fabs(free_slope(term, u, gradient))
 
 
 cdef inline double leaving_direction(Term term, double u, double gradient) noexcept nogil:

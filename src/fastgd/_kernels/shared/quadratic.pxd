@@ -8,7 +8,7 @@
 # A comes in one of two forms. In *Gram form* it is given itself. In *R form* an R factor is given,
 # with RᵀR = A. That is slower, but never squares the condition number.
 
-from fastgd._kernels.shared.penalty cimport Term
+from fastgd._kernels.shared.penalty cimport Interval, Term
 
 cdef enum:
     # The status of a column. All but the first are free: together they are the active set.
@@ -85,6 +85,7 @@ cdef struct Quadratic:
 
     # Scratch.
     Py_ssize_t* listed   # (d,)
+    Interval* slopes     # (d,), the subdifferentials of the columns that may enter
     double* multipliers  # (d,)
     double* vectors      # (BATCH, width)
     double* leftover     # (line_length,)

@@ -9,7 +9,9 @@
 
 from libc.math cimport fabs, pow, sqrt
 
-from fastgd._kernels.shared.penalty cimport Interval, clip, is_pinned, piece_on, proximal_step
+from fastgd._kernels.shared.penalty cimport (
+    Interval, clearance, clip, is_pinned, piece_on, proximal_step,
+)
 
 cdef enum:
     CYCLES_IN_A_ROUND = 6  # A heuristic. The first visits every column, and the rest the free ones.
@@ -50,7 +52,10 @@ cdef double cycle_columns(Columns* c, bint visits_pinned, double relaxation) noe
         if not move:
             continue
         steepest = max(steepest, fabs(move))
-        if is_pinned(term, best):
+        if relaxation * fabs(move) < clearance(term, u):
+            move *= relaxation
+            value = u + move
+        elif is_pinned(term, best):
             value = best
         else:
             # Only a step within one piece of the penalty is over-relaxed, and it stops at the end.

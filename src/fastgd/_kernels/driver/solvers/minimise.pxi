@@ -4,12 +4,12 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 
-from fastgd._kernels.shared.penalty cimport kkt_violation
+from fastgd._kernels.shared.penalty cimport Interval, kkt_violation
 from fastgd._kernels.shared.quadratic cimport BASIC, BATCH, BUSY, SOLVED, Quadratic
 
 cdef enum:
     WORK_BETWEEN_SIGNALS = 1 << 22  # entries of A that are read between checks for Ctrl-C
-    N_STATE_VECTORS = 14            # of length d, with the penalty counted as four
+    N_STATE_VECTORS = 16            # the doubles of working memory for each column
     N_REPORTED = 5                  # numbers that `solve` gives for each fit
 
 
@@ -62,6 +62,7 @@ cdef class ActiveSet:
             zeros(8 + N_STATE_VECTORS * step + (BATCH + 1) * q.width + 2 * tall)
         )
         q.terms = <Term*>carve(&memory, 4 * step)
+        q.slopes = <Interval*>carve(&memory, 2 * step)
         q.u = carve(&memory, step)
         q.gradient = carve(&memory, step)
         q.pending = carve(&memory, step)

@@ -20,7 +20,8 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, nextafter
 
 from fastgd._kernels.shared.penalty cimport (
-    Interval, clip, free_slope, kkt_violation, leaving_direction, piece_on,
+    Interval, clearance, clip, distance_outside, free_slope, kkt_violation, leaving_direction,
+    piece_on, subdifferential,
 )
 from fastgd._kernels.shared.quadratic cimport BUSY, SOLVED, UNRESOLVED
 
@@ -105,10 +106,13 @@ cdef void enter(Quadratic* q) noexcept nogil:
     cdef double gain, most, excess
     cdef bint has_l1 = False
     for j in range(q.d):
-        n_active += q.status[j] != IDLE
         has_l1 |= q.terms[j].l1 > 0
+        if q.status[j] != IDLE:
+            n_active += 1
+            continue
+        q.slopes[j] = subdifferential(q.terms[j], q.u[j])
         q.listed[count] = j
-        count += (q.status[j] == IDLE) & (violation(q, j) > q.noise)
+        count += distance_outside(q.slopes[j], q.gradient[j]) > q.noise
     # A lasso uses no more columns than X has rows. An exact non-negative fit has many optima, and
     # which one it reaches must not depend on whether a row is weighted or repeated.
     cdef Py_ssize_t limit = max(n_active, 16)
@@ -125,7 +129,7 @@ cdef void enter(Quadratic* q) noexcept nogil:
         kept = 0
         for i in range(count):
             j = q.listed[i]
-            excess = violation(q, j)
+            excess = distance_outside(q.slopes[j], q.gradient[j])
             if j != previous and excess > q.noise:
                 q.listed[kept] = j
                 kept += 1
@@ -151,7 +155,7 @@ cdef Py_ssize_t cycle_active(Quadratic* q, Py_ssize_t* n_free) noexcept nogil:
     `n_free` receives the number of columns that were free when their turn came.
     """
     cdef Py_ssize_t n_pinned = 0, j
-    cdef double value
+    cdef double move, value
     cdef Interval piece
     n_free[0] = 0
     for j in range(q.d):
@@ -159,9 +163,12 @@ cdef Py_ssize_t cycle_active(Quadratic* q, Py_ssize_t* n_free) noexcept nogil:
             continue
         if is_free(q, j):
             n_free[0] += 1
-            piece = piece_on(q.terms[j], q.u[j])
-            value = q.u[j] - face_slope(q, j) / curvature(q, j)
-            move_coordinate(q, j, clip(value, piece.low, piece.high))
+            move = -face_slope(q, j) / curvature(q, j)
+            value = q.u[j] + move
+            if fabs(move) >= clearance(q.terms[j], q.u[j]):
+                piece = piece_on(q.terms[j], q.u[j])
+                value = clip(value, piece.low, piece.high)
+            move_coordinate(q, j, value)
             if not is_free(q, j):
                 n_pinned += 1
                 q.status[j] = BASIC if q.status[j] == BASIC else IDLE
@@ -214,18 +221,21 @@ cdef inline double step_within_face(Quadratic* q, const double* step) noexcept n
     cdef Py_ssize_t blocker = -1, i, j
     for i in range(q.size):
         j = q.order[i]
+        if length * fabs(step[i]) < clearance(q.terms[j], q.u[j]):
+            continue
         room = fabs(breakpoint_ahead(q, j, step[i]) - q.u[j])
         if length * fabs(step[i]) >= room:
             length = room / fabs(step[i])
             blocker = i
     for i in range(q.size):
         j = q.order[i]
-        end = breakpoint_ahead(q, j, step[i])
         move = length * step[i]
         value = q.u[j] + move
-        if i == blocker or (value >= end if step[i] > 0 else value <= end):
-            value = end
-            move = end - q.u[j]
+        if i == blocker or fabs(move) >= clearance(q.terms[j], q.u[j]):
+            end = breakpoint_ahead(q, j, step[i])
+            if i == blocker or (value >= end if step[i] > 0 else value <= end):
+                value = end
+                move = end - q.u[j]
         q.u[j] = value
         q.pending[j] += move
     return length
