@@ -7,11 +7,8 @@ small NumPy arrays wherever the rows are kept. A *pass* is one reading of X.
 Operations that only some backends support are in `capabilities.py`.
 """
 
-import functools
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from fastgd._data.summaries import Exponents, Magnitudes, Moments, ResidualSums, RFactor
 from fastgd._inputs.dataset import Dataset
@@ -35,13 +32,6 @@ class Costs(NamedTuple):
     # and not the reading, sets the time.
     per_vector: float = 0.0
     fits_densely: bool = False  # Whether a dense float64 copy of X is known to fit in memory.
-
-    # These repeat what the capabilities declare. `Data.__init_subclass__` fills them in.
-    row_gram: float = np.inf
-    single_precision_gram: float = np.inf
-    sparse_gram: float = np.inf
-    column_sweep: float = np.inf
-    can_recombine: bool = False
 
 
 class Sweep(NamedTuple):
@@ -73,30 +63,6 @@ class Data(ABC):
 
     # The relative error in the columns that a pass reads. It is zero if they are the user's own.
     column_error = 0.0
-
-    def __init_subclass__(cls) -> None:
-        """Copy the costs that a backend's capabilities declare into the last fields of `Costs`."""
-        declared = vars(cls).get("costs")
-        if declared is None:
-            return
-        is_cached = isinstance(declared, functools.cached_property)
-        core_costs = declared.func if is_cached else declared.fget
-
-        def costs(self: Data) -> Costs:
-            return Costs._make(
-                (
-                    *core_costs(self)[:-5],
-                    getattr(self, "row_gram_seconds", np.inf),
-                    getattr(self, "float32_gram_seconds", np.inf),
-                    getattr(self, "sparse_gram_seconds", np.inf),
-                    getattr(self, "column_sweep_seconds", np.inf),
-                    hasattr(self, "set_aside"),
-                )
-            )
-
-        filled: Any = type(declared)(costs)
-        filled.__set_name__(cls, "costs")
-        setattr(cls, "costs", filled)  # noqa: B010
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
