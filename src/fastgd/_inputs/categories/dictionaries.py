@@ -121,7 +121,7 @@ def _of_polars(column: Any) -> Labels:
         return _of_arrow(column.to_frame().to_arrow()[0])
     if column.dtype == pl.Struct:
         return _of_records(list(map(_of_polars, column.struct.unnest())))
-    if column.dtype in (pl.List, pl.Array, pl.Int128):  # NumPy has no dtype for these values.
+    if column.dtype in (pl.List, pl.Array, pl.Int128, pl.UInt128):  # NumPy has no such dtypes.
         return labels_of_array(_objects(column.to_list()))
     if column.dtype == pl.Enum:
         codes = column.to_physical().to_numpy()

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from fastgd._data import Data
+from fastgd._data import Data, Recombinable
 from fastgd._limits import FACTORISATION_ERROR
 from fastgd._linalg import blas_threads
 from fastgd._model.loss import DataLoss
@@ -95,7 +95,9 @@ class Split:
     def __init__(self, task: Task, border: Array) -> None:
         self.task = task
         self.border = border
-        self.data = task.problem.loss.callers_data
+        data = task.problem.loss.callers_data
+        assert isinstance(data, Recombinable)
+        self.data = data
         self.rest = np.setdiff1d(task.problem.varying, border)
         # Its targets are the border's columns, and then y's.
         regression = self.data.set_aside(self.rest, as_targets=border)
