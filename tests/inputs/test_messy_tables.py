@@ -263,3 +263,13 @@ def test_chunks_that_each_sort_their_own_levels_declare_no_order():
     X = pd.DataFrame({"g": np.array(list("cba"))[SHOP // 7]})
     model = GDRegressor().fit(partitioned(X).astype("category"), y)
     assert model.summary(X, y).names == ["intercept", "g[b]", "g[c]"]
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.UInt128])
+def test_groups_may_be_128_bit_integers(rng, dtype):
+    X, y, small = rng.standard_normal((40, 2)), rng.standard_normal(40), np.arange(40) % 8
+    huge = pl.Series([2**100 + int(label) for label in small], dtype=dtype)
+    model, search = GDRegressor().fit(X, y), GDRegressorCV(alphas=3, cv=GroupKFold(2))
+    stderr = [model.summary(X, y, groups=groups).stderr for groups in (huge, small)]
+    assert_allclose(*stderr, rtol=1e-12)
+    assert_allclose(*(search.fit(X, y, groups=groups).mse_path_ for groups in (huge, small)))

@@ -137,7 +137,10 @@ def _sortable_labels(column: Any) -> Array:
     and it merges bytes that differ only in their trailing zeros.
     """
     levels, codes = _factorised(column)
-    if len(kinds_of(levels)) > 1 or isinstance(levels[0], tuple):
+    kinds = kinds_of(levels)
+    if len(kinds) > 1 or isinstance(levels[0], tuple):
         return codes
+    if kinds == {"numbers"}:  # The column itself may be of a type that NumPy lacks.
+        return np.asarray(levels[codes])
     labels = np.asarray(column)
     return codes if isinstance(labels[0], bytes) else labels
