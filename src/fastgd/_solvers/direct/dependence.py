@@ -112,6 +112,23 @@ class Dependence(NamedTuple):
         basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.free]
         return np.asarray(basis / self.column_errors[:, None] * self.column_errors[self.basic])
 
+    def least_norm_error(self, u: Array, log_units: Array) -> Array:
+        """Return a bound on how far any entry of each row of u is from the point of least norm.
+
+        That distance is along X's null space, where no gradient can show it. At the true point, the
+        free coefficients are Mᵀ times the basic ones, for the mixture M in the caller's units. So
+        an error in M moves them, and the basic ones follow, to keep the fitted values. The zeros of
+        M count as exact, and its other errors as random in sign.
+        """
+        on_basic = (u * self.column_errors)[:, self.basic]  # as coefficients of Z
+        ratios = self.unit_ratios(log_units)
+        errors = np.where(self.mixture, self.mixture_error * ratios**2, 0)
+        free_squares = np.einsum("kb,bf->kf", on_basic**2, errors**2)
+        basic_squares = np.einsum("kf,bf->kb", free_squares, self.mixture**2)
+        order = np.append(self.basic, self.free)
+        moves = np.sqrt(np.hstack([basic_squares, free_squares])) / self.column_errors[order]
+        return np.asarray(moves.max(axis=1))
+
 
 def _shares_of_free_columns(mixture: Array) -> Array:
     """Return the lower rows of the pseudo-inverse of [I, M], for the mixture M.

@@ -35,6 +35,8 @@ from fastgd._types import EPS, Array, DoubleDouble
 # A heuristic: the most that a pessimistic bound may let a step multiply the error by, when only tol
 # is to be reached. It is safe because each step must also be seen to be under half of the last.
 _LOOSE_CONTRACTION = 0.5
+# A heuristic: the gain is measured with one random probe, which may understate it by this factor.
+_GAIN_MARGIN = 4
 # `SUMMING_ERROR` is for a sum of this many terms. A shorter sum's goes as the root of its length,
 _LONGEST_SUM = 4096
 # but is taken to be no less than that of this many, which is a heuristic.
@@ -178,10 +180,19 @@ class _Refinement:
 
     def _verdict(self, error: Array, is_done: Array, otherwise: Status) -> Result:
         """Return the last step, as converged if every target is done or within the task's tol."""
+        factor = self.factor
         allowed = self.task.tol * self.size
         # Rounding in the null vectors lets a little of what cannot be fitted into every residual.
-        from_null = self.gain * self.factor.null_error * self.unfittable_norm
+        from_null = self.gain * factor.null_error * self.unfittable_norm
         if not ((is_done | (error <= allowed)) & (from_null <= allowed)).all():
             return self.task.fell_short(otherwise)
-        error_bound = max(relative_error(error + from_null, self.size), LEAST_TOL)
-        return self.task.converged(error_bound, self.factor.rank)
+
+        # The error is known well enough to show that tol is met. A smaller claim needs a margin.
+        error = np.minimum(_GAIN_MARGIN * error, np.maximum(error, allowed))
+        # The bound includes two more errors in the scaled residual, which no step can lessen. One
+        # is the rest of the null vectors'. The other is the rounding of the residual to float64,
+        # before the ridge·a that nearly equals it is subtracted.
+        lasting = factor.unrefined_null_error * self.unfittable_norm
+        lasting += 2 * EPS * factor.ridge * largest(self.a, 1 / factor.scale)
+        error = error + from_null + self.gain * lasting
+        return self.task.converged(max(relative_error(error, self.size), LEAST_TOL), factor.rank)

@@ -16,6 +16,7 @@ changing it elsewhere, and every solve projects the null space out.
 import numpy as np
 from scipy import linalg
 
+from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._kernels.fastgd_driver import scaled_triangle
 from fastgd._limits import FACTORISATION_ERROR
 from fastgd._linalg import blas_threads, length, norms, products_of_rows
@@ -59,13 +60,17 @@ class DualFactor:
         squares = np.where(is_real, gram.summed, typical_length**2)[rows.kept]
         self.scale = np.sqrt(squares * rows.sqrt_weight**2 + self.ridge)  # √diag(K)
         # A bound on the rounding in an entry of the scaled K: from its sums, and from the mean.
+        # Some backends sum in float64 whatever is asked, but the factor is then still in float32.
+        error_of_sums = max(gram.relative_error, SINGLE_PRECISION_ERROR if single else 0)
         error_of_mean = EPS * length(problem.rms * self._column_scale) / typical_length
-        self.entry_error = gram.relative_error + error_of_mean
+        self.entry_error = error_of_sums + error_of_mean
 
         # Orthonormal null vectors of Z·M·Zᵀ. With an intercept, the first is √w.
         self._n_exact = int(loss.fit_intercept)
         self.null = rows.sqrt_weight[None][: self._n_exact]
-        self.null_error = 0.0  # a bound on their rounding, in any entry of a scaled vector
+        # Bounds on their error, in any entry of a scaled vector: from being rounded to float64,
+        self.null_error = 0.0
+        self.unrefined_null_error = 0.0  # and from what their last step of refinement has left.
 
     @property
     def rank(self) -> int:
@@ -76,6 +81,12 @@ class DualFactor:
     def has_dependent_rows(self) -> bool:
         """Whether any null vector is known besides the one that centring makes."""
         return len(self.null) > self._n_exact
+
+    @property
+    def contraction(self) -> float:
+        """The most that a step of refinement multiplies an error by: ‖K's rounding‖·‖K⁻¹‖."""
+        # The norm of a matrix of errors of random sign is about √n times an entry.
+        return float(self.entry_error * np.sqrt(len(self.scale)) * self.inverse.norm**2)
 
     def _scaled_triangle(self, *, single: bool) -> Array:
         """Return the lower triangle of the scaled Z·M·Zᵀ, with its known null space filled in."""
@@ -89,11 +100,7 @@ class DualFactor:
         return lower
 
     def factorise(self, max_contraction: float) -> bool:
-        """Factor K, and say whether the factor is good enough for iterative refinement.
-
-        It is if K's rounding over its least eigenvalue is within `max_contraction`, since that
-        bounds the factor by which each step multiplies the error.
-        """
+        """Factor K, and say whether the factor is usable, with a contraction within this limit."""
         data = self.rows.data
         lower = self._scaled_triangle(single=self.single)
         ridge = self.ridge / self.scale**2
@@ -106,8 +113,7 @@ class DualFactor:
         column_errors = self.rows.problem.column_errors().total * self._column_scale
         if column_errors.max() >= least_singular_value:
             return False
-        # The norm of a matrix of errors of random sign is about √n times an entry.
-        return bool(self.entry_error * np.sqrt(len(lower)) * inverse.norm**2 <= max_contraction)
+        return self.contraction <= max_contraction
 
     def projected(self, vectors: Array) -> Array:
         """Return the vectors less their parts in the null space."""
@@ -172,7 +178,11 @@ class DualFactor:
             # For y = 0, the residual of this coef is −Z·coef.
             intercept = problem.loss.intercepts(coef, y_mean=DoubleDouble.of(np.zeros(len(coef))))
             corrections.append(self.solve(rows.misfit(coef, intercept, 0.0, compensated=False)))
-        self._set_found_null(found + np.vstack(corrections))
+        correction = np.vstack(corrections)
+        self._set_found_null(found + correction)
+        # The step leaves a share of the error, and adds the rounding of Zᵀv, which L magnifies.
+        left = self.contraction * norms(correction / self.scale).max()
+        self.unrefined_null_error = float(left + EPS * self.inverse.norm / self.scale.min())
         return are_null
 
     def _set_found_null(self, vectors: Array) -> None:

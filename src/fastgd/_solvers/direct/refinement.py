@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION, SUMMING_ERROR
+from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION, RESIDUAL_ERROR, SUMMING_ERROR
 from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.problem import Point, Problem
 from fastgd._model.standardised import Standardised
@@ -79,7 +79,7 @@ class Direct(Solver):
         # A value that has lost its digits in that subtraction must be measured on X.
         has_digits = value * MAX_CANCELLATION >= problem.y_std**2
         if ((error <= goal * size) & has_digits).all():
-            return task.converged(_error_bound(factor, error, size), factor.inverse.rank)
+            return task.converged(_error_bound(problem, factor, u, error), factor.inverse.rank)
         return _refine(task, factor, goal, coef, value)
 
 
@@ -110,9 +110,19 @@ class QR(Direct):
         return qr_factorisation(problem, problem.loss.data.n_threads)
 
 
-def _error_bound(factor: Factorisation, error: Array, size: Array) -> float:
-    """Return a result's relative bound, given each target's error within the span of L."""
-    return max(relative_error(error, size), LEAST_TOL)
+def _error_bound(problem: Standardised, factor: Factorisation, u: Array, error: Array) -> float:
+    """Return the relative bound for a result at u, given each target's error in the span of L.
+
+    It adds the errors that no step can lessen, and so that play no part in deciding when to stop.
+    """
+    if problem.loss.fit_intercept:
+        # The means are rounded, so the residuals' mean is not quite zero. Centring the gradient
+        # multiplies that by the columns' means, and rounds the product to float64.
+        mean_residual = RESIDUAL_ERROR * (norms(u) + problem.y_std)
+        error = error + EPS * problem.max_rms * mean_residual * factor.inverse.amplification
+    if factor.dependence:
+        error = error + factor.dependence.least_norm_error(u, problem.log_units)
+    return max(relative_error(error, problem.size(u)), LEAST_TOL)
 
 
 # Iterative refinement
@@ -134,7 +144,8 @@ class _Step(NamedTuple):
     coef: Array
     u: Array
     value: Array
-    error: Array  # a bound on the error that is left in any entry of u
+    error_bound: Array  # on the error that is left in any entry of u
+    error: Array  # the same, or after a trial a smaller estimate
     # How long it is:
     distance: Array  # ‖Lᵀg‖, the root mean square change in the fitted values
     largest_change: Array  # in any entry of u
@@ -164,7 +175,7 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
             # The step cannot be taken, but it shows how far the last one is from the optimum.
             error = step.largest_change + step.error
             if (error <= task.tol * size).all():
-                return task.converged(_error_bound(factor, error, size), inverse.rank)
+                return task.converged(_error_bound(problem, factor, u, error), inverse.rank)
             return task.fell_short(Status.OUT_OF_STEPS, inverse.rank)
 
         is_done |= step.error <= goal * size
@@ -177,7 +188,9 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
 
         task.step_to(step.intercept, coef, value)
         if is_done.all():
-            return task.converged(_error_bound(factor, step.error, size), inverse.rank)
+            # A trial's estimate is good enough to show that the goal is met, but no more.
+            error = np.minimum(step.error_bound, np.maximum(step.error, goal * size))
+            return task.converged(_error_bound(problem, factor, u, error), inverse.rank)
         if kind is _Pass.TRIAL:  # Its step may be all rounding, so the next need not be shorter.
             trials_left -= 1
         else:
@@ -221,12 +234,14 @@ def _newton_step(problem: Problem, factor: Factorisation, point: Point, kind: _P
 
     # What is left of the error comes from the gradient's rounding, and from the factor's.
     summing_error = point.gradient_error - point.residual_error
-    error = _step_error(inverse, summing_error, point.residual_error)
+    from_gradient = _step_error(inverse, summing_error, point.residual_error)
+    from_factor = inverse.max_row_norm * factor.contraction * distance
+    error = error_bound = from_gradient + from_factor
     if kind is _Pass.TRIAL:
         # A step is the error plus the gradient's rounding, so a short one shows both to be small.
-        error = np.minimum(error, _TRIAL_MARGIN * largest_change)
-    error += inverse.max_row_norm * factor.contraction * distance
-    return _Step(intercept, coef, problem.u_of(coef), value, error, distance, largest_change)
+        error = np.minimum(from_gradient, _TRIAL_MARGIN * largest_change) + from_factor
+    u = problem.u_of(coef)
+    return _Step(intercept, coef, u, value, error_bound, error, distance, largest_change)
 
 
 # Solving without refinement
@@ -244,7 +259,7 @@ def solve_from_r_factor(problem: Standardised, trace: Trace) -> Result:
     trace.add(trace.theta, loss.callers_total(loss.y_std**2 + loss.y_mean.high**2))
     trace.add(loss.to_callers(loss.intercepts(coef).high, coef), loss.callers_total(value))
     error = _unrefined_error(problem, factor, value)
-    return trace.result(Status.CONVERGED, _error_bound(factor, error, problem.size(u)))
+    return trace.result(Status.CONVERGED, _error_bound(problem, factor, u, error))
 
 
 def _unrefined_error(problem: Standardised, factor: Factorisation, value: Array) -> Array:
