@@ -1,3 +1,5 @@
+"""NIST's certified regressions. `lre` is the number of digits that agree with theirs."""
+
 import nist
 import numpy as np
 import pytest

@@ -181,7 +181,9 @@ class TestBesideTooManyLevelsForAFactor:
         coef = GDRegressor(**settings).fit(X, y).coef_
         return coef[: columns.shape[1]], within[:, :-1], within[:, -1]
 
-    @pytest.mark.parametrize("make", [cubic_in_the_year, start_and_end])
+    @pytest.mark.parametrize(
+        "make", [cubic_in_the_year, pytest.param(start_and_end, marks=pytest.mark.long)]
+    )
     def test_real_direction_is_kept(self, rng, make):
         coef, X, y = self.fit(rng, *make(rng, self.n))
         assert_allclose(coef, lapack_coef(X, y), rtol=1e-6)
@@ -196,8 +198,17 @@ class TestBesideTooManyLevelsForAFactor:
         coef, X, y = self.fit(rng, X, y)
         assert_allclose(coef, lapack_coef(X, y), rtol=1e-6)
 
-    @pytest.mark.parametrize("alpha", [0, 1e-9, 1])
-    @pytest.mark.parametrize("dtype", ["f4", "f8"])
+    @pytest.mark.parametrize(
+        ("dtype", "alpha"),
+        [
+            ("f4", 0),
+            ("f8", 1e-9),
+            *(
+                pytest.param(*case, marks=pytest.mark.long)
+                for case in [("f4", 1e-9), ("f4", 1), ("f8", 0), ("f8", 1)]
+            ),
+        ],
+    )
     def test_proportional_columns_share_in_proportion(self, rng, alpha, dtype):
         price = rng.integers(1000, 400_000, self.n)
         coef, *_ = self.fit(rng, np.c_[price, 12 * price].astype(dtype), price / 1e5, alpha=alpha)

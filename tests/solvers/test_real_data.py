@@ -1,9 +1,14 @@
+"""Fits of public data sets in their raw units, against LAPACK and against published answers."""
+
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import dense, fit_error, lapack_coef
 from numpy.testing import assert_allclose, assert_array_equal
 from penalised_problems import violation
+from routes import ROUTES, on_route
 from scipy import io, sparse
 
 from fastgd import GDRegressor, GDRegressorCV, solve
@@ -17,7 +22,9 @@ TABLES = {
 }
 
 
+@functools.cache
 def load(folder, name):
+    """Return X and y of a table. They are shared, so no test may change them."""
     target, unused = TABLES[name]
     table = pd.read_csv(folder / "real" / name, sep=";" if "wine" in name else ",").dropna()
     return table.drop(columns=[target, *unused]), table[target]
@@ -41,17 +48,27 @@ def test_king_county_has_least_norm(reference_data, form, route):
     assert fit_error(solve(form(dense(X)), y).coef, right, X, y) < 1e-12
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_gasoline_has_least_norm(reference_data, form, route):
+def _gasoline_case(form, route):
+    # Conjugate gradients take thousands of passes over these spectra, which are slow if sparse.
+    is_slow = route in ("diagonal", "rough") and (form, route) != (np.asarray, "diagonal")
+    return pytest.param(form, route, marks=[pytest.mark.long] if is_slow else [])
+
+
+@pytest.mark.parametrize(
+    ("form", "planner"),
+    [_gasoline_case(form, route) for form in (np.asarray, sparse.csr_array) for route in ROUTES],
+)
+def test_gasoline_has_least_norm(reference_data, form, planner):
     X, y = map(dense, load(reference_data, "gasoline_nir.csv"))
     right = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ (y - y.mean())
-    assert fit_error(solve(form(X), y).coef, right, X, y) < 1e-11
+    with on_route(planner):
+        assert fit_error(solve(form(X), y).coef, right, X, y) < 1e-11
 
 
 @pytest.mark.parametrize("name", ["illc1033", "illc1850"])
 def test_illc_matrices(reference_data, name):
-    X = io.mmread(reference_data / "real" / f"{name}.mtx")
-    y = io.mmread(reference_data / "real" / f"{name}_rhs1.mtx").ravel()
+    X = io.mmread(reference_data / "real" / f"{name}.mtx", spmatrix=False)
+    y = io.mmread(reference_data / "real" / f"{name}_rhs1.mtx", spmatrix=False).ravel()
     coef = solve(X, y, fit_intercept=False).coef
     assert fit_error(coef, lapack_coef(X, y, fit_intercept=False), X, y) < 1e-10
     assert fit_error(coef, solve(X.toarray(), y, fit_intercept=False).coef, X, y) < 1e-12

@@ -36,23 +36,23 @@ def solve_dually(X, y, weight=None, solver=DualCholesky(), **settings):  # noqa:
     return solver.solve(task := task_for(wrap(X, y, weight, None), **settings)), task.trace
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("oddity", ODDITIES)
 @pytest.mark.parametrize(("alpha", "fit_intercept"), [(0, True), (0, False), (2.0, True)])
-def test_reaches_the_least_norm(rng, monkeypatch, form, oddity, alpha, fit_intercept):
+def test_reaches_the_least_norm(rng, monkeypatch, oddity, alpha, fit_intercept):
     monkeypatch.setattr("fastgd._data.backends.dense._CONVERTED_ELEMENTS", 150)
     X = ODDITIES[oddity](rng.integers(-9, 10, (14, 30)).astype(float))
     y, weight = rng.standard_normal((14, 2)) + 5, rng.uniform(0.1, 3, 14) * (np.arange(14) != 6)
     settings = {"alpha": alpha, "fit_intercept": fit_intercept}
-    result, trace = solve_dually(FORMS[form](X), y, weight, **settings)
-    assert result.status is Status.CONVERGED
-    for theta, target in zip(result.theta, y.T, strict=True):
-        right = solve_exactly(X, target, weight, fit_intercept, alpha, min_norm=not alpha)
-        assert fit_error(theta[1:], right["coef"], X, target) <= 1e-12
-        assert_allclose(theta[0], right["intercept"], atol=1e-10)
-    residuals = X @ result.theta[:, 1:].T + result.theta[:, 0] - y
-    loss = (weight @ residuals**2).sum() + alpha * (result.theta[:, 1:] ** 2).sum()
-    assert_allclose(trace.solution().loss, loss / 2, rtol=1e-9, atol=1e-15)
+    optima = [solve_exactly(X, t, weight, fit_intercept, alpha, min_norm=not alpha) for t in y.T]
+    for name, form in FORMS.items():
+        result, trace = solve_dually(form(X), y, weight, **settings)
+        assert result.status is Status.CONVERGED, name
+        for theta, target, right in zip(result.theta, y.T, optima, strict=True):
+            assert fit_error(theta[1:], right["coef"], X, target) <= 1e-12, name
+            assert_allclose(theta[0], right["intercept"], atol=1e-10, err_msg=name)
+        residuals = X @ result.theta[:, 1:].T + result.theta[:, 0] - y
+        loss = (weight @ residuals**2).sum() + alpha * (result.theta[:, 1:] ** 2).sum()
+        assert_allclose(trace.solution().loss, loss / 2, rtol=1e-9, atol=1e-15, err_msg=name)
 
 
 @pytest.mark.parametrize("single", [False, True])
@@ -75,8 +75,15 @@ def test_rows_that_nearly_repeat_are_not_taken_to(rng, gap):
     assert fit_error(GDRegressor().fit(X, y).coef_, right, X, y) <= 1e-12 + 1e-14 / gap
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i1"])
-@pytest.mark.parametrize(("n", "d", "k"), [(60, 9000, 1), (900, 1500, 1), (300, 1200, 7)])
+@pytest.mark.parametrize(
+    ("n", "d", "k", "dtype"),
+    [
+        *((60, 9000, 1, dtype) for dtype in ("f4", "f8", "i1")),
+        *((300, 1200, 7, dtype) for dtype in ("f4", "f8", "i1")),
+        (900, 1500, 1, "f4"),
+        *(pytest.param(900, 1500, 1, dtype, marks=pytest.mark.long) for dtype in ("f8", "i1")),
+    ],
+)
 def test_large_fits_match_the_svd(rng, n, d, k, dtype):
     X = (rng.standard_normal((n, d)) * rng.uniform(3, 20, d) + 10).astype(dtype)
     y, centred = rng.standard_normal((n, k)), dense(X) - dense(X).mean(axis=0)
