@@ -187,12 +187,12 @@ class _Refinement:
         if not ((is_done | (error <= allowed)) & (from_null <= allowed)).all():
             return self.task.fell_short(otherwise)
 
-        # The error is known well enough to show that tol is met. A smaller claim needs a margin.
-        error = np.minimum(_GAIN_MARGIN * error, np.maximum(error, allowed))
         # The bound includes two more errors in the scaled residual, which no step can lessen. One
         # is the rest of the null vectors'. The other is the rounding of the residual to float64,
         # before the ridge·a that nearly equals it is subtracted.
         lasting = factor.unrefined_null_error * self.unfittable_norm
         lasting += 2 * EPS * factor.ridge * largest(self.a, 1 / factor.scale)
-        error = error + from_null + self.gain * lasting
-        return self.task.converged(max(relative_error(error, self.size), LEAST_TOL), factor.rank)
+        bound = relative_error(error + from_null + self.gain * lasting, self.size)
+        # The gain is known well enough to show that tol is met. A smaller claim needs a margin.
+        bound = min(_GAIN_MARGIN * bound, max(bound, self.task.tol))
+        return self.task.converged(max(bound, LEAST_TOL), factor.rank)

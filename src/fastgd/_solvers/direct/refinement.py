@@ -188,8 +188,8 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
 
         task.step_to(step.intercept, coef, value)
         if is_done.all():
-            # A trial's estimate is good enough to show that the goal is met, but no more.
-            error = np.minimum(step.error_bound, np.maximum(step.error, goal * size))
+            # A trial's estimate is good enough to show that the goal is met, but little more.
+            error = np.minimum(step.error_bound, np.maximum(step.error, goal / 2 * size))
             return task.converged(_error_bound(problem, factor, u, error), inverse.rank)
         if kind is _Pass.TRIAL:  # Its step may be all rounding, so the next need not be shorter.
             trials_left -= 1
