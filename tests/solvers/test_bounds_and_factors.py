@@ -80,16 +80,14 @@ def test_slopes_are_one_sided_differences(terms, gradient):
     assert_array_equal(terms.violations(gradient), -np.minimum(*slopes_at(terms.project(0.0))))
 
 
-@pytest.mark.parametrize("move", [-1.0, 1.0])
-def test_a_smooth_interval_runs_from_breakpoint_to_breakpoint(terms, move):
+@pytest.mark.parametrize("move", [-4.0, -0.375, 0.375, 4.0])
+def test_a_move_is_stopped_at_its_first_breakpoint_and_no_sooner(terms, move):
     coef = grid_of(terms)
-    low, high = terms.smooth_interval(coef, move)
-    assert ((low <= coef) & (coef <= high)).all()
-    assert not terms.is_free(low).any()
-    assert not terms.is_free(high).any()
-    assert not ((low < 0) & (high > 0) & (terms.l1 > 0)).any()
-    may_leave_zero = (coef == 0) & (terms.project(move) * move > 0)
-    assert (move * (high if move > 0 else low) > 0)[may_leave_zero].all()
+    end = terms.stopped(coef, coef + move)
+    assert_array_equal(terms.project(end), end)
+    assert not ((coef * end < 0) & (terms.l1 > 0)).any()
+    assert not terms.is_free(end)[end != coef + move].any()
+    assert_array_equal(end == coef, coef == (terms.upper if move > 0 else terms.lower))
 
 
 def test_snapping_moves_only_what_is_near_zero_or_a_bound(terms):

@@ -5,7 +5,7 @@ column, in the solver's own units, with its value, its proximal step and its KKT
 intercept is never penalised or bounded.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -64,15 +64,14 @@ class Terms(NamedTuple):
         is_inside = (self.lower < coef) & (coef < self.upper)
         return np.asarray(is_inside & ((coef != 0) | (self.l1 == 0)))
 
-    def smooth_interval(self, coef: Array, move: Array | float = 0.0) -> tuple[Array, Array]:
-        """Return the two ends of the interval between breakpoints that holds each coefficient.
+    def stopped(self, coef: Array, goal: Array) -> Array:
+        """Return the goal, with each entry stopped at the first breakpoint on its way from coef.
 
-        A coefficient at zero may have such an interval on both sides. The sign of `move` chooses.
+        The objective is then a smooth quadratic on the whole line from coef to the result. A
+        coefficient may leave a breakpoint that it starts on, as far as its box allows.
         """
-        side = np.where(coef != 0, coef, move) * (self.l1 > 0)
-        low = np.where(side > 0, np.maximum(self.lower, 0), self.lower)
-        high = np.where(side < 0, np.minimum(self.upper, 0), self.upper)
-        return low, high
+        passes_zero = (coef * goal < 0) & (self.l1 > 0)
+        return self.project(goal - goal * passes_zero)
 
     def snapped(self, coef: Array, distance: Array | float) -> Array:
         """Return coef, with each entry within `distance` of a bound or of zero put on it."""
@@ -94,8 +93,11 @@ class Terms(NamedTuple):
 
     def least_subgradient(self, coef: Array, gradient: Array) -> Array:
         """Return the objective's shortest subgradient, which is zero only at an optimum."""
-        upward, downward = self.one_sided_slopes(coef, gradient)
-        return np.asarray(np.minimum(upward, 0) - np.minimum(downward, 0))
+        # This runs at every step of an iterative solver, where masks are quicker than `np.where`.
+        slope = gradient + self.l1 * np.sign(coef)
+        slope = np.copysign(np.maximum(abs(slope) - self.l1 * (coef == 0), 0), slope)
+        can_descend = ((slope < 0) & (coef < self.upper)) | ((slope > 0) & (coef > self.lower))
+        return np.asarray(slope * can_descend)
 
     def violations(self, gradient: Array) -> Array:
         """Return how fast the objective would fall as each coefficient left zero.
@@ -191,8 +193,8 @@ class Penalty(NamedTuple):
 
     # The penalty in other units.
 
-    def _scaled_factors(self, loss: Loss) -> tuple[Array, Array]:
-        """Return s in the loss's units, as a mantissa and a power of two."""
+    def _scaled_factors(self, loss: Loss) -> tuple[Any, Any]:
+        """Return s in the loss's units, as a mantissa and a power of two, perhaps scalars."""
         multiplier, power = self.factors(loss)
         mantissa, own_power = np.frexp(multiplier)
         if np.count_nonzero(loss.exponents.x):  # Otherwise one power may serve every column.
@@ -240,5 +242,6 @@ class Penalty(NamedTuple):
 
     def in_callers_units(self, loss: Loss) -> Terms:
         """Return the terms for the caller's own coefficients, as parts of the objective J."""
-        s = np.full(loss.n_columns, np.ldexp(*self.factors(loss)))
+        multiplier, power = self.factors(loss)
+        s = np.ldexp(np.full(loss.n_columns, multiplier), power)
         return Terms(self.l1 * s, self.l2 * s * s, self.positive, *self._callers_bounds(loss))

@@ -75,7 +75,7 @@ class ProjectedConjugateGradients(Solver):
 
             if optimum.status is Status.CONVERGED:
                 goal = terms.snapped(optimum.u, stray_distance(size, task.tol))
-                on_face = np.clip(goal, *terms.smooth_interval(iterate.u))
+                on_face = terms.stopped(iterate.u, goal)
                 overshoot = abs(goal - on_face).max()
                 if overshoot > _SLIGHT_OVERSHOOT * size[0]:
                     iterate.go_to(_first_breakpoint(iterate.u, goal, on_face)[0])
@@ -234,13 +234,12 @@ class _Iterate:
         A coefficient that would pass a breakpoint stops there. The move is shortened until it
         lowers the objective even so.
         """
-        low, high = terms.smooth_interval(u, move)
         while True:
             goal = u + move
-            is_stopped = (goal < low) | (goal > high)
+            stopped = terms.stopped(u, goal)
+            is_stopped = abs(goal - stopped) > 0  # It is False for NaN, which must end the loop.
             if not is_stopped.any():
                 return goal, change
-            stopped = np.clip(goal, low, high)
             stopped_move = np.where(is_stopped, stopped - u, move)
             stopped_change = change - self._product(goal - stopped)
             if dots(stopped_move, slope + stopped_change / 2)[0] < 0:

@@ -128,7 +128,7 @@ class Quadratic:
         product = self._times(move)
         if self.is_r_factor:
             return norms(product)
-        return np.sqrt(abs(dots(move, product)) + self.error * dots(move, move))
+        return np.asarray(np.sqrt(abs(dots(move, product)) + self.error * dots(move, move)))
 
     def minimise(self, start: Expansion, terms: Terms, strengths: Array = _FULL_STRENGTH) -> Optima:
         """Minimise the loss plus each strength times the terms, each from the last optimum."""
