@@ -31,25 +31,29 @@ cdef struct Columns:
     double* gradient      # (d,), of the loss at the start, plus that of the ridge at u
     double* fitted        # (n,), weight · X·Δcoef, where Δcoef is the change since the start
     double mean_fitted    # the sum of those
+    Py_ssize_t* free      # (n_free,), the columns that the last cycle left free
+    Py_ssize_t n_free
 
 
 cdef double cycle_columns(Columns* c, bint visits_pinned, double relaxation) noexcept nogil:
     """Take a step on each coordinate in turn, and return the longest, before over-relaxation."""
     cdef double steepest = 0, slope, u, best, value, move
-    cdef Py_ssize_t j, entry
+    cdef Py_ssize_t n_visits = c.d if visits_pinned else c.n_free, i, j, entry
     cdef Term term
     cdef Interval piece
-    for j in range(c.d):
+    c.n_free = 0
+    for i in range(n_visits):
+        j = i if visits_pinned else c.free[i]
         term = term_of(&c.terms, j)
         u = c.u[j]
-        if is_pinned(term, u) and not visits_pinned:
-            continue
+        c.free[c.n_free] = j
         slope = -c.mean[j] * c.mean_fitted
         for entry in range(c.starts[j], c.starts[j + 1]):
             slope += c.values[entry] * c.fitted[c.rows[entry]]
         best = proximal_step(term, u - (c.gradient[j] + slope / c.scale[j]), 1)
         move = best - u
         if not move:
+            c.n_free += not is_pinned(term, u)
             continue
         steepest = max(steepest, fabs(move))
         if relaxation * fabs(move) < clearance(term, u):
@@ -66,6 +70,7 @@ cdef double cycle_columns(Columns* c, bint visits_pinned, double relaxation) noe
             if is_pinned(term, value):
                 move = value - u
         c.u[j] = value
+        c.n_free += not is_pinned(term, value)
         c.gradient[j] += term.l2 * move
         move /= c.scale[j]
         c.mean_fitted += c.mean[j] * move
@@ -97,12 +102,14 @@ def descend_columns(X, weight, mean, scale, u, gradient, terms, double goal, int
     cdef View coefficients = writable_doubles(u, "u", (d,))
     cdef View slopes = writable_doubles(np.array(gradient), "gradient", (d,))
     cdef View fitted = view(zeros(n))
+    cdef View free_columns = view(empty(d, np.intp))
     cdef Terms penalty
     _held = read_terms(terms, (d,), d, &penalty)
     cdef Columns c = Columns(
         d, values.doubles(), <const int64_t*>rows.buffer.buf, <const int64_t*>starts.buffer.buf,
         weights.doubles(), means.doubles(), scales.doubles(), penalty,
         coefficients.doubles(), slopes.doubles(), fitted.doubles(), 0,
+        <Py_ssize_t*>free_columns.address(), 0,
     )
     cdef double relaxation = 1, first = 0, last = 0, rate
     cdef int n_cycles = 0, _cycle

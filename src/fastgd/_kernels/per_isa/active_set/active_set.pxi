@@ -102,14 +102,17 @@ cdef void enter(Quadratic* q) noexcept nogil:
     The choice is greedy. Each step updates the gradient, and so leaves less to gain for the columns
     that resemble the one that moved. R form cannot update it cheaply, and takes only one step.
     """
-    cdef Py_ssize_t n_active = 0, count = 0, best = -1, previous, kept, i, j
+    cdef Py_ssize_t n_idle = 0, count = 0, best = -1, previous, kept, i, j
     cdef double gain, most, excess
     cdef bint has_l1 = False
+    # Both lists are made without a branch, which the processor could not predict.
     for j in range(q.d):
         has_l1 |= q.terms[j].l1 > 0
-        if q.status[j] != IDLE:
-            n_active += 1
-            continue
+        q.listed[n_idle] = j
+        n_idle += q.status[j] == IDLE
+    cdef Py_ssize_t n_active = q.d - n_idle
+    for i in range(n_idle):
+        j = q.listed[i]
         q.slopes[j] = subdifferential(q.terms[j], q.u[j])
         q.listed[count] = j
         count += distance_outside(q.slopes[j], q.gradient[j]) > q.noise
