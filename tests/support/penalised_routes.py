@@ -16,6 +16,8 @@ from fastgd._solvers.planning.planner import Planner
 
 # A first working set of so few columns has to grow, even in a small problem.
 FIRST_SIZE = 2
+# It is all but endless. If it were infinite, running out of passes would end the whole fit.
+_PATIENCE = 1e12
 
 
 def _plan_of(*solvers):
@@ -84,7 +86,7 @@ class Projected(WorkingSets):
         if _shares_gram(facts) or not _needs_active_set(facts):
             return super().choose(facts)
         return _plan_of(
-            ProjectedConjugateGradients(inf, facts.data.has_categories, FIRST_SIZE),
+            ProjectedConjugateGradients(_PATIENCE, facts.data.has_categories, FIRST_SIZE),
             CoordinateDescent(first_size=FIRST_SIZE),
         )
 
