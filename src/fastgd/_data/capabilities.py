@@ -175,9 +175,9 @@ class RowSpace(Data):
 
     @abstractmethod
     def combine_rows(self, factors: Array, *, compensated: bool) -> ResidualSums:
-        """Return factors @ X as the `gradient` of the unweighted sums, for r = each row of factors.
+        """Return factors @ X, of shape (m, d), for `factors` of shape (m, n).
 
-        `factors` has shape (m, n).
+        It is the result's `gradient`, Σ r·x, with each row of `factors` as r and with no weights.
         """
 
     @abstractmethod
@@ -210,8 +210,9 @@ class SparseGram(Data):
     def sparse_gram(self, mean: Array, scale: Array, weight: float, with_ones: bool = True) -> Any:
         """Return ZᵀZ as a CSR matrix, with Z = √(w / weight) · [(X − shift) · scale, 1].
 
-        The column of ones is there only if `with_ones`. The shift is `mean` for a numeric column
-        with an entry in every row, and 0 for the others, which centring would fill.
+        `weight` is Σ w over all the data, and `mean` and `scale` have shape (d,). The column of
+        ones is there only if `with_ones`. The shift is `mean` for a numeric column with an entry in
+        every row, and 0 for the others, which centring would fill.
 
         The matrix is meant as a preconditioner, so a few very long rows may be left out of it.
         Each then costs conjugate gradients about one more step.

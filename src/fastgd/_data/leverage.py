@@ -41,18 +41,22 @@ class Smoother(NamedTuple):
 
     For a row x with weight w, let [z, fitted] = (x − mean of X) @ columns, where z has `rank`
     entries. The row's leverages at all the alphas are then h = w · (constant + z² @ filters).
+
+    This works because one basis B makes the ridge Hessian diagonal at every alpha: the inverse of
+    the centred XᵀWX + ridge is B·diag(f)·Bᵀ, where f is that alpha's column of `filters`.
+    `_solvers/ridge_paths/primal_band.py` finds B and f.
     """
 
     mean: DoubleDouble  # (d + k,): the mean of [X, y]
-    # (d, rank + alphas · k): the eigenvectors, and then the coefficients for each alpha and target
+    # (d, rank + alphas · k): B, and then the coefficients for each alpha and target
     columns: Array
-    filters: Array  # (rank, alphas): the weight of each eigenvector in the leverage
+    filters: Array  # (rank, alphas): the weight of each of B's columns in the leverage
     constant: float  # the intercept's part: 1 / Σ w, or 0 if there is no intercept
 
     # The error in h is taken to be least_error + min(16 eps · w · z² @ sensitivity, most_error).
-    sensitivity: Array  # (rank, alphas)
-    least_error: Array  # (alphas,)
-    most_error: float
+    sensitivity: Array  # (rank, alphas): how far rounding in the Hessian moves h, by column of B
+    least_error: Array  # (alphas,): the error that every row has, such as the filters' own
+    most_error: float  # a bound on the relative error of the Hessian's factorisation
 
     def to(self, xp: Any) -> Smoother:
         """Return a smoother whose large arrays belong to `xp`, which is NumPy or CuPy."""

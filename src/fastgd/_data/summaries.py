@@ -7,6 +7,10 @@ X has d columns and y has k, and w holds the rows' weights. A vector of length d
 columns of [X, y]. Means are double-doubles (unevaluated sums of two floats), because a mean that
 was rounded to one float would blur the deviations of a column such as a timestamp.
 
+The mean is not known until a pass is over. So a pass sums products of [x, y] − shift, where the
+*shift* is a guess at the mean, and the sums are centred afterwards. The better the guess, the fewer
+digits that cancels.
+
 References:
     Chan, Golub and LeVeque (1979), "Updating formulae and a pairwise algorithm for computing
     sample variances", for merging moments.
@@ -37,7 +41,9 @@ def two_sum(a: Array | float, b: Array) -> DoubleDouble:
 
 
 class ResidualSums:
-    """Weighted sums of the residuals r, for each of m vectors of coefficients.
+    """Weighted sums of r = intercept + x·coef − y, for each of m vectors of coefficients.
+
+    So r is the negative of a statistician's residual. Some passes leave y out of it.
 
     Attributes:
         gradient: Σ w·r·x, of shape (m, d).

@@ -34,7 +34,7 @@ class Absorbed(NamedTuple):
     x_rounding: Array | float  # the error from storing each original column in its dtype
     y_noise: float  # the error that demeaning may have left in y
     y_std: float  # the standard deviation of the original y
-    size: float  # what the fit's `tol` was relative to
+    size: float  # what the fit's `tol` was relative to: the most of y_std and any |coef|·x_std
     levels: AbsorbedLevels
     rank: Rank  # of the levels' dummies, beside a constant
 

@@ -1,8 +1,8 @@
 """Coordinates in which the columns of a regression are orthonormal.
 
-A row x of X, which has d columns, becomes z = (x − x̄)·basis, which has `rank` entries. Here x̄ is
-the weighted mean row, or zero if the model has no intercept. With pᵢ = wᵢ / Σ w as row i's share of
-the weight, Σ pᵢ·zᵢ·zᵢᵀ = I.
+A row x of X, which has d columns, becomes z = (x − x̄)·basis, which has q entries. Here x̄ is the
+weighted mean row, or zero if the model has no intercept. q is the rank of X − x̄, which `Regression`
+calls `n_slopes`. With pᵢ = wᵢ / Σ w as row i's share of the weight, Σ pᵢ·zᵢ·zᵢᵀ = I.
 
 The fitted value at x is then [1, z]·γ. The entries of γ are uncorrelated under the classical
 assumptions, and have one variance. So covariances are found for γ, where they are well conditioned,
@@ -36,11 +36,14 @@ class Coordinates(NamedTuple):
 
     shift: Array  # (d,): the large means, and zero for the other columns
     gap: Array  # (d,): x̄ − shift
-    basis: Array  # (d, rank)
+    basis: Array  # (d, q)
 
     @classmethod
     def of(cls, problem: Problem, L: Array) -> Self:
-        """Make the coordinates from L, for which Lᵀ·A·L = I. A is the problem's Hessian."""
+        """Make the coordinates from L, of shape (columns that vary, q), for which Lᵀ·A·L = I.
+
+        A is the Hessian in the problem's standardised coefficients.
+        """
         loss = problem.loss
         mean_high, mean_low = loss.x_mean
         shift = np.where(loss.x_rms > LARGE_MEAN * loss.x_std, mean_high, 0)
@@ -48,7 +51,7 @@ class Coordinates(NamedTuple):
         return cls(shift, gap, np.ascontiguousarray(problem.coef_of(L.T).T))
 
     def loadings(self, has_intercept: bool) -> Array:
-        """Return T, of shape (1 + d, 1 + rank), for which [intercept, coef] = T·γ."""
+        """Return T, of shape (1 + d, 1 + q), for which [intercept, coef] = T·γ."""
         T = np.pad(self.basis, ((1, 0), (1, 0)))
         T[0, 0] = has_intercept
         T[0, 1:] = -np.einsum("j,jk->k", self.shift + self.gap, self.basis)
@@ -75,6 +78,6 @@ class Coordinates(NamedTuple):
 
     def slices(self, n_rows: int) -> Iterator[slice]:
         """Cut the rows into runs whose z fits in the cache."""
-        rank = self.basis.shape[1]
-        step = max(_CACHED_ELEMENTS // max(rank, 1), _LEAST_ROWS)
+        q = self.basis.shape[1]
+        step = max(_CACHED_ELEMENTS // max(q, 1), _LEAST_ROWS)
         return (slice(start, start + step) for start in range(0, n_rows, step))

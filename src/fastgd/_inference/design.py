@@ -4,7 +4,8 @@ A fit gives a category one dummy for each of its levels. Those add up to the con
 level's coefficient is identified. Treatment contrasts drop the dummy of one *reference* level, and
 show each other level's difference from it. The fitted values do not change.
 
-A *feature* is a column of the user's table. It takes one column of X, or one for each level.
+A *feature* is a column of the user's data frame. It takes one column of X, or one for each level.
+Below, "the table" is always the summary's.
 """
 
 from collections.abc import Iterable

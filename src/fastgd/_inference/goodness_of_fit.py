@@ -34,7 +34,7 @@ def goodness_of_fit(model: Model) -> GoodnessOfFit:
     regression, loss = model.regression, model.regression.loss
     n, rank, mean_square = regression.n_rows, regression.rank, regression.optimum.mean_square
 
-    # In the caller's units RSS could overflow, so only its root and its logarithm are taken there.
+    # In the caller's units RSS could overflow, so only √RSS and log RSS are taken there.
     y_exponent, weight_exponent = loss.exponents.y[0], loss.exponents.weight
     rss = mean_square * loss.moments.weight
     log_rss = np.log(rss) + (2 * y_exponent + weight_exponent) * math.log(2)
@@ -42,7 +42,8 @@ def goodness_of_fit(model: Model) -> GoodnessOfFit:
     log_weights = 0.0 if regression.frequency_weights else model.data.sum_of_log_weights()
     log_likelihood = float(log_weights - n * (log_rss + math.log(2 * math.pi / n) + 1)) / 2
 
-    # Without an intercept `y_std` is about zero, but R² is about the mean if a constant is fitted.
+    # Without an intercept, `y_std` is y's root mean square, which gives the uncentred R². But if
+    # the columns can fit a constant, R² must compare with y's variance around its mean.
     if regression.has_implicit_constant:
         y_variance = loss.moments.squares[-1] / loss.moments.weight
     else:

@@ -3,6 +3,10 @@
 A parameter, or a prediction, is *identified* if it is the same at every least-squares optimum. The
 functions here read that from a factorisation's `dependence`, which writes each of the *free*
 columns as a mixture of the *basic* ones. Columns that do not vary are not in the factorisation.
+
+X has d columns, and x̄ is its weighted mean row, or zero if there is no intercept. For the Hessian A
+of the standardised columns, the factorisation's `inverse` is an L with LᵀA·L ≈ I, its `whiten`
+multiplies by Lᵀ, and its `contraction` bounds ‖LᵀA·L − I‖₂.
 """
 
 import numpy as np
@@ -28,8 +32,8 @@ def identified(problem: Problem, factor: Factorisation) -> Array:
     is_identified = np.zeros(1 + problem.loss.n_columns, bool)
     is_identified[1 + problem.varying] = dependence.identified() if dependence else True
 
-    # The intercept is ȳ − x̄·coef. A constant column leaves it undetermined, and so does any null
-    # vector that changes x̄·coef, as that of a full set of dummies does.
+    # The intercept is ȳ − x̄·coef. A constant column other than 0 leaves it undetermined. So does
+    # any null vector that changes x̄·coef, as that of a full set of dummies does.
     mean = problem.loss.x_mean.high
     has_constant_column = np.delete(mean, problem.varying).any()
     if not has_constant_column:
@@ -72,8 +76,9 @@ def null_vectors(problem: Problem, factor: Factorisation) -> Array:
     if not dependence:
         return vectors.T
 
-    # Each row of u is a free column less its mixture. The mixture is of columns that were divided
-    # by their errors, in which units each column's rounding is 1.
+    # Each row of u is a null vector: 1 on a free column, and minus its mixture on the basic ones.
+    # The mixture is of standardised columns that were divided by their `column_errors`, so that
+    # each one's rounding is 1. The same division turns its weights into standardised coefficients.
     u = np.zeros((len(dependence.free), len(problem.varying)))
     u[:, dependence.basic] = -dependence.mixture.T
     u[np.arange(len(u)), dependence.free] = 1

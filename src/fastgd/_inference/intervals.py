@@ -1,8 +1,9 @@
 """What a summary keeps in order to give its covariance matrix, and intervals at new rows.
 
-A row x has the coordinates z = (x − x̄)·basis of `coordinates.py`. The coefficients of [1, z] have
-the covariance unit²·C, so the prediction at x has the variance unit²·[1, z]·C·[1, z]ᵀ. Kept in
-these factors, that loses no digits to ill-conditioned columns, as Cov(θ) itself would.
+A row x has the q coordinates z = (x − x̄)·basis of `coordinates.py`. The coefficients of [1, z]
+have the covariance unit²·C, where unit² = σ² / Σ w. So the prediction at x has the variance
+unit²·[1, z]·C·[1, z]ᵀ, with 0 for the 1 if there is no intercept. Kept in these factors, that loses
+no digits to ill-conditioned columns, as the covariance of θ = [intercept, coef] would.
 """
 
 import functools
@@ -34,15 +35,15 @@ class Spread(NamedTuple):
     shift: Array  # These three are the fields of `Coordinates`.
     gap: Array
     basis: Array
-    C: Array | None  # (1 + rank, 1 + rank), or None for the identity
+    C: Array | None  # (1 + q, 1 + q), or None for the identity
     unit: float
     has_intercept: bool
-    rows: Array  # the entry of [intercept, coef] that each of the table's rows shows
+    rows: Array  # the entry of [intercept, coef] that each row of the summary's table shows
     coding: tuple[Any, ...]  # the fields of the `Coding` by which X is read
     columns: Array  # (d,): the columns of X that the regression has
     coef: Array  # (d,)
     y_mean: float  # the prediction at x̄
-    null_vectors: Array  # (d, d − rank): see `identification.null_vectors`
+    null_vectors: Array  # (d, d − q): see `identification.null_vectors`
     n_threads: int | None
     least_variance: float = 0.0  # These two, with C, are the fields of `Covariance`.
     confined: Array | None = None

@@ -1,7 +1,8 @@
 """What is estimated: the model behind a summary, whichever covariance it is then given.
 
 `estimate` needs only the rows, a `Specification` and the fitted coefficients. It chooses the
-table's columns, takes out any absorbed categories, and sets up the regression on what is left.
+columns of X that get a row in the summary's table, takes out any absorbed categories, and sets up
+the regression on what is left.
 
 Absorbing rests on the Frisch-Waugh-Lovell theorem. See Frisch and Waugh (1933), "Partial Time
 Regressions as Compared with Individual Trends", and Lovell (1963), "Seasonal Adjustment of Economic
@@ -25,7 +26,7 @@ from fastgd._types import Array
 
 
 class Specification(NamedTuple):
-    """The form of a model. A *feature* is a column of the user's table: numbers, or a category."""
+    """The form of a model. A *feature* is a column as the user gave it: numbers, or a category."""
 
     names: list[str]  # of the features
     coding: Coding  # which features are categories, and their levels
@@ -92,7 +93,8 @@ def estimate(data: StoredRows, specification: Specification, theta: Array) -> Mo
     design, absorbed = _design(data, specification, theta)
     columns, shown_theta = design.columns, design.theta.copy()
     if not len(columns):
-        # The solvers need a column. With nothing to show, X's first does not vary, and can serve.
+        # The solvers need a column, and one that does not vary changes nothing. If any category is
+        # absorbed, demeaning supplies zeros. If not, every feature is a category of one level.
         columns = np.arange(1)
         shown_theta = np.pad(shown_theta, ((0, 0), (0, 1)))
 

@@ -3,6 +3,9 @@
 A fit stops at a tolerance. Where the noise is very small, the error that it leaves can exceed a
 standard error, and would pass for an effect. Iterative refinement removes it: each step finds the
 gradient from X in compensated arithmetic, and solves with the factorisation of the Hessian.
+
+That factorisation is a matrix L with LᵀA·L = I, for the Hessian A in the standardised coefficients.
+`whiten` multiplies by Lᵀ and `colour` by L, so the two together solve with A.
 """
 
 import math
@@ -40,7 +43,7 @@ def refined(
     """Refine θ, or raise ValueError if it is further from the optimum than a fit would leave it.
 
     A fit's error is relative to the size of its standardised coefficients and of y. `least_size`
-    is that size for the whole model, if fixed effects have been taken out of this problem.
+    is that size for the whole model if fixed effects have been taken out, and is otherwise 0.
     """
     intercept, coef = problem.loss.from_callers(theta)
     rounding = _rounding(problem, intercept, coef)
@@ -56,6 +59,8 @@ def refined(
         size = max(problem.size(problem.u_of(coef))[0], least_size)
         intercept, coef = problem.moved(point, move)
 
+        # This is the standard error of a coefficient of orthonormal columns, in which `distance` is
+        # the step's length. A negligible step leaves θ as it was, so that the table shows the fit.
         standard_error = math.sqrt(mean_square / df_resid)
         if math.hypot(distance, intercept_error) <= standard_error / _STEPS_PER_STANDARD_ERROR:
             break

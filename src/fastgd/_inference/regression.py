@@ -102,7 +102,7 @@ class Regression:
         Whether the residuals are no more than that error.
     coordinates : Coordinates
     T : ndarray of shape (m, 1 + n_slopes)
-        The loadings of the table's rows on γ.
+        The rows of the T in θ = T·γ that belong to the `entries`.
     exponents : ndarray of shape (m,)
         The power of two that takes each of the table's rows to the caller's units.
     is_identified : ndarray of shape (m,)
@@ -122,6 +122,7 @@ class Regression:
         if isinstance(data, Absorbed):
             problem, factor = factorise_demeaned(data)
             rank_of_constants = data.rank
+            # The original y's deviation, the size of its fit, and the error of demeaning it.
             y_sizes = [data.y_std, data.size, data.y_noise]
         else:
             problem, factor = factorise(data, has_intercept, _COVARIANCE_ERROR)

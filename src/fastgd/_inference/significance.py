@@ -1,7 +1,8 @@
 """The t test of each parameter, and Wald's F test of all the slopes, under any covariance.
 
-The table's parameters are T·γ, where γ holds the coefficients of the orthonormal columns [1, z] of
-`coordinates.py`. The covariance of γ is unit²·C, and C is the identity in the classical case.
+The parameters in the summary's table are T·γ, where γ holds the coefficients of the orthonormal
+columns [1, z] of `coordinates.py`. The covariance of γ is unit²·C, where unit² = σ² / Σ w. C is the
+identity in the classical case.
 """
 
 import math
@@ -74,8 +75,9 @@ def _project_out(direction: Array, rows: Array) -> Array:
 
 
 def _wald_statistic(regression: Regression, covariance: Covariance) -> float:
-    """Return gᵀ·C⁻¹·g / q for the q tested entries g of γ / unit, or NaN if their C is singular."""
+    """Return gᵀ·C⁻¹·g / len(g) for the tested entries g of γ / unit, or NaN if C is singular."""
     problem, factor = regression.problem, regression.factor
+    # The columns z are orthonormal, so their coefficients are their mean products with y.
     g = factor.inverse.whiten(problem.cross) / regression.unit  # (1, n_slopes)
     C = None if covariance.C is None else covariance.C[1:, 1:]
     if regression.has_implicit_constant:

@@ -105,7 +105,7 @@ class Recurrence:
     def error(self, lambda_min: float) -> Array:
         """Estimate the largest error in an entry of each x, given the least eigenvalue of M⁻¹A.
 
-        The error is no longer than z / λmin in the norm that M defines. A heuristic factor of 2
-        carries that bound over to single entries.
+        The error is e = (M⁻¹A)⁻¹z, so ‖e‖ ≤ ‖z‖ / λmin in the norm √(vᵀM·v). A heuristic factor of
+        2 carries that bound over to the largest entries of e and z.
         """
         return np.asarray(2 * self._largest / lambda_min)

@@ -5,9 +5,9 @@ The *R factor* of [X, y], for X with d columns and y with k, has the form
     [ R  C ]     RᵀR = XᵀX, with R upper triangular and of at most d rows,
     [ 0  e ]     RᵀC = Xᵀy,
 
-where the one row e holds the norm of each target's least-squares residual. So each target has what
-a QR factorisation of X and that target alone would give. The row e is absent if X has no more rows
-than columns.
+where the one row e holds the norm of each target's least-squares residual, up to its sign. So each
+target has what a QR factorisation of X and that target alone would give, and the products of two
+different targets are not kept. The row e is absent if X has no more rows than columns.
 """
 
 import numpy as np

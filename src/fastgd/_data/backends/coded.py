@@ -1,8 +1,11 @@
 """The backend for tables with categories, which are stored as integer codes and not as dummies.
 
 A `CodedTable` has one *field* for each column of the user's table: a vector of numbers, or a vector
-of a category's codes. It stands for the matrix X that has a column for each number and a dummy
-column for each level. The kernels read the codes directly, so the dummies are never built.
+of a category's codes. It stands for the matrix X that has a column for each numeric field and a
+dummy column for each level. The kernels read the codes directly, so the dummies are never built.
+
+Below, *the numbers* are X's numeric columns, and *the levels* are its dummies. A *shift* is a guess
+at the mean of [X, y], which a pass subtracts so that centring its sums cancels few digits.
 """
 
 import functools

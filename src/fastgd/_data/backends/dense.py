@@ -104,8 +104,8 @@ def _costs(X: Array, n_bytes: int, bytes_per_second: float) -> Costs:
 class _InPlace(Native):
     """A dense X that the kernels read whole. If they cannot read it as given, it is copied once."""
 
-    # The shift and the products about it, if `quick_fit` formed them before it declined. The next
-    # call of `moments` uses them up, and so saves a pass.
+    # A shift, or guess at the mean, and the products of [X, y] − shift, if `quick_fit` formed them
+    # before it declined. The next call of `moments` uses them up, and so saves a pass.
     _left_by_quick_fit: tuple[Array, Any] | None = None
 
     def __init__(self, dataset: Dataset) -> None:

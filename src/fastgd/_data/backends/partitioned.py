@@ -1,5 +1,6 @@
 """The base class for data in blocks of rows: ask every block, and merge the answers.
 
+A *question*, named `ask`, is a function of one block, and its *answer* is what it returns.
 Questions are built with `functools.partial` and `operator.methodcaller`, so that Dask can pickle
 them cheaply for its workers.
 """

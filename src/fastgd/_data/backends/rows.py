@@ -1,7 +1,8 @@
 """The base class for data that is one matrix whose rows can be sliced, on the host or on a GPU.
 
 The algorithms here work on copies of a few rows at a time, through `xp`, which is NumPy or CuPy.
-X has shape (n, d), y has k targets, and w holds the rows' weights.
+X has shape (n, d), y has k targets, and w holds the rows' weights. A *shift* is a guess at the mean
+of [X, y], which a pass subtracts from each row so that centring its sums cancels few digits.
 """
 
 import functools
@@ -116,7 +117,8 @@ class Rows(Block):
     def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, Array | bool]:
         """Return the moments from one pass that sums products of [X, y] − shift.
 
-        Also return a mask of the columns that may be given another shift, or True for all.
+        Also return a mask of the columns that may be given another shift, or True for all. A column
+        whose zeros are not stored may not, since a shift would fill them in.
         """
 
     def _n_weighted_rows(self) -> int:
@@ -134,6 +136,7 @@ class Rows(Block):
         shift = self._first_shift()
         for _ in range(_MOST_SHIFTS):
             moments, is_movable = self._moments_about(shift, gram=gram)
+            # `summed` has the sums of squares about the shift, and `squares` those about the mean.
             cancels = moments.summed > MAX_SHIFT * moments.squares
             is_far = cancels & is_movable & (moments.mean.high != shift)
             if not np.count_nonzero(is_far):

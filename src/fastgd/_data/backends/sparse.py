@@ -1,7 +1,7 @@
 """The backend for SciPy's sparse arrays and matrices.
 
-Centring would fill a sparse X, so only *full* columns, which have an entry in every row, are ever
-shifted. The means of the others are taken out of the sums afterwards.
+Centring would fill a sparse X. So only *full* columns, which have an entry in every row, ever have
+a *shift*, or guess at their mean, subtracted. The others' means come out of the sums afterwards.
 
 The user's matrix is never changed, and is not trusted: its indices may be unsorted, repeated or out
 of range. The kernels check indices as they read them. SciPy does not, so `check_structure` must

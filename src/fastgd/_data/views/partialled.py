@@ -78,7 +78,7 @@ def _ask_projected[T](
     block: Block,
     start: int,
 ) -> T:
-    """Put a question to the projection of one block, rescaled by any `exponents`."""
+    """Apply the projection to one block, rescale it by any `exponents`, and call `ask` on it."""
     projected = Dense(projection.of(block))
     return ask(Rows.rescaled(projected, exponents) if exponents else projected, start)
 
@@ -86,7 +86,8 @@ def _ask_projected[T](
 class Partialled(Partitioned):
     """The projection of `whole`, whose blocks are computed each time that they are read.
 
-    Its own X and y hold no values, and only give the shapes.
+    Its own X and y hold no values, and only give the shapes. Its own `weight` is None, even if the
+    rows have weights: those come with each block.
     """
 
     def __init__(

@@ -1,8 +1,10 @@
 """What every estimator of the covariance returns.
 
-Covariances are of γ, the coefficients of the orthonormal columns [1, z] of `coordinates.py`. They
-are divided by unit², the classical variance of each entry of γ. Any parameter or prediction is a
-combination t·γ, whose variance is then unit² · t·C·tᵀ.
+Covariances are of γ, the coefficients of the 1 + q orthonormal columns [1, z] of `coordinates.py`.
+They are divided by unit², the classical variance of each entry of γ, which is σ² / Σ w. Any
+parameter or prediction is a combination t·γ, whose variance is then unit² · t·C·tᵀ.
+
+*The table's rows* are those of the printed summary: one for each parameter that is shown.
 """
 
 import math
@@ -19,7 +21,7 @@ _UNSEEN_SHARE = 1e-8  # a heuristic: a smaller share of a variance is the roundi
 class Covariance(NamedTuple):
     """The matrix C = Cov(γ) / unit², and the limits of what it can be trusted for."""
 
-    C: Array | None = None  # (1 + rank, 1 + rank), or None for the identity
+    C: Array | None = None  # (1 + q, 1 + q), or None for the identity
     least_variance: float = 0.0  # Along a direction of length 1, a smaller one is only rounding.
     # As orthonormal rows for each clustering, the directions whose noise C cannot see. They are
     # explained in `confined_directions.py`.

@@ -1,8 +1,8 @@
 """Cluster-robust covariances, which let the errors within a cluster be correlated in any way.
 
 Row i has the score sᵢ = pᵢ·rᵢ·[1, zᵢ] of `scores.py`, where p is its share of the weight, r its
-residual and z its orthonormal coordinates. Let S_g be the sum of the scores in cluster g. Then the
-sandwich's meat is M = Σ S_g·S_gᵀ.
+residual and z its q orthonormal coordinates. Let S_g be the sum of the scores in cluster g. Then
+the sandwich's meat is M = Σ S_g·S_gᵀ.
 
 For two clusterings, a and b, it is M_a + M_b − M_ab. The last term clusters by both at once, and
 takes away the pairs of rows that were counted twice. The result may have negative variances.
@@ -80,7 +80,7 @@ def _cluster_products(scores: Scores, codes: Array, batch: range) -> Array:
 
 
 def _meat_of_clusters(scores: Scores, clusters: Clusters) -> Array:
-    """Return Σ S_g·S_gᵀ, of shape (1 + rank, 1 + rank), in one pass for each batch of clusters."""
+    """Return Σ S_g·S_gᵀ, of shape (1 + q, 1 + q), in one pass for each batch of clusters."""
     if clusters.size == len(clusters.codes):  # Each row is a cluster.
         return meat_of_rows(scores)
     if scores.is_sparse:  # The sums then take no more room than X does.
@@ -106,7 +106,7 @@ def _count_parameters(model: Model, is_nested: Array) -> int:
 def _confined_parameters(
     model: Model, scores: Scores, clusterings: list[Clusters], is_nested: Array
 ) -> Array:
-    """Mark the table's rows whose estimates rest on one cluster, whose noise the fit absorbs."""
+    """Mark the shown parameters that rest on one cluster, whose noise the fit absorbs."""
     is_confined = has_confined_column(model, clusterings)
     if not model.absorbed:
         return is_confined

@@ -61,7 +61,8 @@ class _Scan(NamedTuple):
         places = rows[is_nonzero].astype(np.int64) + start
         columns = entries.col[is_nonzero]
 
-        # Without clusters, a row's copies are clusters of their own, so its two ends must differ.
+        # Without clusters, a row's copies are clusters of their own. Such a row counts as the range
+        # of codes from its place to its place + ½, so that its greatest exceeds its least.
         copies_are_clusters = self.frequency_weights and not self.clusterings
         widths = 0.5 * (copies_are_clusters & (weight[is_nonzero] > 1))
         all_codes = [clusters.codes[places] for clusters in self.clusterings] or [places]
@@ -96,7 +97,10 @@ def _confined_among(
 
 
 def has_confined_column(model: Model, clusterings: list[Clusters]) -> Array:
-    """Mark the table's rows whose own column, or whose reference level, is confined."""
+    """Mark the shown parameters whose own column is confined, or whose reference level's is.
+
+    A level's parameter is its difference from its category's reference level, and so needs both.
+    """
     design, regression = model.design, model.regression
     both = np.array([design.columns, design.reference_columns])
     found = _confined_among(model.data, np.unique(both), clusterings, regression.frequency_weights)

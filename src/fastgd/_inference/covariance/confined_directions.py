@@ -13,6 +13,7 @@ add up to 1. Under those shares the marks have
     the mean vᵀM₁v and the variance vᵀM₂v − (vᵀM₁v)²,   where Mₖ = Σ pᵢ·cᵢᵏ·x̃ᵢ·x̃ᵢᵀ.
 
 A confined direction meets only one mark. So it is an eigenvector of M₁, with a variance of zero.
+Directions have 1 + q entries, where q is the length of z.
 """
 
 import functools
@@ -87,7 +88,7 @@ def _null_space(scores: Scores, meat: Array) -> Array:
 def confined_directions(
     scores: Scores, meat: Array, codes: Array | None, *, frequency_weights: bool = False
 ) -> Array:
-    """Return the confined directions, as orthonormal rows of length 1 + rank.
+    """Return the confined directions, as orthonormal rows of 1 + q entries.
 
     `codes` gives each row's cluster, or is None if each row is one, and `meat` is the sandwich's
     for those clusters. X is read twice if the meat is singular, and otherwise not at all.
@@ -118,11 +119,13 @@ def _exact_row_moments(
 
 
 def rests_on_exact_rows(scores: Scores) -> Array:
-    """Mark the table's rows that owe most of their classical variance to rows with no residual.
+    """Mark the shown parameters that owe most of their classical variance to rows with no residual.
 
     Demeaning spreads a lone row's column over that row's levels, so that it does not look
     confined. But the model still fits that row exactly, and so it shows here.
     """
+    # Each row t of T gives a parameter from the coefficients of [1, z]. In the units of `scores.py`
+    # its classical variance is ‖t‖², of which row i of the data gives pᵢ·(x̃ᵢ·t)².
     regression, T = scores.regression, scores.regression.T
     if regression.is_exact:
         return np.zeros(len(T), bool)

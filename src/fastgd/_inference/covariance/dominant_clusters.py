@@ -5,8 +5,8 @@ in that one state only. The fit absorbs that state's noise, so a cluster-robust 
 Yet the column is not zero elsewhere, before demeaning or after, so it does not look confined.
 
 The sure test is to leave a cluster out, and see whether the slope is still identified. That costs
-about as much as a summary. So it is tried only on clusters that *dominate* a slope, which means
-that their rows give it over half of its classical variance.
+as much as demeaning and factorising again. So it is tried only on clusters that *dominate* a slope,
+which means that their rows give it over half of its classical variance.
 """
 
 import functools
@@ -63,7 +63,7 @@ def _dominant_clusters(scores: Scores, T: Array, clusters: Clusters) -> Array:
 
 
 def _identified_in(model: Model, rows: Array) -> Array:
-    """Mark the table's rows that these rows of the data identify, beside the fixed effects."""
+    """Mark the shown parameters that these rows of the data identify, beside the fixed effects."""
     loss = DataLoss(model.data.select(Selection(counted=(rows,))), True, gram=False)
     theta = np.zeros((1, 1 + model.data.n_columns))  # Only X matters here, so any start will do.
     spans = model.specification.absorbed_spans
@@ -72,9 +72,9 @@ def _identified_in(model: Model, rows: Array) -> Array:
 
 
 def needs_one_cluster(model: Model, scores: Scores, clusters: Clusters, is_settled: Array) -> Array:
-    """Mark the table's rows that are not identified without one of the dominant clusters.
+    """Mark the shown parameters that are not identified without one of the dominant clusters.
 
-    `is_settled` marks the rows that are known to get no error, whose clusters are not looked for.
+    `is_settled` marks those already known to get no standard error. Their clusters are not sought.
     """
     regression = model.regression
     open_slopes = regression.T[regression.is_identified & ~is_settled]

@@ -1,8 +1,8 @@
 """Heteroskedasticity-consistent covariances, HC0 to HC3, for independent rows of unequal variance.
 
 Row i has the score sᵢ = pᵢ·rᵢ·[1, zᵢ] of `scores.py`, where p is its share of the weight, r its
-residual and z its orthonormal coordinates. Its *leverage* is hᵢ = pᵢ·(1 + ‖zᵢ‖²), without the 1 if
-there is no intercept. With n rows, the sandwich's meat is
+residual and z its q orthonormal coordinates. Its *leverage* is hᵢ = pᵢ·(1 + ‖zᵢ‖²), without the 1
+if there is no intercept. With n rows, and the rank of the whole model, the sandwich's meat is
 
     HC0: Σ sᵢ·sᵢᵀ                    HC2: Σ sᵢ·sᵢᵀ / (1 − hᵢ)
     HC1: Σ sᵢ·sᵢᵀ · n / (n − rank)   HC3: Σ sᵢ·sᵢᵀ / (1 − hᵢ)²
@@ -76,7 +76,7 @@ class _RowTerms(NamedTuple):
 
 
 def meat_of_rows(scores: Scores, power: int = 0, *, frequency_weights: bool = False) -> Array:
-    """Return Σ sᵢ·sᵢᵀ / (1 − hᵢ)^power, of shape (1 + rank, 1 + rank), in one pass."""
+    """Return Σ sᵢ·sᵢᵀ / (1 − hᵢ)^power, of shape (1 + q, 1 + q), in one pass."""
     regression = scores.regression
     terms = _RowTerms(
         reader=scores.reader,

@@ -18,8 +18,9 @@ from fastgd._types import Array
 def sandwich(scores: Scores, terms: list[Array], correction: float, confined: Array) -> Covariance:
     """Return correction · Σ terms, with the least variance that can be told from rounding.
 
-    The terms of the meat have shape (1 + rank, 1 + rank). `confined` has, as rows, the directions
-    whose noise the meat cannot see.
+    The terms of the meat have shape (1 + q, 1 + q), for q orthonormal columns and the constant.
+    They are in units of the classical variance. `confined` has, as rows, the directions whose noise
+    the meat cannot see.
     """
     regression = scores.regression
     # Terms may cancel, so the rounding in their sum follows the largest variance in any of them.

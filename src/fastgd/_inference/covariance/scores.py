@@ -1,14 +1,16 @@
 """The rows' scores, and the sums of products from which the meat of a sandwich estimator is made.
 
-Row i has the coordinates zᵢ of `coordinates.py`, in which the fitted columns are orthonormal. It
-has the share pᵢ = wᵢ / Σ w of the weight, and the residual rᵢ, here divided by the regression's
-`unit`. Its *score*, or its term in the normal equations, is
+Row i has the q coordinates zᵢ of `coordinates.py`, in which the d fitted columns are orthonormal.
+It has the share pᵢ = wᵢ / Σ w of the weight, and the residual rᵢ. Residuals are here divided by the
+regression's `unit`, σ / √(Σ w), so that the classical covariance comes out as the identity. The
+row's *score*, or its term in the normal equations, is
 
     sᵢ = pᵢ·rᵢ·[1, zᵢ].
 
 Turning each row into z would cost a product with a dense matrix, and would fill in a sparse X. So
 the products of X's own columns are summed, and only the sums are *whitened*, or turned into those
-of z. That squares the condition number, so ill-conditioned columns are whitened row by row.
+of z. That squares the condition number, so ill-conditioned columns are whitened row by row. A row's
+*summand* is the form in which it is summed: z in that case, and otherwise x − shift.
 """
 
 from collections.abc import Callable
@@ -132,7 +134,8 @@ class Scores:
         assert isinstance(loss.data, Blockwise)
         self.data = loss.data
 
-        # Whitening magnifies a row's rounding by this much, and that of a product by its square.
+        # Whitening magnifies a row's rounding by this much, and that of a product by its square. It
+        # is the size of a shifted, standardised column over the least singular value of them all.
         condition = min(regression.problem.max_rms, LARGE_MEAN) * regression.factor.inverse.norm
         whitens_rows = regression.n_slopes > 0 and 4 * EPS * condition**2 > MAX_ERROR
         self.error = 64 * EPS * max(condition if whitens_rows else condition**2, 16)
@@ -165,7 +168,7 @@ class Scores:
         return products_of_rows(half_whitened, change, self.data.n_threads)
 
     def weighted_products(self, ask: Callable[[Block, int], Moments | None]) -> Array:
-        """Return Σ vᵢ·[1, zᵢ]·[1, zᵢ]ᵀ, of shape (1 + rank, 1 + rank), in one pass.
+        """Return Σ vᵢ·[1, zᵢ]·[1, zᵢ]ᵀ, of shape (1 + q, 1 + q), in one pass.
 
         `ask(block, start)` chooses the weights v, and returns `RowReader.moments` with them.
         """

@@ -39,32 +39,37 @@ class CoreOperator(NamedTuple):
     diagonal: Array
 
     def solve(
-        self, rows: Array, tol: float, floor: Array | float, gives_up: Callable[[float], bool]
+        self,
+        right_sides: Array,
+        tol: float,
+        floor: Array | float,
+        gives_up: Callable[[float], bool],
     ) -> Array | None:
-        """Return S⁻¹ times each of the `rows`, (k, m), or None if the iteration is given up.
+        """Return S⁻¹ times each of the `right_sides`, (k, m), or None if it is given up.
 
-        A row is finished once its residual, in the norm of the preconditioner's inverse, has shrunk
-        by the factor `tol`, or has both halved and fallen under `floor`. Between steps, `gives_up`
-        is called with a forecast of the total number of steps.
+        A system is finished once its residual, in the norm of the preconditioner's inverse, has
+        shrunk by the factor `tol`, or has both halved and fallen under `floor`. Between steps,
+        `gives_up` is called with a forecast of the total number of steps.
         """
-        cg = Recurrence(rows, _Jacobi(np.maximum(self.diagonal, _LEAST_PIVOT)))
+        cg = Recurrence(right_sides, _Jacobi(np.maximum(self.diagonal, _LEAST_PIVOT)))
         first_rho = np.maximum(cg.rho, 1e-300)  # ρ is the square of that norm.
         goal = np.clip(floor**2, tol**2 * first_rho, first_rho / 4)
-        is_unfinished = np.ones(len(rows), bool)
+        is_unfinished = np.ones(len(right_sides), bool)
         is_given_up = False
 
         def multiply(directions: Array) -> tuple[Array, Array]:
             product = self.times(directions)
             curvature = dots(directions, product)
-            # Only rounding leaves a direction without curvature, so that row has gone as far as it
-            # can. An infinite curvature makes its last step one of zero length.
+            # Only rounding leaves a direction without curvature, so that system has gone as far as
+            # it can. An infinite curvature makes its last step one of zero length.
             has_curvature = curvature > 0
             is_unfinished[np.flatnonzero(is_unfinished)] = has_curvature
             return product, np.where(has_curvature, curvature, np.inf)
 
         def forecast(active: Array) -> float:
-            """Return the steps that the slowest row needs in all, at its mean rate so far."""
+            """Return the steps that the slowest system needs in all, at its mean rate so far."""
             wanted = goal[active] / first_rho[active]
+            # ρ need not fall at every step. It counts as at least halved, so that the rate is > 0.
             reached = np.minimum(cg.rho[active] / first_rho[active], 0.5)
             return cg.n_steps * float((np.log(wanted) / np.log(reached)).max())
 
@@ -78,4 +83,4 @@ class CoreOperator(NamedTuple):
 
         if not cg.run(multiply, unfinished) or is_given_up:
             return None
-        return np.asarray(-cg.move)  # The recurrence solves S·x = −row.
+        return np.asarray(-cg.move)  # The recurrence solves S·x = −(right side).

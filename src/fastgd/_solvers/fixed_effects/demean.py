@@ -12,6 +12,9 @@ found, without ever treating the levels as parameters:
     effects = FixedEffects.of(data, data.categories)
     demeaned = demean(effects, numeric_columns).data
 
+X has d columns, counting every level, and y has k targets. A *pass* is one reading of X. The
+*loss's units* differ from the caller's by powers of 2, if the data had to be kept from overflow.
+
 References: Frisch and Waugh (1933), "Partial time regressions as compared with individual trends";
 Lovell (1963), "Seasonal adjustment of economic time series and multiple regression analysis".
 """
@@ -121,7 +124,8 @@ class FixedEffects:
     def of_columns(self, columns: Array) -> Array:
         """Return the effects of these columns of X, as (len(columns), n_levels).
 
-        They are in the loss's units, which may differ from the caller's by powers of 2.
+        They are in the loss's units. Each row is right only up to a constant, since the passes
+        centre the residuals. `demean` finds that constant.
         """
         loss = self.problem.loss
         effects = np.empty((len(columns), len(self.columns)))
@@ -138,10 +142,10 @@ class FixedEffects:
         return effects
 
     def of_residuals(self, coef: Array) -> Array:
-        """Return the effects of y − X·coef, with the levels left out of X, as (k, n_levels).
+        """Return the effects of y − Z·slopes, as (k, n_levels). Z is X without the absorbed levels.
 
-        `coef` is (k, d), for k targets. Its entries for the levels are the starting guess. Both it
-        and the effects are in the loss's units.
+        `coef` is (k, d). It holds the slopes in Z's columns, and a starting guess at the effects in
+        the levels' columns. Both it and the effects are in the loss's units.
         """
         return self._fit_levels(coef, less_y=True)
 
@@ -153,11 +157,12 @@ class FixedEffects:
         problem, levels = self.problem, self._levels
         u = problem.u_of(coef)
         std = problem.y_std if less_y else np.ones(len(u))  # of the columns to be demeaned
-        for _ in range(2):
+        for _ in range(2):  # The second run is usually skipped: see `_SECOND_RUN_SHARE`.
             if less_y:
                 point = problem.evaluate(problem.coef_of(u))
                 gradient, variance = point.gradient, point.value
             else:
+                # With no y, the gradient is A·u and the variance is uᵀA·u, for the Hessian A.
                 gradient, variance = problem.hessp(u)
             gradient = gradient.take(levels, axis=1)
             if (dots(gradient, gradient) <= _LEAST_ERROR**2 * variance).all():
@@ -269,6 +274,7 @@ def demean(effects: FixedEffects, columns: Array, guess: Array | None = None) ->
     np.ldexp(found, exponents[:, None], out=found)
     means = loss.moments.mean.high
     own_means = np.ldexp(np.append(means[columns], means[loss.n_columns :]), exponents)
+    # These centre the fitted effects, so that each demeaned column has a mean of zero.
     offsets = -np.einsum("jl,l->j", found, means[levels])
     noise = np.ldexp(_NOISE * np.append(loss.x_std[columns], loss.y_std), exponents)
     projection = Projection(levels, columns, own_means, found, offsets)

@@ -16,6 +16,10 @@ three stages, each dearer to reach and quicker to solve with than the one before
 
 It moves on by itself whenever conjugate gradients look like costing more than the next stage. All
 times are nominal seconds: they come from constants, not from a clock, so that a fit repeats itself.
+
+M is given as matrix + diag(shift), where the matrix may be singular, and the small `shift` makes
+the sum definite. A *full* row of M has far more entries than most, as a numeric column's does.
+The k right-hand sides of a solve are held as an array of shape (k, order of M).
 """
 
 import functools
@@ -67,7 +71,7 @@ _GAMBLE = 30
 
 
 class _TooSlow(Exception):
-    """Conjugate gradients on the core would cost more than the next stage."""
+    """The next stage is needed: conjugate gradients on the core failed, or would cost more."""
 
 
 def with_short_indices(matrix: Any) -> Any:
@@ -142,13 +146,13 @@ class Round:
         whole[:, self.kept] = kept_part
         return whole
 
-    def solve(self, rows: Array, solve_complement: Solve) -> Array:
-        """Return M⁻¹ times each of the `rows`, (k, size), given a way to solve with S.
+    def solve(self, right_sides: Array, solve_complement: Solve) -> Array:
+        """Return M⁻¹ times each of the `right_sides`, (k, size), given a way to solve with S.
 
-        For a row b = [b₁, b₂], the solution has x₂ = S⁻¹(b₂ − CᵀD⁻¹b₁) and x₁ = D⁻¹(b₁ − C·x₂).
+        For b = [b₁, b₂], the solution has x₂ = S⁻¹(b₂ − CᵀD⁻¹b₁) and x₁ = D⁻¹(b₁ − C·x₂).
         """
-        scaled = rows.take(self.chosen, axis=1) / self.pivots
-        reduced = rows + self._chosen_rows.negated_combinations(scaled)
+        scaled = right_sides.take(self.chosen, axis=1) / self.pivots
+        reduced = right_sides + self._chosen_rows.negated_combinations(scaled)
         solution = self._padded(solve_complement(reduced.take(self.kept, axis=1)))
         solution[:, self.chosen] = scaled - self._chosen_rows.times(solution) / self.pivots
         return solution
@@ -228,6 +232,7 @@ class Elimination:
         """
         while core.shape[0] > _SMALL_CORE:
             size, lengths = core.shape[0], np.diff(core.indptr)
+            # A row's length also counts its diagonal entry, and may count every full row.
             longest = 1 + _FEW_NEIGHBOURS + np.count_nonzero(full_rows(lengths))
             short_rows = np.flatnonzero(lengths <= min(longest, size // 8))
             if len(short_rows) < _LEAST_SHARE * size:
@@ -300,9 +305,9 @@ class Elimination:
         rows = SparseRows.of(self.core, np.arange(self.core.shape[0]), self.n_threads)
         return CoreOperator(rows.times, self.core.diagonal())
 
-    def _iterate_on_core(self, rows: Array, tol: float, floor: Array | float) -> Array:
+    def _iterate_on_core(self, right_sides: Array, tol: float, floor: Array | float) -> Array:
         """Solve with the core by conjugate gradients, or raise `_TooSlow`."""
-        n_vectors, size = rows.shape
+        n_vectors, size = right_sides.shape
         # Forming S may repay its cost even if the steps are few, by making each of them cheaper.
         forming_pays = self.core is None and self._is_too_slow(self._saving * _FEW_STEPS, n_vectors)
         if forming_pays or size <= _SMALL_CORE:
@@ -313,15 +318,16 @@ class Elimination:
 
         if self._operator is None:
             self._operator = self._core_operator()
-        solution = self._operator.solve(rows, tol, floor, gives_up)
+        solution = self._operator.solve(right_sides, tol, floor, gives_up)
         if solution is None:
             raise _TooSlow
         return solution
 
-    def solve(self, rows: Array, tol: float, floor: Array | float = 0.0) -> Array:
-        """Return M⁻¹ times each of the `rows`, which have shape (k, size).
+    def solve(self, right_sides: Array, tol: float, floor: Array | float = 0.0) -> Array:
+        """Return M⁻¹ times each of the `right_sides`, which have shape (k, size).
 
-        Until the core is factored, its residual is cut only by the factor `tol`, or to `floor`.
+        Until the core is factored, the solve is inexact. It stops once the core's residual has
+        shrunk by the factor `tol`, or its norm is under `floor`, which is one number or k of them.
         Raise `Halt` if conjugate gradients fail and no stage is left.
         """
         while True:
@@ -330,7 +336,7 @@ class Elimination:
             for each_round in reversed(self.rounds[: self._n_rounds_used]):
                 solve = functools.partial(each_round.solve, solve_complement=solve)
             try:
-                return solve(rows)
+                return solve(right_sides)
             except _TooSlow:
                 if not self.advance():
                     raise Halt(Status.NO_PRECONDITIONER) from None

@@ -13,6 +13,10 @@ followed it. Three kinds can be read exactly from the pattern of levels, with no
 Conjugate gradients that keep out of these directions converge quickly, and to the optimum of least
 norm. Any other null vectors are left for the solver to find.
 
+Here u holds the standardised coefficients, coef · scale, in the shape (k, d): a row for each of k
+targets, and an entry for each of the d columns of X that vary. A is the Hessian in u, and has a
+unit diagonal. A *span* is the slice of u's entries that are one category's levels.
+
 Reference for the components: Abowd, Creecy and Kramarz (2002), "Computing person and firm effects
 using linked longitudinal employer-employee data".
 """
@@ -34,10 +38,10 @@ from fastgd._types import EPS, Array
 
 # A category is whole if its levels' shares of the weight add up to 1, within this.
 WHOLE_TOL = 1e-9
-# A heuristic: a share of a gradient that is too small for the damped preconditioner to magnify into
-# anything that matters.
+# A heuristic: a gradient's part along the null vectors is left in if it is under this share of the
+# gradient's norm. The preconditioner of `schur.py` cannot magnify so little into anything harmful.
 _HARMLESS_SHARE = 1e-13
-# A share of u that is no more than its rounding.
+# u's part along the null vectors is left in if it is under this share of ‖u‖, and so is rounding.
 _ROUNDING_SHARE = 8 * EPS
 # A heuristic: only categories that average at most this many rows a level are worth peeling.
 _FEW_ROWS = 30
@@ -63,7 +67,10 @@ def whole_categories(problem: Problem) -> list[slice]:
 
 
 def _peeled_vectors(problem: Problem, spans: list[slice]) -> Any:
-    """Return null vectors of the third kind as CSR rows, or None if they are too full to use."""
+    """Return null vectors of the third kind, as changes in coef, in the rows of a CSR matrix.
+
+    It has no rows if peeling is not worth trying. Return None if it would have too many entries.
+    """
     data = problem.loss.data
     least_levels = problem.loss.moments.n_rows / _FEW_ROWS
     # The spans count entries of u, but peeling needs the same categories as columns of X.
@@ -94,7 +101,8 @@ class _Components(NamedTuple):
 def _null_vectors(constants: list[slice], pairs: list[_Components], size: int) -> Any:
     """Return null vectors of the first two kinds, as changes in coef, in the rows of a CSR matrix.
 
-    There is one for each category in `constants`, and one for each component of each of `pairs`.
+    There is one of the first kind for each span in `constants`, and one of the second kind for each
+    component of each of `pairs`. Each has `size` entries.
     """
     rows, columns, signs = [], [], []
     n_vectors = 0
@@ -116,17 +124,21 @@ def _null_vectors(constants: list[slice], pairs: list[_Components], size: int) -
 class LevelNullSpace:
     """The known null vectors of a problem's whole categories.
 
-    Let the rows of N be those vectors, as changes in the standardised coefficients u, and let G be
-    the diagonal matrix for which uᵀG·u is the squared norm of the coefficients that is to be least.
+    Let the rows of N be those vectors, as changes in u. Among equal fits, the one of least
+    ‖u / units‖ is wanted, for units = exp(problem.log_units). That is usually ‖coef‖ in the
+    caller's units. Let G be a multiple of diag(1 / units²), so that uᵀG·u is to be least. Then
     `remove` applies the projection P = I − Nᵀ(N·G·Nᵀ)⁺N·G, and `remove_from_gradient` applies Pᵀ.
 
     `n_components[i, j]` counts the connected components of the graph of categories i and j.
-    `is_manageable` is False if peeling found vectors that were too full to include. If `is_empty`,
+    `is_manageable` is False if peeling found vectors with too many entries to use. If `is_empty`,
     there are no vectors, and the two methods must not be called.
     """
 
     def __init__(self, problem: Problem, spans: list[slice], gram: Any) -> None:
-        """`spans` gives each whole category's entries of u, and `gram` is the CSR Gram matrix."""
+        """Find the null vectors of the whole categories, whose entries of u are `spans`.
+
+        `gram` is the CSR Gram matrix of the columns that vary, with the dummies not centred.
+        """
         has_intercept = problem.loss.fit_intercept
         # The block of the Gram matrix between two categories is their graph. Unlike SciPy's search
         # for components, `Graph` reads that block in place, and stops once it is connected.
@@ -138,8 +150,9 @@ class LevelNullSpace:
             i, j = sorted(pair, key=n_entries.__getitem__)  # Only the rows of i are read.
             count, labels = graph.components(spans[i], spans[j])
             self.n_components[i, j] = self.n_components[j, i] = count
-            # The vector of a connected pair is the difference of two constants. It adds nothing if
-            # those are null vectors themselves, or if both are paired with the first category.
+            # A connected pair has one vector: ones on one category, and minus ones on the other.
+            # With an intercept, that is the difference of two vectors of the first kind. Without
+            # one, the pairs that include category 0 span all the rest.
             if count > 1 or (pair[0] == 0 and not has_intercept):
                 pairs.append(_Components(spans[i], spans[j], count, labels))
         constants = spans if has_intercept else []
@@ -152,7 +165,7 @@ class LevelNullSpace:
         vectors = _null_vectors(constants, pairs, len(problem.varying))
         if peeled is not None and peeled.nnz:
             vectors = sparse.vstack([vectors, peeled], "csr")
-        # No two categories have a level in common, so their constants are orthogonal.
+        # No two categories have a level in common, so vectors of the first kind are orthogonal.
         self._prepare(problem, vectors, is_orthogonal=vectors.shape[0] == len(constants))
 
     def _prepare(self, problem: Problem, vectors: Any, *, is_orthogonal: bool) -> None:
@@ -178,7 +191,8 @@ class LevelNullSpace:
     def _projected(self, rows: Array, measure: Any, directions: Any, negligible: float) -> Array:
         """Return v − directions·(N·G·Nᵀ)⁺·measure·v for each row v.
 
-        A part that is under the share `negligible` of its row may be left in.
+        For P, `measure` is N·G and `directions` is Nᵀ. For Pᵀ they are N and G·Nᵀ. Nothing is done
+        if every ‖measure·v‖ is under the share `negligible` of ‖v‖.
         """
         measured = np.array([measure @ row for row in rows])
         floor = negligible * norms(rows)

@@ -25,14 +25,14 @@ from fastgd._types import Array
 
 # A heuristic: the search for null vectors stops peeling after this many rounds.
 _MAX_ROUNDS = 200
-# A heuristic: null vectors with more entries than this, for each column of X, are too full to use.
+# A heuristic: null vectors with more entries than this in all, for each column of X, are not used.
 _MAX_ENTRIES_PER_LEVEL = 3
 
 
 class Peeled(NamedTuple):
     """The outcome of `peel`."""
 
-    rows: Array  # the cells that were peeled away, as indices, in the order of their peeling
+    rows: Array  # the cells that were peeled away, as rows of `cells`, in the order of peeling
     pivots: Array  # the level that fits each of them
     free: Array  # the other levels that have lost all their cells
 

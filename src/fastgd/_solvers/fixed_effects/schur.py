@@ -6,8 +6,12 @@ diagonal. Their preconditioner here is
     M = A + a small diagonal, the *damping*,
 
 which is positive definite even if columns are dependent. The outer iteration makes up for the
-damping. Centring X would make A dense, so the Gram matrix is that of X beside a column of ones: the
-Schur complement of that column is the centred matrix.
+damping. u has the shape (k, d), for k targets and the d columns of X that vary.
+
+Centring X would make A dense, so M is never stored. What is stored is the Gram matrix of X, with
+its sparse columns uncentred, beside a column of ones. Eliminating the ones leaves the centred
+matrix as the Schur complement. A *whole* category, in which every row has a level, can stand in for
+the ones, since its dummies add up to them. The solution is then the same but for a null vector.
 
 `elimination.Elimination` solves with M, at first by inner conjugate gradients, and by a factor once
 that is cheaper or is asked for. Start at `eliminate`.
@@ -36,7 +40,7 @@ from fastgd._types import EPS, Array
 _DAMPING = 1e-7
 # A heuristic: a column's damping is within this factor of the median.
 _DAMPING_RANGE = 100
-# Heuristics: the least and the most median damping, where the null space is mostly known.
+# Heuristics: the least and the most median damping, if it can be faint: see `_shift_for_levels`.
 _FAINT_DAMPINGS = (1e-12, 1e-10)
 # A heuristic: a level's damping is this many times the rounding in the sum of its rows' weights.
 _OVER_ROUNDING = 10
@@ -50,7 +54,11 @@ _LOW_SENSITIVITY = 0.1
 
 
 def _sparse_gram(problem: Problem, *, with_ones: bool) -> Any:
-    """Return the Gram matrix of the standardised columns that vary, and then of any ones."""
+    """Return the CSR Gram matrix of the scaled columns that vary, and of a last one of ones.
+
+    The ones are there only if `with_ones`. Only numeric columns that have no zeros to lose are
+    centred: see `SparseGram.sparse_gram`.
+    """
     loss = problem.loss
     scale = problem.coef_of(np.ones((1, len(problem.varying))))[0]
     assert isinstance(loss.data, SparseGram)
@@ -62,8 +70,9 @@ def _sparse_gram(problem: Problem, *, with_ones: bool) -> Any:
 def _ridge_and_damping(problem: Problem, median: float) -> Array:
     """Return the diagonal to add to the Gram matrix: the ridge, and damping of this `median`.
 
-    As far as `_DAMPING_RANGE` allows, the damping is a ridge in the caller's units. That leads
-    conjugate gradients to the optimum whose coefficients have least norm in those units.
+    Among equal fits, the one of least ‖u / units‖ is wanted, for units = exp(problem.log_units).
+    As far as `_DAMPING_RANGE` allows, the damping is proportional to 1 / units², like a ridge on
+    that norm. That leads conjugate gradients to the optimum that is wanted.
     """
     log_units = problem.log_units
     relative = np.exp(2 * (np.median(log_units) - log_units))
@@ -73,8 +82,11 @@ def _ridge_and_damping(problem: Problem, median: float) -> Array:
 def _shift_for_levels(problem: Problem, gram: Any, spans: tuple[slice, ...], faint: bool) -> Array:
     """Return the diagonal to add to the Gram matrix of an X with categories.
 
-    `spans` gives each category's entries of u. The damping can be `faint` if the null space is
-    known, and is then under the least other eigenvalue: about 1 / d², if d levels form a chain.
+    `spans` gives each category's entries of u. The diagonal is that of `_ridge_and_damping`, with
+    no column damped more than the median, plus an allowance for rounding.
+
+    If the null vectors are known and kept out of, the damping can be `faint`. It then aims to be
+    under A's least positive eigenvalue, which is about 1 / d² if d levels are linked in a chain.
     """
     d = len(problem.varying)
     median = float(np.clip(d**-2.0, *_FAINT_DAMPINGS)) if faint else _DAMPING
@@ -180,7 +192,11 @@ class Eliminated:
         return self._scaled_inverse_norm(np.ones(len(self._shift)))
 
     def sensitivity(self, column_errors: Array) -> float:
-        """Estimate ‖M^-½ · diag(column_errors)‖₂ from above."""
+        """Estimate ‖M^-½ · diag(column_errors)‖₂ from above.
+
+        `column_errors`, (d,), bounds the rounding in each standardised column. A result under 1
+        means that no combination of the columns is, as M measures it, shorter than its rounding.
+        """
         bound = float(column_errors.max()) * math.sqrt(self.amplification)
         if bound < _LOW_SENSITIVITY:
             return bound

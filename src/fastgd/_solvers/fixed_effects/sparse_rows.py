@@ -61,5 +61,6 @@ class SparseRows:
         if len(factors) > 2:  # More would make the sums too large for the cache.
             pairs = np.split(factors, range(2, len(factors), 2))
             return np.vstack([self.negated_combinations(pair) for pair in pairs])
-        # The kernel gives Xᵀr for the residuals r = −y of zero coefficients, and two further sums.
+        # With X = B and y = factorsᵀ, zero coefficients have the residuals r = −y. The kernel gives
+        # Xᵀr, followed by Σ r and Σ r², which are not wanted.
         return self._table_beside(factors.T).transposed_product(False)[0, :, :-2]

@@ -4,7 +4,9 @@ All launches go to CuPy's current stream. The kernels use no atomics: groups of 
 partial sums to separate *slots*, and a second kernel adds the slots in a fixed order. So a pass
 repeats itself bit for bit.
 
-Sums have a leading axis of *parts*: one in plain arithmetic, or a high and a low part if `exact`.
+`exact` asks for compensated, or double-double, arithmetic. Sums have a leading axis of *parts*: one
+in plain arithmetic, or a high and a low part if `exact`. `sets` counts the vectors of coefficients
+that share a reading of X. Each has its own residuals, and its own set of sums.
 """
 
 import functools
@@ -183,8 +185,9 @@ class Launcher:
         variant = self._variant(Stage.MOMENTS, sets=3)
         rows = np.zeros((len(shift) + 1 - d, len(shift) + 1))
         for t, y_shift in enumerate(shift[d:]):
-            # Only the first set has a target, so the three sets' residuals are y_shift − y, 1 and
-            # 1. The kernel squares X's entries in the third.
+            # In this stage a residual is only its offset less its target, and the kernel subtracts
+            # its `coef` from X. Only the first set has a target, so the three sets' residuals are
+            # y_shift − y, 1 and 1. The kernel squares X's shifted entries in the third.
             offsets = cupy.asarray([y_shift, 1.0, 1.0])
             sums = self._run(variant, x_shift, offsets, self.y[:, t : t + 1])
             with_y, with_ones, squares = sums[0].get()
