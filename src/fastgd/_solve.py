@@ -55,7 +55,7 @@ def solve(
     intercept_init : float or array of shape (k,), optional
         Where to start; zero by default.
     callback : callable, optional
-        Called with the `Solution` so far after each step. Returning True stops the descent.
+        Called with the `Solution` so far after each step. Returning True stops the fit.
     """
     settings = Settings(
         alpha,

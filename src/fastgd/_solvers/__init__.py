@@ -13,5 +13,7 @@ every method, and `planning/choose.py` says when each is used.
     planning/             which of those to try, and in what order
     textbook/             plain gradient descent, which only the caller chooses
 
-No solver imports the planner or runs another solver.
+No solver that the planner can choose imports it or starts another `Solver`, though several share
+the function `conjugate_gradients`. Gradient descent does ask the planner for an optimum, against
+which it measures its own error.
 """

@@ -3,6 +3,10 @@
 A solver works in the loss's units, which differ from the caller's by powers of two. There `coef`
 has shape (k, d), for k targets and d columns, and a *value* is the objective of one target as a
 mean square, 2·J / Σ w. The task converts each step to the caller's units as it records it.
+
+J is the objective, and w holds the rows' weights. `problem.loss` is the data with its summaries,
+while the "loss" of a trace or a result is J. A `Point` is a coef whose value and gradient have been
+measured by a pass over X. u is coef in standardised columns, without those that do not vary.
 """
 
 import math

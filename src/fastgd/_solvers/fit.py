@@ -1,6 +1,7 @@
 """One fit, from the caller's data and settings to a `Result`.
 
-The compiled fit is tried first. If it declines, one pass gathers the loss's summaries, and the
+The *compiled fit* is tried first. It does a whole fit in one call to a kernel, if X has few rows or
+few columns and is well conditioned. If it declines, one pass gathers the loss's summaries, and the
 planner takes over. Gradient descent is run only if the caller asks for it.
 """
 
@@ -26,9 +27,10 @@ from fastgd._solvers.trace import Halt, Trace
 
 # A heuristic: with fewer bytes of X than this for each column, most columns must be empty.
 _MOSTLY_EMPTY_BYTES = 50
-# XᵀX gives gradient descent its learning rate. With fewer columns than the first it is all but
-# free; with more than the second, its eigenvalues are too dear. Both are heuristics.
+# XᵀX gives gradient descent its learning rate. A heuristic: under this many columns it is all but
+# free.
 _FREE_GRAM_COLUMNS = 32
+# A heuristic: from this many columns, its eigenvalues are too dear.
 _MAX_EIGENVALUE_COLUMNS = 2000
 # The passes that Lanczos's method usually takes to find the learning rate without XᵀX.
 _LANCZOS_PASSES = 60

@@ -3,6 +3,8 @@
 A *price* is a time divided by that of one step of conjugate gradients, which is one pass over X.
 It is infinite where the method cannot be used. The times are nominal seconds, from constants
 rather than from a clock, so that a fit repeats itself bit for bit. All are heuristics.
+
+X has n rows and d columns, and y has k targets. Here X is *tall* if n > d, and otherwise *wide*.
 """
 
 import math
@@ -48,6 +50,8 @@ class Prices(NamedTuple):
         one_pass = max(reading, n_vectors * costs.per_vector)
         one_pass += n_vectors * d * _SECONDS_PER_COEFFICIENT
 
+        # These are all in seconds until the end. `factor` is a Cholesky factorisation of the
+        # smaller Gram matrix, and is infinite if that is too large. `gram` is forming that matrix.
         factor = factor_seconds(short)
         pivoted = factor * (_PIVOTING_FACTOR if data.categories else 1)
         cholesky = dual_cholesky = qr = float32_factor = sparse_factor = active_set = math.inf
@@ -62,7 +66,8 @@ class Prices(NamedTuple):
         if isinstance(data, SparseGram) and (n > d or data.categories):
             sparse_factor = data.sparse_gram_seconds
         if factor < math.inf and (n > d or n * d <= _MAX_WIDE_QR_ELEMENTS or costs.fits_densely):
-            # Any column might be dependent, and the second term is the SVD that settles that.
+            # Householder QR takes 2·long·short² flops. Any column might be dependent, and the
+            # second term is the SVD that settles that.
             qr = (2 * long + 20 * d) * short**2 / LAPACK_FLOPS
         if d <= MAX_FACTORED_COLUMNS:
             active_set = costs.gram + _SECONDS_PER_GRAM_ENTRY * d**2

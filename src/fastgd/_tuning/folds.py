@@ -3,6 +3,9 @@
 The rows are grouped into *cells*, of which every training set and test set is a union. One pass
 over X gathers each cell's moments, and a split's are merged from those. Coefficients along a path
 have shape (n_alphas, k, d), for k targets and d columns.
+
+`Moments` are the weighted means of [X, y] and the sums of products about them. So their vectors
+have d entries for X and then k for y. Below, w is a row's weight and r is its residual.
 """
 
 import functools
@@ -83,11 +86,13 @@ def _squares_by_gram(
     squares += dots(rows, products_of_rows(rows, gram, n_threads)).reshape(n_alphas, k)
 
     # The intercept fits the means of the training rows, which differ from those of the test rows.
+    # Each mean is a double-double, high + low, so that the gap between two keeps its digits.
     high, low = map(np.append, train.x_mean, train.y_mean, strict=True)
     gap = (test.mean.high - high) + (test.mean.low - low)
     mean_residual = np.einsum("akj,j->ak", coef, gap[:d]) - gap[d:]
     squares += test.weight * mean_residual**2
 
+    # `summed` holds the squares as they were added up, before centring. Rounding goes by those.
     size_of_terms = test.summed[d:] + np.einsum("akj,j->ak", coef * coef, test.summed[:d])
     return squares if (test.relative_error * size_of_terms <= PATH_TOL * squares).all() else None
 
@@ -109,7 +114,7 @@ class Folds:
 
     @functools.cached_property
     def _r_factors(self) -> _Unions:
-        """The cells' R factors, which take another pass and are needed only for hard data."""
+        """The cells' R factors, which take another pass. Only a fit that needs QR reads them."""
         ask = methodcaller("r_factor")
         return _Unions(self.data.over_rows(self.cells.rows, ask, RFactor.merge))
 
@@ -148,6 +153,10 @@ class Folds:
 
 
 def mean_over_targets(squares: Array, loss: DataLoss) -> Array:
-    """Average the last axis, which is in each target's units, in units that cannot overflow."""
+    """Average squares over the targets, which are the last axis.
+
+    The loss has divided each target by its own power of two, 2^y. The mean is in the units of the
+    largest of those, so that it cannot overflow. Times 4^max(y), it is in the caller's units.
+    """
     y = loss.exponents.y
     return np.asarray(np.ldexp(squares, 2 * (y - y.max())).mean(axis=-1))

@@ -1,6 +1,7 @@
 """The automatic alphas: a first grid, from the weighted moments, and a wider one if that is needed.
 
 The first grid's lower end is only a guess, which `lower_end.py` checks against the held-out errors.
+X has n rows and d columns, and W holds the rows' weights.
 """
 
 import math
@@ -24,12 +25,19 @@ LEAST_ALPHA = 1e-300
 
 
 def effective_rows(loss: DataLoss) -> float:
-    """Count the rows in a way that is the same for whole weights as for rows repeated."""
+    """Return the number of rows, or the sum of the caller's weights if that is larger.
+
+    So whole weights give the same count as repeated rows do.
+    """
     return float(max(loss.moments.n_rows, np.ldexp(loss.moments.weight, loss.exponents.weight)))
 
 
 def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
-    """Return a ridge's first and last alpha, from the diagonal of XᵀWX in the penalty's units."""
+    """Return a ridge's first and last alpha, from the diagonal of XᵀWX.
+
+    Each entry is divided by that column's ridge at alpha = 1. That gives the alpha at which the
+    ridge would halve the column's coefficient, were it the only column.
+    """
     curvature = penalty._replace(alpha=1.0, l1_ratio=0.0).curvature(loss)
     diagonal = loss.moments.weight * loss.x_std**2 / curvature
     diagonal = diagonal[(loss.x_std > 0) & ((curvature > 0) | (not penalty.standardize))]
@@ -45,7 +53,11 @@ def _ridge_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
 
 
 def _l1_ends(loss: DataLoss, penalty: Penalty) -> tuple[float, float]:
-    """Return the least alpha at which an L1 term leaves every coefficient zero, and a last one."""
+    """Return the least alpha at which an L1 term leaves every coefficient zero, and a last one.
+
+    By the KKT conditions, a column stays at zero while |xᵀWy| ≤ alpha · l1. Here x is the column,
+    centred if there is an intercept, and l1 is its L1 multiplier at alpha = 1.
+    """
     plain = Standardised(loss, Penalty())
     covariance = plain.cross  # of each standardised column with y
     l1 = plain.of_columns(penalty._replace(alpha=1.0).threshold(loss))

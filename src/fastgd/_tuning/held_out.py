@@ -132,6 +132,7 @@ class LeaveOneOut(HeldOut):
     """Finds a ridge's leave-one-out errors in closed form, and counts them as one split.
 
     Row i's is rᵢ / (1 − hᵢ), where rᵢ is its residual in the fit to all rows and hᵢ its leverage.
+    Those come from *bands*: eigendecompositions, each of which serves a run of the alphas.
     """
 
     def __init__(self, data: StoredRows, settings: Settings, bar: Any) -> None:
@@ -158,6 +159,7 @@ class LeaveOneOut(HeldOut):
     def _refitted(self, doubtful: Array, alphas: Array) -> Array:
         """Return each alpha's Σ w·r² over the `doubtful` pairs of a row and an alpha's place.
 
+        `doubtful` has shape (n_pairs, 2), and the result has shape (n_alphas, k).
         Their leverage is too near 1 for the closed form, so each such row is really left out.
         """
         total = np.zeros((len(alphas), len(self.loss.y_std)))

@@ -2,8 +2,9 @@
 
 A flat error is no reason to stop, since a column in small units enters the fit long after those in
 large ones. So the search tries a few more alphas at a time, the *scouts*, each beneath the last. It
-stops once the error has stopped falling, and the fit is too near the unpenalised one to gain 1% on
-the best. Where small alphas are dear, it also stops once the fit clearly follows nothing but noise.
+stops once the error has stopped falling, and the fit is so near the unpenalised one that no smaller
+alpha could cut the least error by 1%. Small alphas are *dear* unless one Gram matrix serves them
+all. Where they are, it also stops once the fit clearly follows nothing but noise.
 """
 
 import functools
@@ -42,11 +43,13 @@ type Evaluate = Callable[[Array], tuple[Array, Array]]
 class LowerEnd:
     """Looks beneath a grid for an alpha with a lower held-out error.
 
-    Errors are mean squares from `mean_over_targets`. A coef is (k, d), in the loss's units.
+    Errors are mean squares from `mean_over_targets`. A coef is (k, d), for k targets and d columns,
+    in the loss's units, which differ from the caller's by powers of two.
     """
 
     def __init__(self, loss: DataLoss, penalty: Penalty, settings: Settings) -> None:
         self._loss, self._penalty, self._settings = loss, penalty, settings
+        # The problem at alpha = 0, which keeps only the bounds.
         self._plain = Problem(loss, Penalty(positive=penalty.positive))
         self._variance = mean_over_targets(loss.y_std**2, loss)
         self._is_cheap = is_cheap_to_extend(loss, penalty)
@@ -74,7 +77,9 @@ class LowerEnd:
     def _holds_back_a_column(self, coef: Array) -> bool:
         """Say whether a column's correlation with the residuals is more than chance would give.
 
-        By chance, n times its square is χ² on one degree of freedom.
+        By chance, n times its square is χ² on one degree of freedom, which rarely exceeds
+        `chance(1)`. The unpenalised gradient holds each standardised column's covariance with the
+        residuals, and the value is their mean square. Under `positive`, only one sign counts.
         """
         point = self._plain.evaluate(coef)
         covariance = self._plain.own_terms.violations(point.gradient).max(axis=1, initial=0)

@@ -4,10 +4,14 @@ Timestamps that nearly coincide, or prices in millions beside counts of words, s
 gradients, and need the care of a QR factorisation. So X is split into those columns, the *border*
 B, and the rest, S.
 
-1. Conjugate gradients regress B and y on S, which gives the slopes M and m.
-2. Whatever B's coefficients b are, those of S are then m − M·b, with a ridge or without. So they
-   lie in the span of M and m. With an orthonormal basis Q of that span, what is left is a small
-   dense problem in the columns [B, S·Q], which QR solves.
+1. Conjugate gradients regress B and y on S. That gives the *slopes*: a matrix C, with a column for
+   each column of B, and a vector c for each target.
+2. Whatever B's coefficients b are, the best ones for S are then c − C·b, with a ridge or without.
+   So they lie in the span of C and c. With an orthonormal basis Q of that span, what is left is a
+   small dense problem in the columns [B, S·Q], which QR solves.
+
+A column's *units* are the factor from its coefficient to the standardised one, which is about its
+standard deviation. A *dummy* is a column of zeros and ones.
 
 This file chooses the border and sets up those two subproblems. `planning/run.py` solves them.
 """
@@ -31,12 +35,14 @@ from fastgd._types import Array
 
 # These are heuristics. Each column of the border is one more target in every pass.
 _MAX_BORDER = 128
+# The relative error of the slopes in step 1.
 _REGRESSION_TOL = 1e-14
-# Logarithms of the ratio of a column's units to the median column's. Above the first, a column
-# stalls an iteration in the caller's units. Beyond the second, it must not be mixed with others.
-# Within the third, a dummy is an ordinary one.
+# The next three are logarithms of the ratio of a column's units to the median column's.
+# Above this, a column stalls an iteration that runs in the caller's units.
 _HEAVY = np.log(1000)
+# Beyond this, either way, a column of S must not share a column of Q with others.
 _TOO_FAR_TO_MIX = np.log(100)
+# Within this, a dummy is an ordinary one, and is not picked for the border.
 _ODD_DUMMY = np.log(30)
 # A column of S nearly repeats a border column if its standardised slope is larger than this.
 _LARGE_SLOPE = 0.05
@@ -62,7 +68,8 @@ class HeavyColumns:
 class OddColumns:
     """Picks as the border the columns that are least like the rest, in their units and offset.
 
-    It picks none unless it can pick `at_least` so many.
+    The offset is a column's root mean square over its deviation, which is large for a timestamp.
+    It picks the oddest `at_most` columns, or none if it could not pick `at_least` so many.
     """
 
     at_least: int
@@ -104,14 +111,21 @@ class Split:
         self.regression_task = self._subtask(regression, _REGRESSION_TOL, FACTORISATION_ERROR)
 
     def _subtask(self, data: Data, tol: float, column_errors: Array | float) -> Task:
-        """Return a task with the same penalty on other data, whose columns have these errors."""
+        """Return a task with the same penalty on other data, and with a silent trace of its own.
+
+        `column_errors` bounds each column's error, relative to its standard deviation.
+        """
         problem, trace = self.task.problem, self.task.trace
         loss = DataLoss(data, problem.loss.fit_intercept, gram=False)
         aside = trace.aside(np.zeros((data.n_targets, 1 + data.n_columns)), trace.max_iter)
         return Task.begin(Problem(loss, problem.penalty, column_errors), aside, tol)
 
     def reduced(self, regression_theta: Array) -> tuple[Task, Array]:
-        """Return the task in the columns [B, S·Q], and the matrix that turns X into those."""
+        """Return the task in the columns [B, S·Q], and the `basis` for which X·basis is those.
+
+        `regression_theta` is the answer to `regression_task`: a row for each of its targets, which
+        holds an intercept and then the slopes on S.
+        """
         width = len(self.border)
         # An exact dependence of B on S holds only as nearly as the regression has found it.
         error = max(FACTORISATION_ERROR, _REGRESSION_TOL * np.sqrt(len(self.rest)))
@@ -128,9 +142,13 @@ def _span_of_slopes(
 ) -> tuple[Array, Array]:
     """Return Q, whose orthonormal columns span the regression's slopes, and each column's error.
 
-    The first `width` rows of θ are the border's. Mixing columns of unlike units would lose the
-    digits of some, and mixing those that a border column repeats would blur that dependence. So
-    each of those keeps a unit vector to itself. If they are too many, this halts the attempt.
+    Q has a row for each column of S. The first `width` rows of θ are the border's, and `error` is
+    the slopes' relative error.
+
+    A column of Q *mixes* the columns of S in which it is not zero. Mixing columns of unlike units
+    would lose the digits of some, and mixing those that a border column repeats would blur that
+    dependence. So each of those stays *alone*, with a unit vector of Q to itself. If too many are
+    of unlike units, this halts the attempt.
     """
     log_units = _log_units(regression)
     is_far = abs(log_units) > _TOO_FAR_TO_MIX
@@ -151,6 +169,7 @@ def _span_of_slopes(
             q, r, _ = linalg.qr(slopes[:, mixed].T, mode="economic", pivoting=True)
             # Where slopes differ only by their error, the difference may be a null vector of S.
             is_real = abs(r.diagonal()) > error
+            # Dividing by the units turns standardised slopes back into coefficients.
             block = np.linalg.qr(q[:, is_real] * np.exp(-log_units[mixed, None]))[0]
             lengths = abs(r.diagonal()[is_real])
     Q = np.zeros((regression.loss.n_columns, len(alone) + block.shape[1]))

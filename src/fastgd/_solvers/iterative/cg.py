@@ -1,9 +1,16 @@
 """Preconditioned conjugate gradients on the normal equations, to the optimum of least norm.
 
-It solves A·u = b, where u holds the standardised coefficients, with a row for each target, and
-A = XᵀWX plus any ridge, scaled to a unit diagonal. A is never formed: each step multiplies by it in
-one pass over X. The method is that of Hestenes and Stiefel (1952), "Methods of conjugate gradients
-for solving linear systems". This file adds what is needed to trust its answer:
+It solves A·u = b. u holds the standardised coefficients, of shape (k, d) for k targets and the d
+columns that vary. A is XᵀWX plus any ridge, scaled to a unit diagonal, and b is XᵀWy in the same
+scale. W holds the weights, and X and y are centred if there is an intercept. A is never formed:
+each step multiplies by it in one pass over X.
+
+A `Point` is an iterate whose gradient A·u − b has been *measured* by a pass. Its *value* is each
+target's objective as a mean square. `tol` is relative to a target's *size*: the larger of its
+greatest standardised coefficient and y's standard deviation.
+
+The method is that of Hestenes and Stiefel (1952), "Methods of conjugate gradients for solving
+linear systems". This file adds what is needed to trust its answer:
 
 - The error is at most the preconditioned gradient over λmin, the least eigenvalue of M⁻¹A for the
   preconditioner M. So a `Lanczos` estimate of λmin rides in the same passes.
@@ -30,6 +37,7 @@ from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
 # These are heuristics, as are the small factors of safety in the code.
+# The times that the gradient may be measured afresh before the iteration counts as stalled.
 _MAX_RESTARTS = 8
 # Rounds of shortening the optimum and then putting its fit right.
 _MAX_ALTERNATIONS = 3
@@ -37,7 +45,8 @@ _MAX_ALTERNATIONS = 3
 _REFRESH_INTERVAL = 4
 # A preconditioner may ignore a part of the gradient that is this many times less than tol.
 _NEGLIGIBLE = 20
-# No step within X's row space is longer than 1 / λmin. This leaves room for λmin's own error.
+# Within X's row space no step length α is over 1 / λmin. One that is this many times longer has
+# *strayed* into the null space. The factor leaves room for λmin's own error.
 _STRAY_STEP = 16
 # The bound on the drift into the null space, in multiples of tol, is pessimistic by this much.
 _HARMLESS_DRIFT = 16
@@ -50,7 +59,7 @@ class _Outcome(NamedTuple):
 
     status: Status
     coef: Array
-    error_bound: float  # relative, as tol is
+    error_bound: float  # on the distance to the nearest optimum; relative, as tol is
     drift: float  # a bound on how far rounding has moved coef in the null space, in tols
 
 
@@ -74,6 +83,7 @@ def conjugate_gradients(
 def _minimise(
     task: Task, preconditioner: Preconditioner, pass_budget: float, least_norm_budget: float
 ) -> Result:
+    """Reach any optimum, move it to that of least norm if need be, and check that rank is clear."""
     problem, known_null = task.problem, preconditioner.known_null
     lanczos = Lanczos(problem, preconditioner)
     start, n_earlier_steps = _start(task, preconditioner), task.trace.n_iter
@@ -88,6 +98,7 @@ def _minimise(
         if outcome.status is Status.STRAYED or (is_optimum and not is_least):
             null_space, passes_afresh = None, math.inf
             try:
+                # The first null vector may take a few times the passes that the probe took.
                 null_space = NullSpace(lanczos, budget=3 * lanczos.passes + 20)
                 passes_afresh = _passes_in_callers_units(lanczos, null_space.involved)
                 passes = min(least_norm_budget, task.trace.max_iter, 2 * passes_afresh)
@@ -103,7 +114,8 @@ def _minimise(
     rank = len(problem.varying) if lanczos.rank is Rank.FULL and not known_null else None
     if outcome.status is not Status.CONVERGED:
         return task.fell_short(outcome.status, rank)
-    # A direction as small as the rounding of X's stored values might have to be left out.
+    # If the rounding of X's values could account for λmin, then its direction might have to be
+    # left out of the fit, which only a factorisation can do.
     if not preconditioner.sensitivity(problem.column_errors().total) ** 2 < lanczos.lambda_min:
         return task.trace.result(Status.RANK_UNCERTAIN, outcome.error_bound, rank)
     return task.converged(outcome.error_bound, rank)
@@ -123,8 +135,9 @@ def _start(task: Task, preconditioner: Preconditioner) -> Point:
 def _passes_in_callers_units(lanczos: Lanczos, involved: Array) -> float:
     """Estimate the passes that a fresh start would take, with these columns in the caller's units.
 
-    That is Jacobi's count times the ratio of their units, after a few passes for each of the
-    heaviest columns. It is a heuristic.
+    That is the passes under Jacobi's preconditioner, times the ratio of the largest units to the
+    least. Each of the j columns in the largest units may instead be charged four passes and left
+    out of that ratio, for whichever j costs least. It is a heuristic.
     """
     log_units = lanczos.problem.log_units[involved]
     ratios = np.sort(np.exp(log_units - log_units.min()))[::-1]
@@ -154,7 +167,12 @@ def _shortened(
 
 
 class _Iteration:
-    """One run from a measured point to any optimum. Arrays have an entry for each target."""
+    """One run from a measured point to any optimum. Arrays have an entry for each target.
+
+    `point` is the last point that was measured, and `u` is its u. The iterate is u + cg.move. Since
+    then `value` has only been predicted, and `gradient_error` bounds the rounding that has gathered
+    in any entry of the gradient.
+    """
 
     def __init__(self, task: Task, lanczos: Lanczos, start: Point, pass_budget: float) -> None:
         self.task = task
@@ -196,6 +214,7 @@ class _Iteration:
         may_stop = (error <= np.maximum(self.allowed, self.gradient_error * amplification)).any()
         if may_stop or self.n_passes % _REFRESH_INTERVAL == 0:
             allowed = self.task.tol * problem.size(self.u + self.cg.move)
+            # No step can lessen an error in b itself, which is the `given_error`.
             self.allowed = np.maximum(allowed, 2.5 * problem.given_error * amplification)
             self.gradient_error = self.point.gradient_error + problem.hessp_error(self.cg.move)
         return error, self.gradient_error * amplification
@@ -219,8 +238,10 @@ class _Iteration:
                     break
                 continue
 
+            # No target can gain from another step. Either all are done, or rounding is in the way.
             drift = max(drift, relative_error(rounding, self.allowed))
-            has_digits = self.value * MAX_CANCELLATION >= self.point.value  # in the predicted loss
+            # The value is predicted by subtraction, so if it has fallen far it must be measured.
+            has_digits = self.value * MAX_CANCELLATION >= self.point.value
             if ((error + rounding <= self.allowed) & has_digits).all():
                 status = Status.CONVERGED
                 sizes = self.problem.size(self.u + self.cg.move)
@@ -252,7 +273,8 @@ class _Iteration:
         if budget == math.inf or n_passes < max(1, budget // 20) or not min(reductions) > goal:
             return False
         # The first passes take out the large eigenvalues, and flatter the rest. So the rate is
-        # judged by the second half of the passes.
+        # judged by the second half of the passes, which cut the gradient by the factor `recent`.
+        # Reaching the goal takes log(goal / reduction) / log(recent) more such halves.
         half = n_passes // 2
         recent = min(reductions[half:]) / min(reductions[: half + 1])
         return recent >= 1 or n_passes / 2 * math.log(goal / reduction, recent) > budget
@@ -266,6 +288,7 @@ class _Iteration:
         vectors = [cg.directions(active)] + ([] if lanczos.rank else [lanczos.request])
         # The probe must see X's null space, even if a negligible ridge fills it.
         penalised = slice(n_active if problem.ridge_is_negligible else None)
+        # For each vector p, these are A·p and pᵀA·p.
         product, curvature = problem.hessp(np.vstack(vectors), penalised)
         if not lanczos.rank:
             lanczos.accept(product[-1:], curvature[-1:])
@@ -276,7 +299,7 @@ class _Iteration:
         step = cg.step(active, product[:n_active], curvature[:n_active])
         if step is None:
             return False
-        lengths = step[0]
+        lengths = step[0]  # α. Each step lowers the value by α·ρ, where ρ = gᵀM⁻¹g before it.
         self.longest_step = max(self.longest_step, lengths.max())
         self.value[active] = np.maximum(self.value[active] - lengths * rho, 0)
         self.task.step_lazily(functools.partial(problem.moved, self.point, cg.move), self.value)

@@ -5,8 +5,11 @@ minimise the *energy* vᵀA·v from a random vector v, the *probe*. The minimum 
 the null space. So if the probe shrinks to nothing, A has full rank; and if its energy falls to
 rounding while its length does not, it has become a null vector.
 
-The same steps give the tridiagonal matrix of Lanczos's method. With the recurrence's α and β, it
-has 1/αⱼ + βⱼ₋₁/αⱼ₋₁ on its diagonal and √βⱼ/αⱼ beside it, and its least eigenvalue tends to λmin.
+The probe has shape (1, d), for the d columns that vary. Of the steps on it, α is the length, β the
+share of the last direction that the next one keeps, and ρ = gᵀM⁻¹g for the gradient g = A·v.
+
+The same steps give the tridiagonal matrix of Lanczos's method. It has 1/αⱼ + βⱼ₋₁/αⱼ₋₁ on its
+diagonal and √βⱼ/αⱼ beside it, and its least eigenvalue, or Ritz value, falls towards λmin.
 See Saad (2003), "Iterative Methods for Sparse Linear Systems", chapter 6.
 """
 
@@ -59,8 +62,9 @@ class Lanczos:
         if preconditioner.known_null:  # The rank is then that of what lies outside it.
             self.probe = preconditioner.known_null.remove(self.probe)
         self.rank: Rank | None = None
-        self.lambda_min = 1.0
+        self.lambda_min = 1.0  # as if M were A, until a Ritz value is less
         self.passes = 0
+        # Of shape (d,): how far the arithmetic of a factorisation would move each unit column.
         self._column_errors = problem.column_errors().factored
         # A run of the recurrence ends when rounding has overtaken it. The next measures afresh.
         self._recurrence: Recurrence | None = None
@@ -83,6 +87,8 @@ class Lanczos:
             self.rank = Rank.DEFICIENT
         elif not energy < self._first_energy / 4:  # A heuristic: the last run gained too little.
             self.rank = Rank.UNRESOLVED
+        # M⁻¹ may ignore a gradient that would move the probe by far less than `_MISS_CHANCE`. A
+        # later run is refining a null vector, and can ignore nothing.
         floor = _MISS_CHANCE / 100 / self.preconditioner.amplification if is_first_run else 0.0
         self._recurrence = Recurrence(gradient, self.preconditioner, floor)
         self._steps = []
@@ -96,6 +102,7 @@ class Lanczos:
             self._restart(product, curvature[0])
             return
         step = recurrence.step(np.arange(1), product, curvature)
+        # The step is (α, β). It has broken down if an entry of the tridiagonal matrix overflows.
         if step is None or not np.isfinite((1 + step[1]) / step[0]):
             self.rank = Rank.UNRESOLVED
             return

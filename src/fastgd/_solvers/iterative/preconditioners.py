@@ -2,7 +2,8 @@
 
 A is the Hessian in the standardised coefficients u, and has a unit diagonal. A preconditioner
 multiplies by M⁻¹, for some M that is near A and cheap to solve with. A poor one costs steps, but
-never accuracy. Vectors are the rows of arrays of shape (n_vectors, d).
+never accuracy. Vectors are the rows of arrays of shape (n_vectors, d), where d counts the
+columns that vary.
 """
 
 from typing import Protocol
@@ -30,7 +31,10 @@ class Preconditioner(Protocol):
 
     @property
     def null_metric(self) -> Array | None:
-        """The diagonal of the matrix that M equals on X's null space, if that is diagonal."""
+        """The m, of shape (d,), for which M·v = m * v for every null vector v of X, or None.
+
+        There is one if M is diagonal, or is A plus a diagonal. `null_space.py` uses it.
+        """
 
     @property
     def amplification(self) -> float:
@@ -40,7 +44,10 @@ class Preconditioner(Protocol):
         """Return M⁻¹ times each row. A part of a row that is shorter than `floor` may be lost."""
 
     def sensitivity(self, column_errors: Array) -> float:
-        """Return a bound on the 2-norm of M^-½ · diag(column_errors)."""
+        """Return a bound on the 2-norm of M^-½ · diag(column_errors).
+
+        An eigenvalue of M⁻¹A that is under its square may be only those errors in X's columns.
+        """
 
 
 class Jacobi:
@@ -70,6 +77,7 @@ class CallersUnits(Jacobi):
     """
 
     def __init__(self, problem: Problem, involved: Array | slice = slice(None)) -> None:
+        # An entry of u is the caller's coefficient times its units, so M⁻¹ goes as units².
         log_units = problem.log_units[involved]
         weights = np.ones(len(problem.varying))
         weights[involved] = np.exp(2 * (log_units - log_units.max()))

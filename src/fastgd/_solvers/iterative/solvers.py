@@ -73,9 +73,10 @@ class FixedEffectsCG(_PreconditionedCG):
 class SparseFactorCG(_PreconditionedCG):
     """CG preconditioned by a Cholesky factor of a sparse XᵀX.
 
-    The price of that factor depends on its fill-in, and is known only once the cheap half of the
-    elimination is done. If it proves dearer than expected, the same number of passes is first
-    spent without it, so that neither choice can cost more than about twice the other.
+    The price of that factor depends on its fill-in, and is known only once the sparse rows have
+    been eliminated. If it proves dearer than the planner expected, Jacobi's preconditioner is first
+    given as many passes as the factor would cost. So neither choice can cost more than about twice
+    the other.
     """
 
     route = Route.SPARSE_FACTOR_CG

@@ -1,8 +1,15 @@
 """Chooses the methods for one fit: the cheapest first, then those that are surer.
 
-Every function here is pure. It sees only facts, never the data, and runs nothing. A choice can
-cost time but never accuracy, since each solver checks its own answer. So the constants are all
-heuristics. Prices are in passes over X, and "CG" is conjugate gradients.
+Every function here is pure. It sees only facts and runs no solver, though one fact, `collinearity`,
+reads a small sample of X when it is first asked for. A choice can cost time but never accuracy,
+since each solver checks its own answer. So the constants are all heuristics.
+
+Start at `choose`. Prices are in passes over X, and are infinite where a method cannot be used. "CG"
+is conjugate gradients. The *primal* methods factor XᵀX or X, and the *dual* one factors X·Xᵀ. A
+factor's *contraction* is what each step of iterative refinement with it multiplies the error by.
+
+An `Attempt` holds a method, the reason that `verbose` gives for it, and perhaps a set of statuses,
+`after`. It is then skipped unless the last attempt that ran ended with one of those.
 """
 
 import math
@@ -33,14 +40,17 @@ ITERATIVE_PASSES = 200
 _CERTAINTY_PREMIUM = 1.5
 # The passes that iterative refinement adds to a Cholesky factorisation.
 _REFINEMENT_PASSES = 2
-# A small problem goes on to QR unless each step of Cholesky's refinement gains this much.
+# A small problem goes on to QR unless Cholesky's contraction is under this.
 _SMALL_CONTRACTION = 1e-8
-# What the rounds of working sets usually cost for each target, and how many rounds there are.
+# What all the rounds of working sets usually cost, for each target.
 _WORKING_SET_PASSES = 12
+# How many such rounds there usually are, each with a Gram matrix of its own.
 _WORKING_SET_ROUNDS = 4
-# With more violators than this their Gram matrix is dear, so a rough start pays for itself.
+# A violator is a column that breaks its KKT condition at coef = 0. With more than this many, their
+# Gram matrix is dear, so a rough start pays for itself.
 _MANY_VIOLATORS = 400
-# Sparse coordinate descent does not centre X, so it loses its digits beyond this offset.
+# Sparse coordinate descent does not centre X, so it loses its digits if a column's root mean square
+# is more than this many times its standard deviation.
 _MAX_UNCENTRED_OFFSET = 1e3
 
 # The ways in which CG fails that a few troublesome columns can explain.
@@ -173,7 +183,7 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
     if facts.is_underdetermined:
         attempts.append(Attempt(BlockElimination(HeavyColumns()), "they are in far larger units"))
 
-    after = ANY_FAILURE
+    after = ANY_FAILURE  # the statuses that lead on from the attempts so far to the next CG
     if facts.data.has_categories and preconditioned < math.inf:
         reason = "the levels of a category share no row, and so are cheap to eliminate"
         attempts.append(Attempt(FixedEffectsCG(direct), reason))
@@ -201,6 +211,7 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
             unbuilt = frozenset({Status.NO_PRECONDITIONER})
             attempts.append(Attempt(JacobiCG(), "no factorisation can be had", unbuilt))
 
+    # `few_odd` may be listed twice, but no method is run twice.
     attempts += [Attempt(few_odd, odd, _COLUMN_TROUBLE), Attempt(more_odd, odd, _COLUMN_TROUBLE)]
     return [a for a in attempts if may_set_aside or not isinstance(a.method, BlockElimination)]
 
@@ -243,10 +254,11 @@ def _beats_plain_cg(price: float, data: DataFacts, tol: float) -> bool:
 def _suits_float32_dual(data: DataFacts, tol: float) -> bool:
     """Say whether halving the price of X·Xᵀ repays the steps of refinement that float32 adds.
 
-    Each step takes two passes. The worse X's condition, the less a step gains.
+    Each step takes two passes. The worse X's condition, the less a step gains. The contraction is
+    about float32's rounding over the least eigenvalue, which by chance is (1 − rate)².
     """
     saving = data.prices.dual_cholesky / 2
-    if not data.has_float32_gram or saving <= 3.5:
+    if not data.has_float32_gram or saving <= 3.5:  # That would not repay even one step.
         return False
     short = min(data.n_rows, data.n_columns)
     contraction = SINGLE_PRECISION_ERROR * math.sqrt(short) / (1 - _chance_rate(data)) ** 2

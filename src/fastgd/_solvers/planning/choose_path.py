@@ -1,7 +1,8 @@
 """Chooses how to fit at many alphas, which is a *path*. The functions here are pure.
 
 Each method of a path goes as far down the alphas as it can show its fits to be right. Whatever
-alphas are left get the default solver, one at a time. Prices are in passes over X.
+alphas are left get the default solver, one at a time. Prices are in passes over X. A *loss* is
+the data's side of the objective: X, y and the summaries of them that have been gathered.
 """
 
 from typing import NamedTuple, Self

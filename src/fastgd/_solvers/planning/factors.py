@@ -1,6 +1,11 @@
 """Chooses between Cholesky and QR for those who need a factorisation of X rather than a fit.
 
-They are the statistics, streams, and the test for columns that are constant but for rounding.
+Standard errors need the Hessian's inverse (`factorise`). A stream keeps an R factor of the rows so
+far (`r_factor_of`). And the test for columns that are constant but for rounding asks whether y
+depends on them (`with_constants_held`).
+
+The Hessian is XᵀWX for standardised columns and weights W. A factorisation's *contraction* bounds
+the relative error of the inverse that it gives. Prices are in passes over X.
 """
 
 import math
@@ -53,7 +58,7 @@ def r_factor_of(data: Data) -> RFactor:
         and facts.collinearity() < _MILD_COLLINEARITY
     )
     moments = data.moments(gram=tries_cholesky)
-    if not is_safe(moments):
+    if not is_safe(moments):  # They are not finite, or are near overflow or underflow.
         data.magnitudes()  # This is what raises. Values that are only huge or tiny pass.
     elif tries_cholesky and (r_factor := cholesky_r_factor(moments, data.n_threads)):
         return r_factor
@@ -93,7 +98,7 @@ def factorise(
         limit = MAX_CONTRACTION if _is_cholesky_qr_cheaper(data) else error
         factor = cholesky_factorisation(problem, limit)
     if factor and factor.contraction > error:
-        factor = sharpened(problem, factor, error)
+        factor = sharpened(problem, factor, error)  # by Cholesky QR, if need be
     return problem, factor or qr_factorisation(problem, data.n_threads)
 
 

@@ -2,6 +2,8 @@
 
 `DataFacts` are known before X is read, and decide what the first pass gathers. `Facts` add what
 that pass has shown, and what the caller asks for.
+
+One fact is not a plain value. `collinearity` keeps the data, and samples it when first called.
 """
 
 import functools
@@ -102,8 +104,9 @@ class DataFacts(NamedTuple):
 def has_dual_form(problem: Problem) -> bool:
     """Say whether the optimum can be written in terms of X·Xᵀ.
 
-    That keeps to the caller's units, so X must not have been rescaled. And a standardised ridge
-    must reach every column, which it does not if one is constant.
+    That form is coef = Xᵀa, which has least norm only in the units that X is read in. So X must not
+    have been rescaled. And a standardised ridge must reach every column, which it does not if one
+    is constant.
     """
     spares_a_column = not (problem.penalty.is_plain_ridge or problem.ridge.all())
     return problem.loss.data is problem.loss.callers_data and not spares_a_column

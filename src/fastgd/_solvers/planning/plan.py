@@ -15,7 +15,8 @@ class Attempt(NamedTuple):
 
     method: Solver | BlockElimination
     reason: str  # which `verbose` shows after "because"
-    # The attempt is skipped unless the last one that ran ended with one of these.
+    # The attempt is skipped unless the last one that ran ended with one of these. If none has run
+    # yet, it is not skipped.
     after: frozenset[Status] = ANY_FAILURE
 
 

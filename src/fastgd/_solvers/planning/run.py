@@ -1,4 +1,9 @@
-"""Carries out a plan. This is the only place where one solver follows another."""
+"""Carries out a plan: tries its solvers in turn, and says which result stands.
+
+It also runs the two methods that are made of subproblems with plans of their own: block
+elimination, and solving each target apart. θ has shape (k, 1 + d): for each of k targets, the
+intercept and then d coefficients.
+"""
 
 import math
 
@@ -115,6 +120,7 @@ def _each_target_apart(task: Task) -> Result:
         trace = task.trace.aside(start[None], task.trace.max_iter)
         problem = task.problem.part(target=target)
         results.append(minimise(problem, trace, task.tol, least_norm=task.least_norm))
+    # This is the first that fell short, if any did.
     worst = min(results, key=lambda result: result.status is Status.CONVERGED)
     task.trace.hand_to(worst.solver)
     theta = np.vstack([result.theta for result in results])

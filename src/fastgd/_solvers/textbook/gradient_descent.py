@@ -1,9 +1,12 @@
 """Gradient descent on the columns as they are given: θ ← θ − learning_rate · ∇J(θ).
 
-θ has shape (k, 1 + d): each target's intercept, then its coefficients. With an L1 term or bounds,
-∇J leaves those out, and each step ends with the penalty's proximal step. That is the proximal
-gradient method, or ISTA: see Beck and Teboulle (2009), "A fast iterative shrinkage-thresholding
-algorithm for linear inverse problems". Either converges at any rate under 2 / λmax of J's Hessian.
+J is the objective: half the weighted sum of squared residuals, plus the penalty. θ has shape
+(k, 1 + d): each target's intercept, then its coefficients.
+
+With an L1 term or bounds, ∇J leaves those out, and each step ends with the penalty's proximal step.
+That is the proximal gradient method, or ISTA: see Beck and Teboulle (2009), "A fast iterative
+shrinkage-thresholding algorithm for linear inverse problems". Either converges at any rate under
+2 / λmax of J's Hessian.
 
 The steps themselves are compiled, and run in *bursts* between which Python checks on them.
 """
@@ -61,6 +64,7 @@ def _take_steps(task: Task, rate: float, rule: StoppingRule | None, max_loss: fl
     """Step until the rule is met, the steps run out, or J passes `max_loss`."""
     loss, trace = task.problem.loss, task.trace
     data, theta = loss.callers_data, trace.theta
+    # The kernel reads X itself if it can, and otherwise calls back for each gradient.
     source = data.compiled_table() or functools.partial(raw.loss_and_gradient, data)
     terms = task.problem.penalty.in_callers_units(loss)
     settings = {"rate": rate, "limit": max_loss, "fit_intercept": loss.fit_intercept}
@@ -70,7 +74,9 @@ def _take_steps(task: Task, rate: float, rule: StoppingRule | None, max_loss: fl
     burst = _FIRST_BURST if rule else longest
 
     while trace.n_iter < trace.max_iter:
-        # The kernel measures J and ∇J at each point of the path, and writes the next point.
+        # The kernel measures J and ∇J at each point of the path, and writes the next point. So
+        # path[:count] can be recorded, and path[count] starts the next burst. The very first point
+        # is the start, which is step 0: until it is recorded, the trace's n_iter is −1.
         count = min(burst, longest, trace.max_iter - trace.n_iter)
         path, gradients = np.empty((2, count + 1, *theta.shape))
         losses = np.empty(count)

@@ -1,7 +1,8 @@
 """The largest learning rate at which gradient descent converges.
 
 That is 2 / λmax, where λmax is the largest eigenvalue of the objective's Hessian in the caller's
-units: H = [1, X]ᵀ W [1, X], plus the ridge. Without an intercept, the ones are left out.
+units: H = [1, X]ᵀ W [1, X] + diag(0, l2). W holds the rows' weights, and l2, of shape (d,), the
+ridge on each column. Without an intercept, the ones are left out.
 """
 
 import math
@@ -33,6 +34,7 @@ def stable_limit(problem: Problem, moments: Moments, rate: float | None, by_gram
             "change their units, or use solver='auto'"
         )
     is_flat = trace < 1e-300
+    # λmax is at most the trace. The 1.99 keeps such a rate clear of the limit that is returned.
     if is_flat or (rate is not None and rate * trace < 1.99):
         return float(2 / max(trace, 1e-300))
     if by_gram and moments.gram is None:

@@ -3,6 +3,10 @@
 The gradient in standardised columns comes free with each step, but it understates the error when
 the columns are correlated. So it only says when to measure the error. That is done against the
 nearest optimum, which the default solver finds on the side.
+
+The error is the largest in any coefficient times its column's standard deviation, or in the
+intercept. It is relative to a target's *size*: the larger of the greatest such product and y's
+standard deviation.
 """
 
 import math
@@ -21,7 +25,12 @@ _REFERENCE_MAX_ITER = 10_000
 
 
 class StoppingRule:
-    """The rule for one run. θ and its gradient have shape (k, 1 + d), in the caller's units."""
+    """The rule for one run.
+
+    θ and the objective's gradient have shape (k, 1 + d), in the caller's units: for each of k
+    targets, the intercept and then d coefficients. `thetas` and `gradients` stack those of several
+    iterates on a first axis. A `coef` is in the loss's units, which differ by powers of two.
+    """
 
     def __init__(self, task: Task) -> None:
         self.problem = task.problem
@@ -54,10 +63,11 @@ class StoppingRule:
         problem, loss = self.problem, self.problem.loss
         x, y, weight = loss.exponents  # These powers of two lead to the loss's units.
         gradients = np.ldexp(gradients, -np.pad(x, (1, 0)) - y[:, None] - weight)
+        # Σ w·r·(x − mean) = Σ w·r·x − mean·Σ w·r, and the last sum is the intercept's gradient.
         centred = (gradients[..., 1:] - gradients[..., :1] * loss.x_mean.high)[..., problem.varying]
         # A column that varies only by its rounding may be left out, and so keep a slope.
-        counts = problem.column_errors().stored < problem.std
-        slope = abs(centred / problem.scale * counts).max(axis=-1, initial=0)
+        is_counted = problem.column_errors().stored < problem.std
+        slope = abs(centred / problem.scale * is_counted).max(axis=-1, initial=0)
         slope = np.maximum(slope, abs(gradients[..., 0])) / loss.moments.weight
         sizes = self._size(np.ldexp(thetas[..., 1:], x - y[:, None]))
         return np.asarray((slope / sizes).max(axis=-1))
@@ -70,6 +80,7 @@ class StoppingRule:
             self.error = self._measured_error(thetas[first])
             if self.error <= self.tol:
                 return first
-            # The slowest direction comes to dominate both, so their ratio settles.
+            # The slowest direction comes to dominate both, so their ratio settles. Measure again
+            # once that ratio predicts an error a little under tol.
             self.trigger = 0.9 * estimates[first] * self.tol / self.error
         return None
