@@ -267,3 +267,15 @@ def test_checks_cost_no_read():
 @pytest.mark.parametrize(("n_threads", "per_task"), [(None, 1), (-1, 1), (2, 2)])
 def test_tasks_use_one_thread_unless_asked(n_threads, per_task):
     assert wrap(spread()[FEATURES], None, None, n_threads).reader.n_threads == per_task
+
+
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e80, 1), (1, 1e80), (1e-80, 1e-80)])
+def test_a_summary_in_extreme_units_equals_that_in_memory(rng, x_unit, y_unit):
+    """The reference level is dropped before the rest is rescaled."""
+    x = rng.standard_normal(60)
+    X = pd.DataFrame({"level": pd.Categorical(np.arange(60) % 4), "x": x * x_unit})
+    y = pd.Series((x + rng.standard_normal(60)) * y_unit)
+    model = GDRegressor().fit(X, y)
+    with dask.config.set(scheduler="synchronous"):
+        summary = model.summary(dd.from_pandas(X, 3), dd.from_pandas(y, 3))
+    assert_allclose(summary.stderr, model.summary(X, y).stderr, rtol=1e-10)

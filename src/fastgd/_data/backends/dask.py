@@ -245,13 +245,14 @@ class Distributed(Partitioned, StoredRows):
         return copy
 
     def rescaled(self, exponents: Exponents) -> Distributed:
-        return self._copy_as(type(self), dataclasses.replace(self.reader, exponents=exponents))
+        reader = dataclasses.replace(self.reader, changes=(*self.reader.changes, exponents))
+        return self._copy_as(type(self), reader)
 
     def select(self, selection: Selection) -> Distributed:
         if selection.counted is not None:
             self._require_lengths()
         categories = selection.of_categories(self.categories)
-        reader = dataclasses.replace(self.reader, selections=(*self.reader.selections, selection))
+        reader = dataclasses.replace(self.reader, changes=(*self.reader.changes, selection))
         part = self._copy_as(DistributedCoded if categories else Distributed, reader)
         if selection.columns is not None:
             part.n_columns = len(selection.columns)

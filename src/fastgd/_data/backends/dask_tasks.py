@@ -37,8 +37,8 @@ class Reader:
     lineages: list[shuffles.Lineage]  # for X, y and the weights: what may have reordered the rows
     n_threads: int
     coding: Coding | None
-    exponents: Exponents | None = None  # A change of units, which is applied first.
-    selections: tuple[Selection, ...] = ()  # These are applied after it, in order.
+    # Changes of units and selections, which are applied to each block in this order.
+    changes: tuple[Exponents | Selection, ...] = ()
 
     @property
     def is_finding_levels(self) -> bool:
@@ -51,7 +51,7 @@ class Reader:
     ) -> tuple[StoredRows, row_labels.Mismatches]:
         """Return the backend for one block, and any disagreements among its rows' labels.
 
-        The exponents and the selections are not applied.
+        The `changes` are not applied.
         """
         if arrays.is_cuda(X):
             return wrap_local(read_dataset(X, y, weight, self.n_threads, self.coding)), {}
@@ -99,10 +99,11 @@ def ask_block[T](
         return None
 
     data, mismatches = reader.wrap(X, y, weight, is_first=index == 0)
-    if reader.exponents is not None:
-        data = data.rescaled(reader.exponents)
-    for selection in reader.selections:
-        data = data.select(selection.within(start, start + n_rows))
+    for change in reader.changes:
+        if isinstance(change, Selection):
+            data = data.select(change.within(start, start + n_rows))
+        else:
+            data = data.rescaled(change)
     rounding = np.zeros(0) if reader.is_finding_levels else data.rounding
     return Answer(ask(data, start), rounding, mismatches)
 
