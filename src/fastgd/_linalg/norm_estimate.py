@@ -99,7 +99,10 @@ def estimate_norm(
     vectors = images if follow_all else images[None, norms(images).argmax()]
     operators = (multiply, transposed or multiply)
     for turn in range(1, n_products):
-        unit_vectors = vectors / (norms(vectors)[:, None] + 1e-300)  # A zero vector stays zero.
+        lengths = norms(vectors)
+        if np.isinf(lengths).any():
+            break  # Dividing by an overflow would make a huge operator look like zero.
+        unit_vectors = vectors / (lengths[:, None] + 1e-300)  # A zero vector stays zero.
         vectors = operators[turn % 2](unit_vectors)
     lengths = norms(vectors)
     longest = lengths.argmax()

@@ -88,9 +88,11 @@ class Task(NamedTuple):
 def relative_error(errors: Array, sizes: Array) -> float:
     """Return the largest of the targets' errors, each over the size that `tol` is relative to.
 
-    A target of size zero is a constant, which its intercept fits exactly.
+    A target of size zero is a constant, which its intercept fits exactly. No bound is less than
+    float64's own rounding.
     """
-    return float(np.divide(errors, sizes, out=np.zeros(len(sizes)), where=sizes > 0).max())
+    ratios = np.divide(errors, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+    return float(ratios.max(initial=LEAST_TOL))
 
 
 class Solver(ABC):

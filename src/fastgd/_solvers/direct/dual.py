@@ -26,7 +26,7 @@ from fastgd._kernels.fastgd_driver import largest
 from fastgd._limits import MAX_CONTRACTION, SUMMING_ERROR
 from fastgd._linalg import dots, norms
 from fastgd._model.rows import CentredRows
-from fastgd._solvers.base import LEAST_TOL, Solver, Task, relative_error
+from fastgd._solvers.base import Solver, Task, relative_error
 from fastgd._solvers.direct.dual_factor import DualFactor
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.routes import Route
@@ -195,4 +195,4 @@ class _Refinement:
         bound = relative_error(error + from_null + self.gain * lasting, self.size)
         # The gain is known well enough to show that tol is met. A smaller claim needs a margin.
         bound = min(_GAIN_MARGIN * bound, max(bound, self.task.tol))
-        return self.task.converged(max(bound, LEAST_TOL), factor.rank)
+        return self.task.converged(bound, factor.rank)

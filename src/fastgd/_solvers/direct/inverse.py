@@ -10,7 +10,6 @@ as the rows of an array, so the code multiplies from the right.
 """
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -75,9 +74,7 @@ class InverseFactor(ABC):
     @functools.cached_property
     def norm_estimate(self) -> NormEstimate:
         """The power method's estimate of ‖L‖₂, with the direction of u that L magnifies most."""
-        estimate = estimate_norm(self.colour, self.rank, transposed=self.whiten)
-        # L has full column rank, so a length of zero can only come of dividing by an overflow.
-        return estimate if estimate.lower else estimate._replace(lower=math.inf)
+        return estimate_norm(self.colour, self.rank, transposed=self.whiten)
 
 
 class Explicit(InverseFactor):

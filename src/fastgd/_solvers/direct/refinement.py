@@ -31,7 +31,7 @@ from fastgd._limits import MAX_CANCELLATION, MAX_CONTRACTION, RESIDUAL_ERROR, SU
 from fastgd._linalg import dots, norms, products_of_rows
 from fastgd._model.problem import Point, Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.base import LEAST_TOL, Solver, Task, relative_error
+from fastgd._solvers.base import Solver, Task, relative_error
 from fastgd._solvers.direct.cholesky_qr import QR_LIKE_ERROR
 from fastgd._solvers.direct.factor import Factorisation, cholesky_factorisation, qr_factorisation
 from fastgd._solvers.direct.inverse import InverseFactor
@@ -122,7 +122,7 @@ def _error_bound(problem: Standardised, factor: Factorisation, u: Array, error: 
         error = error + EPS * problem.max_rms * mean_residual * factor.inverse.amplification
     if factor.dependence:
         error = error + factor.dependence.least_norm_error(u, problem.log_units)
-    return max(relative_error(error, problem.size(u)), LEAST_TOL)
+    return relative_error(error, problem.size(u))
 
 
 # Iterative refinement
