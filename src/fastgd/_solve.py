@@ -101,17 +101,17 @@ def first_theta(data: Data, settings: Settings, coef: ArrayLike, intercept: Arra
     return theta
 
 
-def _warn_unconverged(result: Result, tol: float, n_iter: int, stacklevel: int) -> None:
+def _warn_unconverged(result: Result, trace: Trace, tol: float, stacklevel: int) -> None:
     """Warn that a fit fell short, with the cause that its solver found and a remedy."""
     from sklearn.exceptions import ConvergenceWarning
 
     if result.solver == "gd":
         remedy = "Use solver='auto' with learning_rate='auto', scale the columns, or raise max_iter"
-    elif result.status is Status.OUT_OF_STEPS:
+    elif result.status is Status.OUT_OF_STEPS or trace.n_iter == trace.max_iter:
         remedy = "Raise max_iter"
     else:
         remedy = "Drop columns that others nearly repeat, or raise alpha"
-    stop = f"fastgd stopped after {n_iter} steps without reaching tol={tol:g}"
+    stop = f"fastgd stopped after {trace.n_iter} steps without reaching tol={tol:g}"
     message = f"{stop} by {result.solver}: {result.status.value}. {remedy}."
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
@@ -129,7 +129,7 @@ def solve_data(data: Data, settings: Settings, start: Array, callback: Callback 
     result = _fit_quietly(data, trace, tol)
     counts_steps_only = settings.textbook and not tol
     if result.status not in (Status.CONVERGED, Status.STOPPED) and not counts_steps_only:
-        _warn_unconverged(result, tol, trace.n_iter, stacklevel=4)
+        _warn_unconverged(result, trace, tol, stacklevel=4)
     return trace.solution(result)
 
 
@@ -147,5 +147,5 @@ def solve_with_rank(data: Data, settings: Settings) -> tuple[Solution, int | Non
         if wants_rank or result.rank is not None or not can_factor(data):
             break
     if result.status is not Status.CONVERGED:
-        _warn_unconverged(result, tol, trace.n_iter, stacklevel=5)
+        _warn_unconverged(result, trace, tol, stacklevel=5)
     return trace.solution(result), result.rank

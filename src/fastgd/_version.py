@@ -1,1 +1,3 @@
+"""The version, which the build reads from this file."""
+
 __version__ = "0.3.0"

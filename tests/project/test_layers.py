@@ -1,7 +1,9 @@
 """Imports go one way, down the map in CONTRIBUTING.md, even those inside functions."""
 
 import ast
+import collections
 import graphlib
+import re
 from pathlib import Path
 
 import fastgd
@@ -38,6 +40,39 @@ def test_no_layer_imports_one_above_it():
     for name, imported in GRAPH.items():
         if layer := layer_of(name):
             assert {*map(layer_of, imported)}.isdisjoint(LAYERS[: LAYERS.index(layer)]), name
+
+
+def test_no_solver_that_the_planner_can_choose_knows_the_planner():
+    packages = ("direct", "iterative", "fixed_effects", "active_set", "ridge_paths")
+    solvers = [
+        name for name in GRAPH if name.startswith(tuple(f"fastgd._solvers.{p}" for p in packages))
+    ]
+    assert len(solvers) > 20
+    for name in solvers:
+        assert not any(".planning" in other or ".textbook" in other for other in GRAPH[name]), name
+
+
+def test_only_the_runner_starts_a_solver():
+    """`fit.py` starts gradient descent, which is in no plan."""
+    starters = {
+        name
+        for name, path in FILES.items()
+        if re.search(r"\.solve\(\w*task|\.solve\(Task", path.read_text("utf-8"))
+    }
+    assert starters == {"fastgd._solvers.planning.run", "fastgd._solvers.fit"}
+
+
+def test_no_folder_has_more_than_twenty_files():
+    tests = Path(__file__).parents[1]
+    for top in (ROOT, tests):
+        folders = collections.Counter(path.parent for path in top.rglob("*.py"))
+        assert max(folders.values()) <= 20, folders
+
+
+def test_every_module_has_a_docstring():
+    assert [
+        name for name, path in FILES.items() if not ast.get_docstring(ast.parse(path.read_bytes()))
+    ] == []
 
 
 def test_only_the_data_layer_knows_the_kinds_of_data():

@@ -161,7 +161,9 @@ def test_a_fallback_that_does_worse_leaves_the_earlier_point(status):
     X, y = make_data(40, 3)
     task, right = task_for(wrap(X, y, None, None)), solve(X, y).coef
     first = Attempt(Jump(0.9 * right, Status.STALLED), "it is first")
-    solution = task.trace.solution(run(Plan((first, Attempt(Jump(-right, status), "next"))), task))
+    result = run(Plan((first, Attempt(Jump(-right, status), "it is next"))), task)
+    assert result.status is Status.STALLED
+    solution = task.trace.solution(result)
     assert not solution.converged
     assert_allclose(solution.coef, 0.9 * right)
     residuals = X @ solution.coef + solution.intercept - y

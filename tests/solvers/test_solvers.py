@@ -210,7 +210,7 @@ def test_gradient_descent_takes_the_same_steps(rng, hold, method):
     task = task_for(hold(X, y, weight), alpha=20.0, tol=1e-6, begin=Task)
     result = method.solve(task)
     assert (result.solver, result.status) == ("gd", Status.CONVERGED)
-    assert result.error_bound <= 1e-6
+    assert result.error_bound <= 1.1e-6  # It is measured against an optimum good to 1e-7.
     assert_allclose(task.trace.solution(result).loss_curve, right.loss_curve, rtol=1e-12)
     assert_allclose(result.theta[:, 1:], right.coef, rtol=1e-11)
 

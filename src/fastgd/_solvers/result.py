@@ -27,9 +27,8 @@ class Status(enum.Enum):
 class Result(NamedTuple):
     """The point at which a solver stopped, with the solver's verdict on that very point.
 
-    A result never changes, and a fit's `Solution` is made from exactly one. So a bound, or a claim
-    to have converged, is never reported beside another θ than the one that it was found for. If
-    every solver falls short, though, the best θ is given the last solver's reason for failing.
+    A result never changes, and a fit's `Solution` is made from exactly one. So a status or a bound
+    is never reported beside another θ than the one that it was found for.
     """
 
     theta: Array  # read-only, (k, 1 + d): each target's intercept, then its coefficients

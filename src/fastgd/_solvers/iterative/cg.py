@@ -109,7 +109,12 @@ def _minimise(
                     return task.fell_short(Status.NOT_LEAST_NORM)
                 # Starting again within X's row space is then the shorter way.
                 units = CallersUnits(problem, null_space.involved)
-                return _minimise(task, units, least_norm_budget, least_norm_budget)
+                afresh = _minimise(task, units, least_norm_budget, least_norm_budget)
+                if afresh.status is not Status.CONVERGED:
+                    return afresh
+                outcome = outcome._replace(status=afresh.status, error_bound=afresh.error_bound)
+        # The error along the null space is known only to be within tol.
+        outcome = outcome._replace(error_bound=max(outcome.error_bound, task.tol))
 
     rank = len(problem.varying) if lanczos.rank is Rank.FULL and not known_null else None
     if outcome.status is not Status.CONVERGED:

@@ -288,9 +288,10 @@ def _nonsmooth_attempts(facts: Facts) -> list[Attempt]:
         attempts.append(Attempt(ColumnDescent(), "X has few entries"))
         matrix_budget *= _WORKING_SET_ROUNDS  # From that start, one round is enough.
     projected = ProjectedConjugateGradients(_WORKING_SET_ROUNDS, facts.data.has_categories)
+    too_large = frozenset({Status.TOO_LARGE})
     return [
         *attempts,
         Attempt(CoordinateDescent(matrix_budget), "few columns may be needed"),
-        Attempt(projected, "they need no Gram matrix", frozenset({Status.TOO_LARGE})),
-        Attempt(CoordinateDescent(), "no cheaper method has succeeded"),
+        Attempt(projected, "they need no Gram matrix", too_large),
+        Attempt(CoordinateDescent(), "no cheaper method has succeeded", too_large),
     ]

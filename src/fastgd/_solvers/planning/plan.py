@@ -15,8 +15,7 @@ class Attempt(NamedTuple):
 
     method: Solver | BlockElimination
     reason: str  # which `verbose` shows after "because"
-    # The attempt is skipped unless the last one that ran ended with one of these. If none has run
-    # yet, it is not skipped.
+    # It is made only if some earlier attempt has ended with one of these, or if none has run.
     after: frozenset[Status] = ANY_FAILURE
 
 

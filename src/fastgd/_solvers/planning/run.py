@@ -45,7 +45,8 @@ def run(plan: Plan, task: Task) -> Result:
     results: list[Result] = []
     tried = []
     for attempt in plan.attempts:
-        if attempt.method in tried or (results and results[-1].status not in attempt.after):
+        is_called_for = not results or any(result.status in attempt.after for result in results)
+        if attempt.method in tried or not is_called_for:
             continue
         tried.append(attempt.method)
         result = _attempt(attempt, task)
@@ -66,15 +67,14 @@ def _best_of(results: list[Result], plan: Plan) -> Result:
     """Return the result that stands when every attempt has fallen short.
 
     A later solver may start afresh, and so stop at a worse point than an earlier one. The point of
-    least loss then stands, with the reason why the last solver could not improve on it.
+    least loss then stands, with its own solver's status.
     """
-    if plan.accepts_uncertain_rank:
+    if plan.accepts_uncertain_rank and results[-1].status is not Status.OUT_OF_STEPS:
         for result in results:
             if result.status is Status.RANK_UNCERTAIN and result.error_bound < math.inf:
                 return result._replace(status=Status.CONVERGED)
     # A start that no solver has stepped from is the last resort: its intercept may be wrong.
-    best = min(reversed(results), key=lambda result: (not result.n_iter, result.loss))
-    return best._replace(status=results[-1].status)
+    return min(reversed(results), key=lambda result: (not result.n_iter, result.loss))
 
 
 def _attempt(attempt: Attempt, task: Task) -> Result | None:
@@ -109,6 +109,8 @@ def _eliminate_block(split: Split) -> Result:
     reduced = QR().solve(reduced_task)
     if reduced.status is Status.STALLED:
         return task.fell_short(reduced.status)
+    # The parts' bounds are in coordinates of their own, so together they show no more than tol.
+    reduced = reduced._replace(error_bound=max(reduced.error_bound, task.tol))
     coef = np.einsum("ij,kj->ik", reduced.theta[:, 1:], basis)
     return _step_to(task, np.column_stack([reduced.theta[:, 0], coef]), [reduced, regression])
 

@@ -95,7 +95,7 @@ def _take_steps(task: Task, rate: float, rule: StoppingRule | None, max_loss: fl
         if count:
             trace.extend(path[:count], losses[:count])
         if rule and found is not None:
-            return task.converged(rule.error)
+            return task.converged(rule.error + rule.reference_tol)
         if not last_loss <= max_loss:
             break
         burst *= 2

@@ -36,6 +36,7 @@ class StoppingRule:
         self.problem = task.problem
         self.trace = task.trace
         self.tol = max(task.tol, _STEP_ROUNDING)
+        self.reference_tol = self.tol / 10  # for the optimum that the error is measured against
         self.trigger = self.tol  # The error is measured once its estimate falls under this.
         self.error = math.inf  # the last that was measured
 
@@ -49,7 +50,7 @@ class StoppingRule:
         """Return θ's relative distance from the nearest optimum, or infinity if none is found."""
         problem, loss = self.problem, self.problem.loss
         aside = self.trace.aside(theta, _REFERENCE_MAX_ITER)
-        optimum = minimise(problem, aside, self.tol / 10, least_norm=False)
+        optimum = minimise(problem, aside, self.reference_tol, least_norm=False)
         if optimum.status is not Status.CONVERGED:
             return math.inf
         intercept, coef = loss.from_callers(theta)
