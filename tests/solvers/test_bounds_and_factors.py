@@ -39,7 +39,7 @@ BOXES = np.array(
 def terms(request):
     """A column for each kind of box."""
     ones = np.ones(len(BOXES))
-    return Terms(request.param * ones, 0.5 * ones, False, *BOXES.T)
+    return Terms(request.param * ones, 0.5 * ones, *BOXES.T)
 
 
 def grid_of(terms):
@@ -48,7 +48,7 @@ def grid_of(terms):
 
 
 def test_value_adds_up_the_columns_of_each_row():
-    terms = Terms(np.array([[1.0, 2], [3, 0]]), np.array([4.0, 1]), False, *BOXES[:2].T)
+    terms = Terms(np.array([[1.0, 2], [3, 0]]), np.array([4.0, 1]), *BOXES[:2].T)
     assert_array_equal(terms.value(np.array([[-1.0, 2], [1, 4]])), [9, 13])
     assert_array_equal(terms.on(np.array([1])).value(np.array([[2.0], [4]])), [6, 8])
 

@@ -23,7 +23,7 @@ def wide_in_raw_units(seed, n=20, d=120):
 
 
 def least_elastic_net(X, y, coef, l1, l2):
-    """Return a lower bound on J by weak duality, from the residuals that the signs of coef call for."""
+    """Return a lower bound on J by weak duality, from the residuals that coef's signs imply."""
     X, y = (v.astype(np.longdouble) for v in (X, y))
     X, y, used = X - X.mean(axis=0), y - y.mean(), coef != 0
     pull, residuals = l1 * np.sign(coef[used]) + l2 * coef[used], np.zeros(len(y), np.longdouble)

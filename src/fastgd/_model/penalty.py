@@ -30,7 +30,6 @@ class Terms(NamedTuple):
 
     l1: Array  # (d,), or (k, d) with a row for each of k targets
     l2: Array  # (d,)
-    positive: bool
     lower: Array  # (d,), −∞ where there is no bound
     upper: Array  # (d,), +∞ where there is no bound
 
@@ -244,4 +243,4 @@ class Penalty(NamedTuple):
         """Return the terms for the caller's own coefficients, as parts of the objective J."""
         multiplier, power = self.factors(loss)
         s = np.ldexp(np.full(loss.n_columns, multiplier), power)
-        return Terms(self.l1 * s, self.l2 * s * s, self.positive, *self._callers_bounds(loss))
+        return Terms(self.l1 * s, self.l2 * s * s, *self._callers_bounds(loss))

@@ -64,8 +64,10 @@ class Problem(Standardised):
 
         The other coefficients are held at zero. The entries that are kept keep their scale.
         """
-        selection = Selection(None if columns is None else self.varying[columns], target)
-        return Problem(PartLoss(self.loss, selection), self.penalty)
+        if columns is None:
+            return Problem(PartLoss(self.loss, Selection(target=target)), self.penalty)
+        of_X = self.varying[columns]
+        return Problem(PartLoss(self.loss, Selection(of_X, target)), self.penalty.on(of_X))
 
     def origin(self) -> Point:
         """Return the point coef = 0, which the moments describe without another pass."""
@@ -98,10 +100,6 @@ class Problem(Standardised):
         value = np.maximum(sums.squares / weight - mean_residual**2, 0)
         return self.of_columns(sums.gradient) * self._sums_to_gradient, value, mean_residual
 
-    def _add_l1(self, u: Array, gradient: Array, value: Array) -> None:
-        """Add the L1 term to the value, in place. A subclass may add its slope to the gradient."""
-        value += 2 * dots(self.own_terms.l1, abs(u))
-
     def evaluate(self, coef: Array, *, compensated: bool = False) -> Point:
         """Measure the gradient and the value at this coef, in one pass over X."""
         intercept = self.loss.intercepts(coef)
@@ -118,7 +116,7 @@ class Problem(Standardised):
 
         value += (self.ridge * u * u).sum(axis=1)
         if self.penalty.l1:
-            self._add_l1(u, gradient, value)
+            value += 2 * dots(self.own_terms.l1, abs(u))
         # The means are rounded, and the mean residual shows by how much that moved the intercept.
         intercept = DoubleDouble(intercept.high, intercept.low - mean_residual)
         return Point(coef, intercept, gradient, value, error, compensated, from_residuals)

@@ -99,7 +99,7 @@ class Standardised:
         l2 = self.of_columns(penalty.curvature(self.loss)) / (weight * self.scale**2)
         l1, l2 = np.minimum(l1, _PROHIBITIVE), np.minimum(l2, _PROHIBITIVE)
         lower, upper = (self.of_columns(bound) * self.scale for bound in penalty.bounds(self.loss))
-        return Terms(l1, l2, penalty.positive, lower, upper)
+        return Terms(l1, l2, lower, upper)
 
     @functools.cached_property
     def own_terms(self) -> Terms:

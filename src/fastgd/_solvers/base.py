@@ -17,9 +17,9 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from fastgd._model.problem import Point, Problem
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._solvers.routes import Route
-from fastgd._solvers.trace import Halt, Trace
+from fastgd._solvers.trace import Trace
 from fastgd._types import EPS, Array
 
 LEAST_TOL = 4 * EPS  # No float64 answer can be shown to be nearer to the optimum than this.

@@ -20,10 +20,10 @@ from fastgd._solvers.planning.choose import starts_with_gram
 from fastgd._solvers.planning.factors import with_constants_held
 from fastgd._solvers.planning.planner import PLANNER
 from fastgd._solvers.planning.run import plan_and_run
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._solvers.routes import Route
 from fastgd._solvers.textbook.gradient_descent import GradientDescent
-from fastgd._solvers.trace import Halt, Trace
+from fastgd._solvers.trace import Trace
 
 # A heuristic: with fewer bytes of X than this for each column, most columns must be empty.
 _MOSTLY_EMPTY_BYTES = 50

@@ -24,6 +24,14 @@ class Status(enum.Enum):
     RANK_UNCERTAIN = "it could not tell whether some columns differ by more than rounding"
 
 
+class Halt(Exception):
+    """Ends a solver's run from anywhere within it, for a reason other than convergence."""
+
+    def __init__(self, status: Status = Status.STALLED) -> None:
+        super().__init__(status)
+        self.status = status
+
+
 class Result(NamedTuple):
     """The point at which a solver stopped, with the solver's verdict on that very point.
 

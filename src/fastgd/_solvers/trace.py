@@ -11,18 +11,10 @@ import numpy as np
 
 from fastgd._inputs.settings import Settings
 from fastgd._solution import Solution
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._types import Array
 
 type Callback = Callable[[Solution], object] | None
-
-
-class Halt(Exception):
-    """Ends a solver's run from anywhere within it, for a reason other than convergence."""
-
-    def __init__(self, status: Status = Status.STALLED) -> None:
-        super().__init__(status)
-        self.status = status
 
 
 def progress_bar(

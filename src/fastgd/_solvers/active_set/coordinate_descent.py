@@ -36,9 +36,8 @@ from fastgd._solvers.active_set.quadratic import (
 )
 from fastgd._solvers.active_set.working_set import ROUNDING_MARGIN, WorkingSet
 from fastgd._solvers.base import Solver, Task, relative_error
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._solvers.routes import Route
-from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
 # The Gram matrix is used while a pessimistic bound says that a step leaves at most this share of

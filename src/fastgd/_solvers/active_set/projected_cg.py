@@ -29,9 +29,8 @@ from fastgd._solvers.fixed_effects.schur import by_levels
 from fastgd._solvers.iterative.cg import conjugate_gradients
 from fastgd._solvers.iterative.preconditioners import Jacobi
 from fastgd._solvers.prices import Prices
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._solvers.routes import Route
-from fastgd._solvers.trace import Halt
 from fastgd._types import EPS, Array
 
 # These are all heuristics.

@@ -14,8 +14,6 @@ u holds the standardised coefficients of one target, and "columns" are places in
 
 import numpy as np
 
-from fastgd._data.selection import Selection
-from fastgd._model.loss import PartLoss
 from fastgd._model.problem import Problem
 from fastgd._solvers.active_set.feasible import most_free
 from fastgd._types import Array
@@ -34,10 +32,7 @@ ROUNDING_MARGIN = 100
 
 def restricted(problem: Problem, columns: Array) -> Problem:
     """Return the problem in these ascending columns, with the other coefficients at zero."""
-    if len(columns) == len(problem.varying):
-        return problem
-    of_X = problem.varying[columns]
-    return Problem(PartLoss(problem.loss, Selection(of_X)), problem.penalty.on(of_X))
+    return problem if len(columns) == len(problem.varying) else problem.part(columns)
 
 
 class WorkingSet:

@@ -35,7 +35,7 @@ from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._solvers.fixed_effects.level_null_space import WHOLE_TOL
 from fastgd._solvers.fixed_effects.schur import Eliminated
-from fastgd._solvers.trace import Halt
+from fastgd._solvers.result import Halt
 from fastgd._types import Array
 
 # The errors below are root mean squares, over the rows, of the error in a demeaned column.

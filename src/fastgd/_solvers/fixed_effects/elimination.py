@@ -39,8 +39,7 @@ from fastgd._solvers.fixed_effects.sparse_factor import (
     priced_factor,
 )
 from fastgd._solvers.fixed_effects.sparse_rows import SparseRows
-from fastgd._solvers.result import Status
-from fastgd._solvers.trace import Halt
+from fastgd._solvers.result import Halt, Status
 from fastgd._types import Array
 
 # Eliminating a row with so few neighbours adds about as many entries as it removes.

@@ -33,7 +33,7 @@ from fastgd._solvers.fixed_effects.level_null_space import (
     weight_shares,
     whole_categories,
 )
-from fastgd._solvers.trace import Halt
+from fastgd._solvers.result import Halt
 from fastgd._types import EPS, Array
 
 # A heuristic: the median damping, beside A's unit diagonal.

@@ -28,9 +28,8 @@ from fastgd._linalg import blas_threads
 from fastgd._model.loss import DataLoss
 from fastgd._model.problem import Problem
 from fastgd._solvers.base import Task
-from fastgd._solvers.result import Status
+from fastgd._solvers.result import Halt, Status
 from fastgd._solvers.routes import Route
-from fastgd._solvers.trace import Halt
 from fastgd._types import Array
 
 # These are heuristics. Each column of the border is one more target in every pass.

@@ -32,8 +32,7 @@ from fastgd._solvers.base import Task, relative_error
 from fastgd._solvers.iterative.lanczos import Lanczos, Rank
 from fastgd._solvers.iterative.null_space import NullSpace, OutOfReach
 from fastgd._solvers.iterative.preconditioners import CallersUnits, Jacobi, Preconditioner
-from fastgd._solvers.result import Result, Status
-from fastgd._solvers.trace import Halt
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._types import Array
 
 # These are heuristics, as are the small factors of safety in the code.

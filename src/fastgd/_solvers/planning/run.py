@@ -17,8 +17,8 @@ from fastgd._solvers.planning.choose import choose_iterative, solves_targets_apa
 from fastgd._solvers.planning.facts import DataFacts, Facts
 from fastgd._solvers.planning.plan import Attempt, Plan
 from fastgd._solvers.planning.planner import PLANNER
-from fastgd._solvers.result import Result, Status
-from fastgd._solvers.trace import Halt, Trace
+from fastgd._solvers.result import Halt, Result, Status
+from fastgd._solvers.trace import Trace
 from fastgd._types import Array
 
 

@@ -23,11 +23,10 @@ from fastgd._kernels.fastgd_driver import textbook_steps
 from fastgd._model import raw
 from fastgd._solution import DivergenceError
 from fastgd._solvers.base import Solver, Task
-from fastgd._solvers.result import Result, Status
+from fastgd._solvers.result import Halt, Result, Status
 from fastgd._solvers.routes import Route
 from fastgd._solvers.textbook.learning_rate import stable_limit
 from fastgd._solvers.textbook.stopping_rule import StoppingRule
-from fastgd._solvers.trace import Halt
 
 _LARGEST_FLOAT = np.finfo(float).max
 # A rate that diverges is followed until J is this many times its first value, to be plotted.
