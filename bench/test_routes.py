@@ -15,7 +15,7 @@ from scipy import sparse
 from workloads import autoregressive, documents, gaussian, random_csr, workers
 
 from fastgd import GDRegressor, GDRegressorCV
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
+from fastgd._solvers.active_set.method import ActiveSetMethod
 from fastgd._solvers.iterative.solvers import JacobiCG
 from fastgd._solvers.planning.plan import Attempt
 from fastgd._solvers.planning.planner import PLANNER, Planner
@@ -35,7 +35,7 @@ PRICES = {
 # For the routes that a plan has nothing to put after, the nearest method.
 STAND_INS = {
     Route.ROW_SPACE_CG: JacobiCG(),
-    Route.WORKING_SETS: CoordinateDescent(whole=True),
+    Route.WORKING_SETS: ActiveSetMethod(whole=True),
     Route.RIDGE_SPECTRUM: ShiftedLanczos(),
     Route.DUAL_RIDGE_SPECTRUM: RidgeSpectrum(by_rows=False),
 }

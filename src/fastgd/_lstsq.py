@@ -14,7 +14,7 @@ from fastgd._data import wrap_labelled
 from fastgd._inputs import arrays
 from fastgd._inputs.categories.coding import Coding
 from fastgd._inputs.settings import Settings, check_n_threads
-from fastgd._kernels.fastgd_driver import quick_lstsq, quick_stack
+from fastgd._kernels.fastgd_driver import compiled_lstsq, compiled_stack
 from fastgd._types import Array, ArrayLike, DoubleDouble
 
 # About how many entries of a stack are converted to float64 at a time, to bound the memory used.
@@ -55,7 +55,7 @@ def lstsq(
         )
     if n_threads is not None:
         check_n_threads(n_threads)
-    found = quick_lstsq(a, b, n_threads)
+    found = compiled_lstsq(a, b, n_threads)
     if found is not None:
         return tuple.__new__(LstsqResult, found)  # This is quicker than the class's constructor.
     if isinstance(a, (list, tuple)):
@@ -116,7 +116,7 @@ def _quick_stack(a: Array, b: Array, rounding: float, n_threads: int | None) -> 
     read in place are converted to float64 a few problems at a time.
     """
     if arrays.has_native_values(a) and arrays.has_native_values(b):
-        return list(quick_stack(a, b, rounding, n_threads))
+        return list(compiled_stack(a, b, rounding, n_threads))
     batch_size = _CONVERTED_ELEMENTS // (a[0].size + b[0].size)
     parts = []
     if batch_size == 0 and a.ndim > 3:  # Even one entry of the first axis is too much to convert.
@@ -127,7 +127,7 @@ def _quick_stack(a: Array, b: Array, rounding: float, n_threads: int | None) -> 
         for start in range(0, len(a), batch_size):
             batch_a = arrays.with_native_values(a[start : start + batch_size])
             batch_b = arrays.with_native_values(b[start : start + batch_size])
-            parts.append(list(quick_stack(batch_a, batch_b, rounding, n_threads)))
+            parts.append(list(compiled_stack(batch_a, batch_b, rounding, n_threads)))
     return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 
-from fastgd._kernels.fastgd_driver import ActiveSet, Table, descend_columns, textbook_steps
+from fastgd._kernels.fastgd_driver import ActiveSet, Table, coordinate_descent, textbook_steps
 
 EPS = np.finfo(float).eps
 FORMS = pytest.mark.parametrize("r_form", [False, True], ids=["Gram", "R"])
@@ -57,7 +57,7 @@ def minimise(X, y, terms, r_form, start=None, strengths=(1.0,)):
         loss = (residual @ X)[None], np.zeros((1, 0)), np.array(scalars)
     max_rank = d if terms.l2.any() else min(n, d)
     method = ActiveSet(
-        lines, errors, is_root=r_form, entry_error=error, chance=0, max_rank=max_rank
+        lines, errors, is_r_form=r_form, entry_error=error, chance=0, max_rank=max_rank
     )
     for_one_target = terms._replace(l1=terms.l1[None])
     u, reports = method.solve(start[None], *loss, for_one_target, np.array(strengths))
@@ -139,7 +139,7 @@ def test_coordinate_descent_reaches_the_optimum(rng):
     X *= np.sqrt(1 - terms.l2)  # It needs a curvature of 1, ridge included.
     columns, u = sparse.csc_array(X * np.sqrt(n)), np.zeros(d)
     arrays = columns.data, columns.indices, columns.indptr
-    descend_columns(arrays, np.full(n, 1 / n), 0 * u, 1 + u, u, -y @ X, terms, 1e-13, 10_000)
+    coordinate_descent(arrays, np.full(n, 1 / n), 0 * u, 1 + u, u, -y @ X, terms, 1e-13, 10_000)
     assert_optimal(X, y, terms, u)
 
 

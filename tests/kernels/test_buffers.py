@@ -174,7 +174,7 @@ CALLS = {
     ),
     "active set": (
         lambda errors, slopes, scalars, *penalty: ActiveSet(
-            np.eye(3), errors, is_root=False, entry_error=0, chance=0, max_rank=3
+            np.eye(3), errors, is_r_form=False, entry_error=0, chance=0, max_rank=3
         ).solve(np.ones((2, 3)), slopes, np.ones((2, 0)), scalars, terms(*penalty), np.ones(1)),
         {"errors": (3,), "theta": (2, 3), "scalars": (2, 2), "l1": (2, 3), **PER_COLUMN},
     ),

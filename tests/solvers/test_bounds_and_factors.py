@@ -19,9 +19,9 @@ from fastgd._data import wrap
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Box, Penalty, Terms
 from fastgd._model.problem import Problem
-from fastgd._solvers.active_set.column_descent import ColumnDescent
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
-from fastgd._solvers.active_set.lasso_path import ActiveSetPath
+from fastgd._solvers.active_set.coordinate_descent import SparseCoordinateDescent
+from fastgd._solvers.active_set.method import ActiveSetMethod
+from fastgd._solvers.active_set.path import ActiveSetPath
 from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.base import Task
 from fastgd._solvers.result import Status
@@ -124,7 +124,9 @@ def draw(seed, n, d):
 
 
 def solved(solver, X, y, penalty, start=None):
-    data = wrap(sparse.csr_array(X) if isinstance(solver, ColumnDescent) else X, y, None, None)
+    data = wrap(
+        sparse.csr_array(X) if isinstance(solver, SparseCoordinateDescent) else X, y, None, None
+    )
     trace = trace_for(data)
     if start is not None:
         trace.theta[0, 1:] = start
@@ -145,11 +147,11 @@ def assert_kkt(coef, X, y, alpha, l1_ratio, s, lower, upper, allowed):
 
 
 SOLVERS = {
-    "whole": CoordinateDescent(whole=True),
-    "R factor": CoordinateDescent(whole=True, by_r_factor=True),
-    "working sets": CoordinateDescent(first_size=2),
+    "whole": ActiveSetMethod(whole=True),
+    "R factor": ActiveSetMethod(whole=True, by_r_factor=True),
+    "working sets": ActiveSetMethod(first_size=2),
     "projected": ProjectedConjugateGradients(first_size=2),
-    "columns": ColumnDescent(),
+    "columns": SparseCoordinateDescent(),
 }
 each_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
 each_seed = pytest.mark.parametrize(
@@ -159,7 +161,7 @@ each_seed = pytest.mark.parametrize(
 
 def accuracy_of(solver, result):
     """Check that the solver has ended as it should, and return the error that is allowed it."""
-    is_rough = isinstance(solver, ColumnDescent)
+    is_rough = isinstance(solver, SparseCoordinateDescent)
     assert result.status is (Status.UNPROVEN if is_rough else Status.CONVERGED)
     return 1e-3 if is_rough else 1e-12
 

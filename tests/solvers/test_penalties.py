@@ -20,8 +20,8 @@ from tasks import task_for
 
 from fastgd import GDRegressor, GDRegressorCV, solve
 from fastgd._data import wrap
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
 from fastgd._solvers.active_set.face import Face
+from fastgd._solvers.active_set.method import ActiveSetMethod
 from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.active_set.quadratic import Quadratic
 from fastgd._solvers.result import Status
@@ -97,8 +97,8 @@ def test_drawn_problems_reach_the_exact_optimum(design, seeds, penalised_route):
 def test_a_converged_result_is_within_its_own_bound(design, seeds):
     """Where columns tie there is no one optimum to measure from."""
     solvers = (
-        CoordinateDescent(whole=True),
-        CoordinateDescent(first_size=2, by_r_factor=True),
+        ActiveSetMethod(whole=True),
+        ActiveSetMethod(first_size=2, by_r_factor=True),
         ProjectedConjugateGradients(first_size=2),
     )
     for seed, tol in zip(seeds, itertools.cycle([1e-12, 1e-6])):
@@ -137,14 +137,14 @@ def test_each_planner_takes_the_route_that_it_names(search, penalised_route):
         (len(call.args[1].varying), call.kwargs["by_r_factor"])
         for call in quadratics.call_args_list
     }
-    assert faces.called == (penalised_route == "descent")
+    assert faces.called == (penalised_route == "projected")
     if penalised_route == "working sets":
         assert len(matrices) > 1
         assert min(matrices) == (2, False)
-    elif penalised_route == "descent":
+    elif penalised_route == "projected":
         assert not matrices
     elif penalised_route != "default":
-        assert matrices == {(60, penalised_route == "root")}
+        assert matrices == {(60, penalised_route == "R factor")}
 
 
 @each_penalty_but_long("lasso", "non-negative")
@@ -153,7 +153,7 @@ def test_every_kind_of_data_with_weights_and_targets(rng, held, settings, penali
     (X, y), weight = make_data(90, 12, k=2), rng.random(90) * (rng.random(90) < 0.9)
     X = correlate(X, 5) * rng.lognormal(1, 1, 12) + rng.standard_normal(12)
     model = GDRegressor(**settings).fit(*held(X, y, weight))
-    assert model.solver_ == ("cg" if penalised_route == "descent" else "cd")
+    assert model.solver_ == ("cg" if penalised_route == "projected" else "cd")
     for coef, target in zip(model.coef_, y.T, strict=True):
         assert_optimum(coef, X, target, weight, settings)
     residuals = y - X @ model.coef_.T - model.intercept_

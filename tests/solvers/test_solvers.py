@@ -15,9 +15,9 @@ from fastgd import solve
 from fastgd._data import wrap
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
-from fastgd._solvers.active_set.column_descent import ColumnDescent
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
-from fastgd._solvers.active_set.lasso_path import ActiveSetPath
+from fastgd._solvers.active_set.coordinate_descent import SparseCoordinateDescent
+from fastgd._solvers.active_set.method import ActiveSetMethod
+from fastgd._solvers.active_set.path import ActiveSetPath
 from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.base import Task
 from fastgd._solvers.direct.dual import DualCholesky
@@ -57,11 +57,11 @@ TALL = [
 ]
 WIDE = [(DualCholesky(), ON_HOST), (DualCholesky(single=True), IN_MEMORY), (RowSpaceCG(), ALL)]
 NONSMOOTH = [
-    (CoordinateDescent(whole=True), ALL),
-    (CoordinateDescent(), ALL),
+    (ActiveSetMethod(whole=True), ALL),
+    (ActiveSetMethod(), ALL),
     (ProjectedConjugateGradients(), ALL),
 ]
-STARTS = [(ColumnDescent(), SPARSE)]
+STARTS = [(SparseCoordinateDescent(), SPARSE)]
 RIDGE_PATHS = [
     (RidgeSpectrum(), ALL),
     (RidgeSpectrum(by_rows=True), ON_HOST),
@@ -252,7 +252,7 @@ def test_hard_case(solver, form, case_name):
         (JacobiCG(), 1e3, {"max_iter": 2}, Status.OUT_OF_STEPS),
         (QR(), 1e9, {"max_iter": 1}, Status.OUT_OF_STEPS),
         (QR(), 1, {"callback": lambda so_far: True}, Status.STOPPED),
-        (CoordinateDescent(matrix_budget=0), 1, {"positive": True}, Status.TOO_LARGE),
+        (ActiveSetMethod(matrix_budget=0), 1, {"positive": True}, Status.TOO_LARGE),
     ],
 )
 @np.errstate(all="ignore")

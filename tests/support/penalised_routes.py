@@ -8,8 +8,8 @@ from math import inf
 
 from routes import General
 
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
-from fastgd._solvers.active_set.lasso_path import ActiveSetPath
+from fastgd._solvers.active_set.method import ActiveSetMethod
+from fastgd._solvers.active_set.path import ActiveSetPath
 from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.planning.plan import Attempt, Plan
 from fastgd._solvers.planning.planner import Planner
@@ -42,7 +42,7 @@ class Whole(General):
     def choose(self, facts):
         if not _needs_active_set(facts):
             return super().choose(facts)
-        return _plan_of(CoordinateDescent(**self.settings))
+        return _plan_of(ActiveSetMethod(**self.settings))
 
     def choose_path(self, facts):
         return super().choose_path(facts) if facts.is_ridge else ActiveSetPath(**self.settings)
@@ -66,7 +66,7 @@ class WorkingSets(General):
 
     @staticmethod
     def _from_a_tiny_set(attempt):
-        if not isinstance(attempt.method, CoordinateDescent | ProjectedConjugateGradients):
+        if not isinstance(attempt.method, ActiveSetMethod | ProjectedConjugateGradients):
             return attempt
         return attempt._replace(method=dataclasses.replace(attempt.method, first_size=FIRST_SIZE))
 
@@ -86,8 +86,8 @@ class Projected(WorkingSets):
         if _shares_gram(facts) or not _needs_active_set(facts):
             return super().choose(facts)
         return _plan_of(
-            ProjectedConjugateGradients(_PATIENCE, facts.data.has_categories, FIRST_SIZE),
-            CoordinateDescent(first_size=FIRST_SIZE),
+            ProjectedConjugateGradients(_PATIENCE, FIRST_SIZE),
+            ActiveSetMethod(first_size=FIRST_SIZE),
         )
 
     def choose_path(self, facts):
@@ -98,6 +98,6 @@ PENALISED_PLANNERS = {
     "default": Planner(),
     "whole": Whole(by_r_factor=False),
     "working sets": WorkingSets(),
-    "root": Whole(by_r_factor=True),
-    "descent": Projected(),
+    "R factor": Whole(by_r_factor=True),
+    "projected": Projected(),
 }

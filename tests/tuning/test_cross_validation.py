@@ -116,7 +116,7 @@ def test_one_descent_serves_every_ridge_where_no_factor_is_affordable(rng):
         make_data(80, 1),
     )
     with (
-        planned_by(PENALISED_PLANNERS["descent"]),
+        planned_by(PENALISED_PLANNERS["projected"]),
         mock.patch.object(run_path, "minimise", wraps=run_path.minimise) as minimise,
     ):
         model = GDRegressorCV(alphas=6, cv=3).fit(X, y)

@@ -136,7 +136,7 @@ class Data(ABC):
 
     # Shortcuts. Each returns None if the backend has none, and the caller takes the general way.
 
-    def quick_fit(
+    def compiled_fit(
         self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float
     ) -> Steps | None:
         """Fit in compiled code alone, or return None if that cannot prove it has reached `tol`.

@@ -102,7 +102,7 @@ class Table:
         """Return a copy of these columns of a dense X."""
     def shift(self) -> Array:
         """Return a point near the mean of a dense [X, y], from a few rows."""
-    def quick_fit(
+    def compiled_fit(
         self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float, rounding: float
     ) -> tuple[tuple[Array, Array, int] | None, tuple[Array, Any] | None]:
         """Try the compiled fit. `terms` is (l1, l2, positive), and `rounding` is X's precision.
@@ -117,7 +117,7 @@ class Table:
 class ActiveSet:
     """Minimises a quadratic with the Hessian A, plus a penalty, by an active-set method.
 
-    `lines` is A; or, if `is_root`, it is Rᵀ for an R factor with RᵀR = A. shared/quadratic.pxd
+    `lines` is A; or, if `is_r_form`, it is Rᵀ for an R factor with RᵀR = A. shared/quadratic.pxd
     describes the other arguments.
     """
 
@@ -126,7 +126,7 @@ class ActiveSet:
         lines: Array,
         column_errors: Array,
         *,
-        is_root: bool,
+        is_r_form: bool,
         entry_error: float,
         chance: float,
         max_rank: int,
@@ -182,12 +182,12 @@ def plain_predict(
 def dense_gram_error(n_terms: int) -> float:
     """Return a heuristic bound on the relative rounding in a dense Gram matrix's sums."""
 
-def quick_lstsq(
+def compiled_lstsq(
     a: object, b: object, n_threads: int | None
 ) -> tuple[Array, Array, int, None] | None:
     """Return the result of `lstsq` by the compiled fit, or None if that declines."""
 
-def quick_stack(
+def compiled_stack(
     a: Array, b: Array, rounding: float, n_threads: int | None
 ) -> tuple[Array, Array, Array]:
     """Return the compiled fit's solutions, residuals and ranks for a stack, on one leading axis.
@@ -224,7 +224,7 @@ def largest(rows: Array, weights: Array) -> Array:
 def scaled_triangle(matrix: Array, scale: Array, *, single: bool = False) -> Array:
     """Return tril(matrix · outer(scale, scale)), column-major, and as float32 if `single`."""
 
-def descend_columns(
+def coordinate_descent(
     X: tuple[Array, ...],
     weight: Array,
     mean: Array,
@@ -233,7 +233,7 @@ def descend_columns(
     gradient: Array,
     terms: _Terms,
     goal: float,
-    max_sweeps: int,
+    max_cycles: int,
 ) -> int:
     """Run coordinate descent on a CSC matrix, changing u in place, and return the cycles it took.
 

@@ -13,7 +13,7 @@ from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
 from fastgd._model.standardised import Standardised
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
+from fastgd._solvers.active_set.method import ActiveSetMethod
 from fastgd._solvers.base import LEAST_TOL, Task
 from fastgd._solvers.direct.refinement import QR, Cholesky, solve_from_r_factor
 from fastgd._solvers.planning.choose import starts_with_gram
@@ -87,13 +87,13 @@ def _compiled_fit(data: Data, penalty: Penalty, trace: Trace, tol: float) -> Res
         return None
     tol = max(tol, LEAST_TOL)
     terms = penalty.l1, penalty.l2, penalty.positive
-    steps = data.quick_fit(terms, trace.settings.fit_intercept, tol)
+    steps = data.compiled_fit(terms, trace.settings.fit_intercept, tol)
     if not steps or len(steps.thetas) > trace.max_iter:
         return None
     if trace.settings.verbose:
         reason = "X has a short side and is well conditioned"
         trace.report(f"using {Route.COMPILED.value}, because {reason}")
-    trace.hand_to(Cholesky.name if penalty.is_smooth else CoordinateDescent.name)
+    trace.hand_to(Cholesky.name if penalty.is_smooth else ActiveSetMethod.name)
     try:
         trace.replay(steps.thetas, steps.losses)
     except Halt as halt:

@@ -18,7 +18,7 @@ from fastgd._linalg import dots, products_of_rows
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
-from fastgd._solvers.direct.rank import chance
+from fastgd._solvers.direct.rank import chi_squared_limit
 from fastgd._solvers.planning.run_path import fit_alone, is_cheap_to_extend
 from fastgd._tuning.folds import mean_over_targets
 from fastgd._tuning.grid import LEAST_ALPHA, effective_rows
@@ -78,12 +78,14 @@ class LowerEnd:
         """Say whether a column's correlation with the residuals is more than chance would give.
 
         By chance, n times its square is χ² on one degree of freedom, which rarely exceeds
-        `chance(1)`. The unpenalised gradient holds each standardised column's covariance with the
-        residuals, and the value is their mean square. Under `positive`, only one sign counts.
+        `chi_squared_limit(1)`. The unpenalised gradient holds each standardised column's covariance
+        with the residuals, and the value is their mean square. Under `positive`, one sign counts.
         """
         point = self._plain.evaluate(coef)
         covariance = self._plain.own_terms.violations(point.gradient).max(axis=1, initial=0)
-        return bool((effective_rows(self._loss) * covariance**2 > chance(1) * point.value).any())
+        return bool(
+            (effective_rows(self._loss) * covariance**2 > chi_squared_limit(1) * point.value).any()
+        )
 
     def _is_reached(self, errors: Array, error_a_decade_up: float, coef: Array) -> bool:
         """Say whether no alpha beneath the last can gain enough on the least of these errors.

@@ -104,9 +104,9 @@ def _costs(X: Array, n_bytes: int, bytes_per_second: float) -> Costs:
 class _InPlace(Native):
     """A dense X that the kernels read whole. If they cannot read it as given, it is copied once."""
 
-    # A shift, or guess at the mean, and the products of [X, y] − shift, if `quick_fit` formed them
-    # before it declined. The next call of `moments` uses them up, and so saves a pass.
-    _left_by_quick_fit: tuple[Array, Any] | None = None
+    # A shift, or guess at the mean, and the products of [X, y] − shift, if `compiled_fit` formed
+    # them before it declined. The next call of `moments` uses them up, and so saves a pass.
+    _left_by_compiled_fit: tuple[Array, Any] | None = None
 
     def __init__(self, dataset: Dataset) -> None:
         X = dataset.X
@@ -122,12 +122,12 @@ class _InPlace(Native):
         return _costs(self.X, self.X.nbytes, _MEMORY_BYTES_PER_SECOND)
 
     def _first_shift(self) -> Array:
-        return self._left_by_quick_fit[0] if self._left_by_quick_fit else self.table.shift()
+        return self._left_by_compiled_fit[0] if self._left_by_compiled_fit else self.table.shift()
 
     def _moments_about(self, shift: Array, *, gram: bool) -> tuple[Moments, bool]:
-        if self._left_by_quick_fit:
-            sums = self._left_by_quick_fit[1]
-            self._left_by_quick_fit = None
+        if self._left_by_compiled_fit:
+            sums = self._left_by_compiled_fit[1]
+            self._left_by_compiled_fit = None
         else:
             sums, _ = self.table.products(shift, gram=gram)
         error = dense_gram_error(self.n_rows)
@@ -136,10 +136,10 @@ class _InPlace(Native):
     def rescaled(self, exponents: Exponents) -> StoredRows:
         return Converted(self.dataset, exponents)
 
-    def quick_fit(
+    def compiled_fit(
         self, terms: tuple[float, float, bool], fit_intercept: bool, tol: float
     ) -> Steps | None:
-        steps, self._left_by_quick_fit = self.table.quick_fit(
+        steps, self._left_by_compiled_fit = self.table.compiled_fit(
             terms, fit_intercept, tol, self.rounding.max()
         )
         return Steps(*steps) if steps else None

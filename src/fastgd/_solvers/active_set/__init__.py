@@ -6,10 +6,10 @@ here knows what the penalty is: each asks `Terms`, in `_model/penalty.py`, about
 
 Start with `working_set.py`, which chooses the columns that a solver considers, and then read:
 
-    coordinate_descent.py   the active-set method on a working set's matrix; the usual solver
+    method.py               the active-set method on a working set's matrix; the usual solver
     projected_cg.py         projected conjugate gradients, for an active set too large to factor
-    lasso_path.py           the active-set method at many alphas
-    column_descent.py       coordinate descent on a sparse X, as a rough start for the others
+    path.py                 the active-set method at many alphas
+    coordinate_descent.py   coordinate descent on a sparse X, as a rough start for the others
 
 They share `quadratic.py` (a working set's matrix), `face.py` (the least-squares problem of an
 active set), `feasible.py` (points within the bounds) and `optimality.py` (the test of an answer).

@@ -25,7 +25,7 @@ from fastgd._solvers.active_set.feasible import feasible_coef, feasible_start, s
 from fastgd._solvers.active_set.optimality import OptimalityTest
 from fastgd._solvers.active_set.working_set import WorkingSet
 from fastgd._solvers.base import LEAST_TOL, Solver, Task, relative_error
-from fastgd._solvers.fixed_effects.schur import by_levels
+from fastgd._solvers.fixed_effects.schur import eliminate
 from fastgd._solvers.iterative.cg import conjugate_gradients
 from fastgd._solvers.iterative.preconditioners import Jacobi
 from fastgd._solvers.prices import Prices
@@ -56,7 +56,6 @@ class ProjectedConjugateGradients(Solver):
     name = "cg"
     route = Route.PROJECTED_CG
     patience: float = np.inf  # It gives up after this many times the active-set method's price.
-    eliminates_levels: bool = False  # Precondition a face by eliminating its categories' levels.
     first_size: int | None = None  # of the working set, if it is not to be the usual one
 
     def _run(self, task: Task) -> Result:
@@ -68,7 +67,7 @@ class ProjectedConjugateGradients(Solver):
             slope_tol = _SETTLED_SLOPE / _TIGHTENING**n_failures * problem.size(iterate.u)[0]
             iterate.find_face(slope_tol)
             size = problem.size(iterate.u)
-            optimum = self._solve_face(task, iterate.u)
+            optimum = self._solve_face(task, iterate.u, iterate.n_passes)
             if optimum.status in (Status.TOO_SLOW, Status.OUT_OF_STEPS):
                 return task.fell_short(optimum.status)
 
@@ -95,8 +94,12 @@ class ProjectedConjugateGradients(Solver):
         """Return the passes over a problem's columns that may be spent on them."""
         return self.patience * Prices.of(part.loss.data).active_set
 
-    def _solve_face(self, task: Task, u: Array) -> _FaceOptimum:
-        """Minimise over the coefficients that are free at u, from there, ignoring bounds."""
+    def _solve_face(self, task: Task, u: Array, passes_so_far: int) -> _FaceOptimum:
+        """Minimise over the coefficients that are free at u, from there, ignoring bounds.
+
+        Without a preconditioner, that takes about as many passes as finding the face did. So a
+        sparse Gram matrix is eliminated if that costs less.
+        """
         if not task.problem.own_terms.is_free(u).any():
             return _FaceOptimum(u, Status.CONVERGED, 0.0)
         face = Face(task.problem, u)
@@ -106,8 +109,8 @@ class ProjectedConjugateGradients(Solver):
         trace.add(theta, 0)
         # The errors of all the coefficients add up in the fitted values, which tol bounds too.
         tol = max(task.tol / np.sqrt(len(face.columns)), LEAST_TOL)
-        has_levels = self.eliminates_levels and face.loss.data.categories
-        eliminated = by_levels(face) if has_levels else None
+        is_worth_eliminating = Prices.of(face.loss.data).sparse_factor < passes_so_far
+        eliminated = eliminate(face) if is_worth_eliminating else None
         result = conjugate_gradients(
             Task(face, trace, tol, start, least_norm=False),
             eliminated or Jacobi(face),

@@ -19,7 +19,7 @@ from fastgd._kernels.fastgd_driver import ActiveSet
 from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, norms, products_of_rows
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
-from fastgd._solvers.direct.rank import chance
+from fastgd._solvers.direct.rank import chi_squared_limit
 from fastgd._solvers.prices import Prices
 from fastgd._types import EPS, Array
 
@@ -94,11 +94,11 @@ class Quadratic:
         # Under a ridge every direction has a real pivot, and so all are followed.
         chance_correlation = 0.0
         if by_r_factor and not self.has_ridge:
-            chance_correlation = min(np.sqrt(chance(1) / loss.moments.n_rows), 0.5)
+            chance_correlation = min(np.sqrt(chi_squared_limit(1) / loss.moments.n_rows), 0.5)
         self._active_set = ActiveSet(
             self._matrix,
             column_errors,
-            is_root=by_r_factor,
+            is_r_form=by_r_factor,
             entry_error=self.error,
             chance=chance_correlation,
             max_rank=min(d, MAX_FACTORED_COLUMNS if self.has_ridge else loss.max_rank),

@@ -36,7 +36,7 @@ _MILD_MIXTURE = 4
 _LOG_ODDS = 14
 
 
-def chance(m: Any) -> Any:
+def chi_squared_limit(m: Any) -> Any:
     """Return a value that χ² on m degrees of freedom exceeds with a probability under e⁻¹⁴."""
     return m + 2 * np.sqrt(_LOG_ODDS * m) + 2 * _LOG_ODDS
 
@@ -173,7 +173,7 @@ def _forward_selection(
     """
     chosen: list[int] = []
     for n_directions in range(len(columns), 0, -1):
-        explicable = chance(n_directions) * variance + rounding**2 + 1e-300
+        explicable = chi_squared_limit(n_directions) * variance + rounding**2 + 1e-300
         excess = (residuals**2).sum(axis=0) / explicable
         has_too_few = 0 < len(chosen) < at_least
         lengths = np.linalg.norm(columns, axis=0)

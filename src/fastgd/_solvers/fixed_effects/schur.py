@@ -216,17 +216,3 @@ def eliminate(problem: Problem) -> Eliminated | None:
     if eliminated.null_space is not None and not eliminated.null_space.is_manageable:
         return None
     return eliminated
-
-
-by_levels = eliminate
-
-
-class SparseFactor:
-    """`eliminate`, with its `factor_seconds` as `seconds` and its `factorise` as `finish`."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._eliminated = eliminate(problem)
-        self.seconds = self._eliminated.factor_seconds if self._eliminated else math.inf
-
-    def finish(self, problem: Problem) -> Eliminated | None:
-        return self._eliminated if self._eliminated and self._eliminated.factorise() else None

@@ -16,8 +16,8 @@ import math
 
 from fastgd._data.summaries import SINGLE_PRECISION_ERROR
 from fastgd._limits import LAST_DIGIT
-from fastgd._solvers.active_set.column_descent import ColumnDescent
-from fastgd._solvers.active_set.coordinate_descent import CoordinateDescent
+from fastgd._solvers.active_set.coordinate_descent import SparseCoordinateDescent
+from fastgd._solvers.active_set.method import ActiveSetMethod
 from fastgd._solvers.active_set.projected_cg import ProjectedConjugateGradients
 from fastgd._solvers.base import LEAST_TOL
 from fastgd._solvers.direct.dual import DualCholesky
@@ -279,19 +279,19 @@ def _is_gram_cheap(data: DataFacts) -> bool:
 def _nonsmooth_attempts(facts: Facts) -> list[Attempt]:
     """Return the active-set method, and projected CG for when too many columns are in use."""
     if facts.has_gram or _is_gram_cheap(facts.data):
-        return [Attempt(CoordinateDescent(whole=True), "X's Gram matrix is cheap")]
+        return [Attempt(ActiveSetMethod(whole=True), "X's Gram matrix is cheap")]
 
     attempts = []
     matrix_budget = ITERATIVE_PASSES
     can_start_roughly = facts.data.has_quick_sweeps and facts.largest_offset < _MAX_UNCENTRED_OFFSET
     if can_start_roughly and facts.n_violators > _MANY_VIOLATORS:
-        attempts.append(Attempt(ColumnDescent(), "X has few entries"))
+        attempts.append(Attempt(SparseCoordinateDescent(), "X has few entries"))
         matrix_budget *= _WORKING_SET_ROUNDS  # From that start, one round is enough.
-    projected = ProjectedConjugateGradients(_WORKING_SET_ROUNDS, facts.data.has_categories)
+    projected = ProjectedConjugateGradients(_WORKING_SET_ROUNDS)
     too_large = frozenset({Status.TOO_LARGE})
     return [
         *attempts,
-        Attempt(CoordinateDescent(matrix_budget), "few columns may be needed"),
+        Attempt(ActiveSetMethod(matrix_budget), "few columns may be needed"),
         Attempt(projected, "they need no Gram matrix", too_large),
-        Attempt(CoordinateDescent(), "no cheaper method has succeeded", too_large),
+        Attempt(ActiveSetMethod(), "no cheaper method has succeeded", too_large),
     ]

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._model.problem import Problem
-from fastgd._solvers.active_set.lasso_path import ActiveSetPath
+from fastgd._solvers.active_set.path import ActiveSetPath
 from fastgd._solvers.planning.choose import ITERATIVE_PASSES
 from fastgd._solvers.planning.facts import DataFacts, has_dual_form
 from fastgd._solvers.ridge_paths.shifted_lanczos import ShiftedLanczos

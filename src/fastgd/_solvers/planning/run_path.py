@@ -18,7 +18,7 @@ from fastgd._solvers.planning.choose_path import PathFacts, folds_share_gram, is
 from fastgd._solvers.planning.planner import PLANNER
 from fastgd._solvers.planning.run import minimise
 from fastgd._solvers.result import Status
-from fastgd._solvers.ridge_paths.spectral import Band, DualBand, bands
+from fastgd._solvers.ridge_paths.spectral import DualBand, PrimalBand, bands
 from fastgd._solvers.trace import Trace
 from fastgd._types import Array
 
@@ -39,7 +39,7 @@ def is_cheap_to_extend(loss: DataLoss, penalty: Penalty) -> bool:
 
 def ridge_bands(
     loss: DataLoss, penalty: Penalty, alphas: Array
-) -> Iterator[tuple[slice, Band | DualBand]]:
+) -> Iterator[tuple[slice, PrimalBand | DualBand]]:
     """Yield the eigendecompositions that leave-one-out needs, each with the alphas it serves."""
     return bands(loss, penalty, alphas, by_rows=_facts(loss, penalty, alphas).has_dual_form)
 

@@ -52,7 +52,7 @@ def _accurate_cholesky(problem: Problem) -> Factorisation | None:
     return factor if is_enough.all() else None
 
 
-class Band:
+class PrimalBand:
     """The ridge fits at the last `n_alphas` of some descending alphas: as many as are accurate."""
 
     def __init__(self, loss: DataLoss, penalty: Penalty, alphas: Array) -> None:

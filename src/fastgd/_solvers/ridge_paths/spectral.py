@@ -2,7 +2,7 @@
 
 Once a matrix is diagonal, the fit at another alpha costs only products. But its eigenvalues are
 rounded, so it is accurate over a limited run of alphas. That run, with its eigendecomposition, is a
-*band*. A `DualBand` decomposes the n × n matrix X·Xᵀ, and serves the largest alphas. A `Band`
+*band*. A `DualBand` decomposes the n × n matrix X·Xᵀ, and serves the largest alphas. A `PrimalBand`
 decomposes a d × d matrix, and serves the alphas from the least that is left upwards. Both give the
 coefficients, and the leave-one-out errors, at each of their alphas.
 """
@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from fastgd._model.loss import DataLoss
 from fastgd._model.penalty import Penalty
 from fastgd._solvers.ridge_paths.dual_band import DualBand
-from fastgd._solvers.ridge_paths.primal_band import Band
+from fastgd._solvers.ridge_paths.primal_band import PrimalBand
 from fastgd._solvers.routes import Route
 from fastgd._types import Array
 
-__all__ = ["Band", "DualBand", "RidgeSpectrum", "bands"]
+__all__ = ["DualBand", "PrimalBand", "RidgeSpectrum", "bands"]
 
 
 def bands(
     loss: DataLoss, penalty: Penalty, alphas: Array, *, by_rows: bool
-) -> Iterator[tuple[slice, Band | DualBand]]:
+) -> Iterator[tuple[slice, PrimalBand | DualBand]]:
     """Yield bands that together cover these descending alphas, each with the slice that it serves.
 
     If `by_rows`, a dual band takes as many of the first alphas as it can.
@@ -34,7 +34,7 @@ def bands(
             start = dual.n_alphas
             yield slice(0, start), dual
     while start < stop:
-        band = Band(loss, penalty, alphas[start:stop])
+        band = PrimalBand(loss, penalty, alphas[start:stop])
         yield slice(stop - band.n_alphas, stop), band
         stop -= band.n_alphas
 

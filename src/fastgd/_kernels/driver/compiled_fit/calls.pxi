@@ -110,7 +110,7 @@ cdef inline Model plain_model(double rounding) noexcept:
     )
 
 
-def quick_lstsq(a, b, n_threads):
+def compiled_lstsq(a, b, n_threads):
     """Return the result of `lstsq`, as (solution, residuals, rank, None), by the compiled fit.
 
     Return None instead if the fit declines, or if the arrays would need any conversion.

@@ -47,7 +47,7 @@ cdef bint choose_signs(Fit* fit) except -1:
     starts, gradients, errors = vectors
     max_rank = d if fit.model.alpha else min(d, fit.products.job.n - fit.model.fit_intercept)
     cdef ActiveSet method = ActiveSet(
-        matrix, errors[0], is_root=False, entry_error=fit.entry_error, chance=0, max_rank=max_rank
+        matrix, errors[0], is_r_form=False, entry_error=fit.entry_error, chance=0, max_rank=max_rank
     )
     cdef Terms terms = Terms(l1, fit.ridge, lower, upper)
     u, reports = method.follow(starts, gradients, starts[:, :0], scalars, terms, ONE)

@@ -68,7 +68,7 @@ cdef int solve_stack(Stack* stack, Fit* first, bint is_copied, n_threads) except
         return run_team(n_members, count * work < STARTING_WORK, is_main, cuts, solve_slice, stack)
 
 
-def quick_stack(a, b, double rounding, n_threads):
+def compiled_stack(a, b, double rounding, n_threads):
     """Fit each problem in a, (..., n, d), and b, (..., n, k), whose values have this `rounding`.
 
     Return the solutions, the sums of squared residuals and the ranks, along one leading axis. A

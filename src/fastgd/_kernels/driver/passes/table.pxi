@@ -158,7 +158,7 @@ cdef class Table:
         memmove(shift + d, shift + d + 1, k * sizeof(double))
         return result[:d + k]
 
-    def quick_fit(self, terms, bint fit_intercept, double tol, double rounding):
+    def compiled_fit(self, terms, bint fit_intercept, double tol, double rounding):
         """Try the compiled fit, and return what `compiled_fit` in compiled_fit/calls.pxi does.
 
         `terms` is (l1, l2, positive), the same for every column. `rounding` is the relative

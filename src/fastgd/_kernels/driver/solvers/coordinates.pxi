@@ -79,7 +79,7 @@ cdef double cycle_columns(Columns* c, bint visits_pinned, double relaxation) noe
     return steepest
 
 
-def descend_columns(X, weight, mean, scale, u, gradient, terms, double goal, int max_sweeps):
+def coordinate_descent(X, weight, mean, scale, u, gradient, terms, double goal, int max_cycles):
     """Change u in place until no step is longer than `goal`, and return the number of cycles.
 
     X is (data, indices, indptr) of a CSC matrix, and `gradient` is that of the loss and the ridge
@@ -113,7 +113,7 @@ def descend_columns(X, weight, mean, scale, u, gradient, terms, double goal, int
     )
     cdef double relaxation = 1, first = 0, last = 0, rate
     cdef int n_cycles = 0, _cycle
-    while n_cycles < max_sweeps:
+    while n_cycles < max_cycles:
         n_cycles += CYCLES_IN_A_ROUND
         with nogil:
             first = cycle_columns(&c, True, relaxation)

@@ -23,7 +23,7 @@ cdef inline double* carve(double** memory, Py_ssize_t count) noexcept:
 cdef class ActiveSet:
     """Minimises a quadratic with the Hessian A, plus a penalty on each of its d columns.
 
-    `lines` is A; or, if `is_root`, it is Rᵀ for an R factor with RᵀR = A. shared/quadratic.pxd
+    `lines` is A; or, if `is_r_form`, it is Rᵀ for an R factor with RᵀR = A. shared/quadratic.pxd
     describes the other arguments. The Cholesky factor of the free columns is kept from one problem
     to the next, which makes a path of similar problems cheap.
     """
@@ -35,17 +35,17 @@ cdef class ActiveSet:
     cdef Py_ssize_t work      # since the last check for signals
 
     def __cinit__(
-        self, lines, column_errors, *, bint is_root, double entry_error, double chance,
+        self, lines, column_errors, *, bint is_r_form, double entry_error, double chance,
         Py_ssize_t max_rank,
     ):
         cdef Quadratic* q = &self.q
-        cdef Py_ssize_t d = len(lines), length = lines.shape[1] if is_root else d
+        cdef Py_ssize_t d = len(lines), length = lines.shape[1] if is_r_form else d
         if not (d and length and max_rank >= 0):
             raise TypeError("the quadratic must have a column, and its R factor a row")
         self.views = []
         q.d = d
         q.line_length = length
-        q.is_r_form = is_root
+        q.is_r_form = is_r_form
         q.max_rank = max_rank
         q.entry_error = entry_error
         q.chance = chance
@@ -53,7 +53,7 @@ cdef class ActiveSet:
         q.width = round_up(q.capacity + 8, 8) | 8
         q.lines = self.held(lines, "lines", (d, length))
         q.column_errors = self.held(column_errors, "column_errors", (d,))
-        diagonal = np.einsum("ij,ij->i", lines, lines) if is_root else lines.diagonal()
+        diagonal = np.einsum("ij,ij->i", lines, lines) if is_r_form else lines.diagonal()
         q.diagonal = self.held(diagonal, "the diagonal", (d,))
 
         q.factor = self.reserved(empty(q.capacity * q.width + 8))

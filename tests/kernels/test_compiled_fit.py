@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from fastgd import lstsq
 from fastgd._data import wrap
 from fastgd._kernels import threads
-from fastgd._kernels.fastgd_driver import quick_lstsq
+from fastgd._kernels.fastgd_driver import compiled_lstsq
 
 
 @pytest.mark.parametrize("targets", [(), (1,), (3,)])
@@ -34,7 +34,7 @@ def test_whatever_compiled_code_accepts_is_right_to_the_last_digit(seed):
     a = correlate(rng.standard_normal((max(n, d), min(n, d))), condition)
     a = a * 10 ** rng.uniform(-9, 9, d) if n >= d else a.T * 10 ** rng.uniform(-1, 1, d)
     b = a @ rng.standard_normal(d) * rng.integers(2) + rng.standard_normal(n)
-    if found := quick_lstsq(a, b, None):
+    if found := compiled_lstsq(a, b, None):
         right, lengths = (
             solve_exactly(a, b, None, False, min_norm=n < d)["coef"],
             np.hypot.reduce(a),
@@ -102,7 +102,7 @@ def test_with_an_intercept_weights_and_a_ridge(seed):
     X = correlate(rng.standard_normal((n, d)), 30) + 10 ** rng.uniform(-1, 6, d)
     X = np.asarray(np.c_[X * 10 ** rng.uniform(-3, 3, d), np.full(n, 0.1)], order="CF"[seed % 2])
     y, weight = rng.standard_normal((n, k)) + 100, rng.random(n) * (np.arange(n) != 1)
-    steps = wrap(X, y, weight, None).quick_fit((0, alpha, False), True, 1e-12)
+    steps = wrap(X, y, weight, None).compiled_fit((0, alpha, False), True, 1e-12)
     loss = 0
     for theta, target in zip(steps.thetas[-1], y.T, strict=True):
         right = solve_exactly(X[:, :d], target, weight, True, alpha)
