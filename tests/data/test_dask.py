@@ -78,6 +78,7 @@ def test_arrays_match_memory(rng, arrange):
 
 
 @pytest.mark.usefixtures("client")
+@pytest.mark.slow
 def test_workers_report_blocks_that_are_cut_differently(rng):
     weight = rng.random(600)
     arrays = (unknown(X, 200), unknown(y, 250), da.from_array(weight, 200))
@@ -176,6 +177,7 @@ def test_bad_input_is_named(arrange, message):
 
 
 @pytest.mark.usefixtures("client")
+@pytest.mark.slow
 def test_categories_and_clusters_on_a_cluster():
     X, y = panel()
     options = {"groups": X[["c0", "c1"]], "absorb": ["c0", "c1"]}

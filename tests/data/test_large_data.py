@@ -54,7 +54,8 @@ def test_textbook_and_extreme_units_block_by_block():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="RLIMIT_DATA spares mapped files on Linux")
-@pytest.mark.parametrize("dtype", ["float64", pytest.param("int32", marks=pytest.mark.long)])
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.slow
 def test_memory_map_twice_the_private_memory_allowed(tmp_path, dtype):
     limit, path = 400 * 2**20, tmp_path / "X.bin"
     block = np.random.default_rng(0).integers(-99, 99, (50_000, 100)).astype(dtype)

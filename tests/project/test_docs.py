@@ -14,9 +14,14 @@ def code_of(page):
 
 
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if code_of(page)]
+SLOW_PAGES = {"large-data.md", "migrating.md", "penalties.md", "tutorial.md"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=pytest.mark.slow) if p.name in SLOW_PAGES else p for p in PAGES],
+    ids=lambda page: page.name,
+)
 def test_code_blocks_run(page, tmp_path):
     if "import cupy" in code_of(page) and not pytest.importorskip("cupy").cuda.is_available():
         pytest.skip("no GPU")

@@ -121,6 +121,7 @@ def test_wide_sparse_matrix_has_least_norm(rng):
 
 
 @pytest.mark.parametrize("alpha", [0, 1.0])
+@pytest.mark.slow
 def test_wide_sparse_matrix_with_columns_in_raw_units(rng, alpha):
     words = sparse.random_array((400, 12_000), density=0.003, format="csr", random_state=rng)
     raw, y = rng.standard_normal((400, 2)) * [1e7, 1e4] + [1.7e9, 0], rng.standard_normal(400)

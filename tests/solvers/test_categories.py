@@ -83,7 +83,9 @@ def assert_same_optimum(model, right, X, other_X, weight):
 
 
 @pytest.mark.parametrize("weighted", [pytest.param(False, marks=pytest.mark.long), True])
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape", [pytest.param(s, marks=pytest.mark.slow) if s == "scattered" else s for s in SHAPES]
+)
 def test_every_shape_reaches_the_optimum_of_least_norm(level_route, shape, weighted):
     (X, y), weight = panel(shape, 400, 80), WEIGHT[:400] if weighted else None
     dense = dummies(X, weight=weight)
@@ -358,7 +360,8 @@ def drawn_table(seed):
 @pytest.mark.parametrize(
     "seeds",
     [
-        [*range(12), 761],
+        [*range(5), 761],
+        pytest.param(range(5, 12), marks=pytest.mark.slow),
         *(pytest.param(range(s, s + 50), marks=pytest.mark.long) for s in range(12, 1000, 50)),
     ],
 )

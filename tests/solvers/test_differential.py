@@ -19,7 +19,7 @@ DRAWS = [
     *((seed, 200) for seed in range(12)),
     pytest.param(400, 200, id="rounding cancels a null part"),
     pytest.param(3094, 2000, id="a repeat among a few mixed columns"),
-    pytest.param(3042, 2000, id="rounding points away from the least norm"),
+    pytest.param(3042, 2000, id="rounding points away from the least norm", marks=pytest.mark.slow),
     pytest.param(7404, 200, id="the border's span nearly holds a null vector"),
     *(pytest.param(seed, 200, marks=pytest.mark.long) for seed in range(12, 3000)),
     *(pytest.param(seed, 2000, marks=pytest.mark.long) for seed in range(3000, 3100)),

@@ -53,6 +53,7 @@ def test_running_out_of_steps_beside_a_heavy_column_keeps_what_was_gained(rng):
     assert solution.loss < solution.loss_curve[0] / 10
 
 
+@pytest.mark.slow
 def test_tall_text(rng):
     X, y = word_counts(rng, 1500, 1400, 6), rng.standard_normal(1500)
     centred = X.toarray() - X.mean(axis=0)

@@ -76,7 +76,8 @@ def assert_optimum(coef, X, y, weight, settings, allowed=1e-12):
 @pytest.mark.parametrize(
     "seeds",
     [
-        range(10),
+        range(4),
+        pytest.param(range(4, 10), marks=pytest.mark.slow),
         *(pytest.param(range(s, s + 30), marks=pytest.mark.long) for s in range(10, 400, 30)),
     ],
     ids=lambda seeds: f"from {seeds.start}",

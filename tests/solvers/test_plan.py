@@ -21,7 +21,8 @@ from fastgd._solvers.routes import Route
 
 
 def gaussian(n, d, condition=1):
-    return correlate(make_data(n, d)[0], condition)
+    X, _ = make_data(n, d)
+    return X if condition == 1 else correlate(X, condition)
 
 
 def facts_for(X, **settings):

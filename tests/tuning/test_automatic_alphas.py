@@ -89,7 +89,11 @@ def gain_beneath(X, y, settings):
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize(
     "seeds",
-    [range(7), *(pytest.param(range(s, s + 7), marks=pytest.mark.long) for s in range(7, 140, 7))],
+    [
+        range(3),
+        pytest.param(range(3, 7), marks=pytest.mark.slow),
+        *(pytest.param(range(s, s + 7), marks=pytest.mark.long) for s in range(7, 140, 7)),
+    ],
 )
 def test_no_alpha_beneath_gains_one_percent(design, seeds):
     for seed in seeds:

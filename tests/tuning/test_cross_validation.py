@@ -104,7 +104,7 @@ def test_integer_cv_on_every_kind_of_data(rng, held, settings, shape):
 
 
 @each_penalty
-@pytest.mark.parametrize("shape", [(61, 20), (16, 30)])
+@pytest.mark.parametrize("shape", [pytest.param((61, 20), marks=pytest.mark.slow), (16, 30)])
 def test_each_route(settings, shape, penalised_route):
     X, y = make_data(*shape, k=2)
     assert_as_a_loop(GDRegressorCV(alphas=7, cv=2, **settings).fit(X, y), X, y)
