@@ -6,7 +6,8 @@ the best one for any coef is mean(y) − mean(X)·coef.
 
 If the data's squares might overflow or underflow, its columns and weights are divided by powers of
 two, which changes no digit. Everything here is in those units, *the loss's units*, unless its name
-says "callers". A target's *value* is its objective as a mean square, or that times 2 / Σ w.
+says "callers". A target's *value* is its objective times 2 / Σ w, which without a penalty is the
+weighted mean of its squared residuals.
 """
 
 import copy

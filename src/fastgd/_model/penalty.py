@@ -22,7 +22,8 @@ class Terms(NamedTuple):
     lowerⱼ ≤ coefⱼ ≤ upperⱼ. A box need not contain zero, and may be a single point.
 
     The objective is a smooth quadratic in coefⱼ except at its *breakpoints*: the two bounds, and
-    zero if l1ⱼ > 0. A coefficient at a breakpoint is *pinned*, and any other is *free*.
+    zero if l1ⱼ > 0. A coefficient at a breakpoint is *pinned*, and any other is *free*. (The
+    compiled solvers also count an exact zero as pinned where l1ⱼ = 0.)
 
     In the methods, the last axis of `coef` and of `gradient` runs over the columns. A `gradient` is
     that of the smooth part of the objective, which is the loss plus the ridge.

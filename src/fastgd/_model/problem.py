@@ -5,10 +5,13 @@ columns. A target's *value* is its objective as a mean square,
 
     y_std² − 2·crossᵀu + uᵀA·u + 2·Σ l1·|u|,
 
-where A, which includes any ridge, has a unit diagonal. "The gradient" is that of half the smooth
-part, A·u − cross. It is measured on X itself, as the weighted mean of r·x over the rows, where r is
-the residual. A *plain* pass over X does that in float64, and a *compensated* one in double-double
-arithmetic. The bounds allow for rounding errors of random sign, not for the worst case.
+where A, which includes any ridge, has a unit diagonal, and `cross` holds the weighted mean of each
+standardised column times the centred y.
+
+"The gradient" is that of half the smooth part, A·u − cross. It is measured on X itself, as the
+weighted mean of r·x over the rows, where r is the residual. A *plain* pass over X does that in
+float64, and a *compensated* one in double-double arithmetic. The bounds allow for rounding errors
+of random sign, not for the worst case.
 """
 
 import functools
@@ -40,7 +43,7 @@ class Point(NamedTuple):
     gradient: Array  # A·u − cross
     value: Array  # with the whole penalty
     gradient_error: Array  # a bound on the rounding in any entry of the gradient
-    compensated: bool = False  # whether the pass was
+    compensated: bool = False  # whether the pass that measured it was compensated
     # The part of that bound which lies in the residuals. It acts as an error in y does, so the
     # condition number of X magnifies it once, not twice.
     residual_error: Array | float = 0.0
@@ -51,7 +54,7 @@ class Problem(Standardised):
 
     loss: DataLoss
     # A bound on the error that the problem itself has in each entry of its gradient. No pass can
-    # lessen it. It is zero unless a subclass has computed a part of `cross`.
+    # lessen it. It is zero unless a subclass adds a rounded term, as `Face` does for the L1 term.
     given_error = 0.0
 
     @functools.cached_property

@@ -5,7 +5,8 @@ mean square, is then
 
     y_std² − 2·crossᵀu + uᵀA·u + 2·Σ l1·|u|,    with A = ZᵀZ + diag(ridge),
 
-where Z = √(w / Σ w) · (X − mean) / scale. A is called the Hessian, as it is that of half the value.
+where Z = √(w / Σ w) · (X − mean) / scale, for the rows' weights w, and `cross` is Zᵀ times y,
+centred and weighted in the same way. A is called the Hessian, as it is that of half the value.
 The scale is chosen to give it a unit diagonal, which is Jacobi scaling. Without a ridge the scale
 is each column's standard deviation, and A is the matrix of correlations. Z is never formed.
 
@@ -93,7 +94,10 @@ class Standardised:
         return np.asarray(np.log(self.scale) - self.penalty.log_factors(self.loss)[self._kept])
 
     def terms(self, penalty: Penalty) -> Terms:
-        """In u, and as parts of half the value."""
+        """Return a penalty column by column, in u and per unit of weight, as in half the value.
+
+        It need not be the problem's own penalty, which is the one that has set the scale.
+        """
         weight = self.loss.moments.weight
         l1 = self.of_columns(penalty.threshold(self.loss)) / (weight * self.scale)
         l2 = self.of_columns(penalty.curvature(self.loss)) / (weight * self.scale**2)

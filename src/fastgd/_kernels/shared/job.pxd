@@ -84,8 +84,8 @@ cdef struct Job:
     Py_ssize_t part, n_parts  # which of the sums to work on, for kernels that can share them out
 
     # Sweeps. The fitted values of target t are X @ theta[t] + offset[t] + offset[k + t].
-    Py_ssize_t k
-    const double* theta      # (k, width), the coefficients
+    Py_ssize_t k             # the vectors of coefficients, which may be more than n_targets
+    const double* theta      # (k, width), the coefficients alone: unlike θ, without the intercepts
     const double* offset     # (2·k,), the intercepts, and their low parts for a compensated sweep
     bint sums_only           # theta is zero, so X @ theta is skipped.
     Output predictions       # (n, k). If given, the fitted values go there, and their sum to sums.

@@ -6,7 +6,9 @@
 # where A is the Hessian of the loss and p is the penalty of penalty.pxd, with its bounds.
 #
 # A comes in one of two forms. In *Gram form* it is given itself. In *R form* an R factor is given,
-# with RᵀR = A. That is slower, but never squares the condition number.
+# with RᵀR = A. That is slower, but never squares the condition number. R form also starts with
+# a residual r₀, and its quadratic term is ½ ‖r₀ + R·(u − start)‖². What r₀ adds to the gradient and
+# the value is then not a part of first_gradient and first_value.
 
 from fastgd._kernels.shared.penalty cimport Interval, Term
 
@@ -36,7 +38,7 @@ cdef struct Quadratic:
     const double* diagonal       # (d,), of A
     const double* column_errors  # (d,). A combination of columns within these counts as zero.
     double entry_error           # the rounding in an entry of A; or, in R form, in a column of R
-    double chance                # the most that noise explains along a direction, over its rms
+    double chance                # a correlation with the residuals that could be mere chance
     Py_ssize_t max_rank          # a bound on the rank of A + diag(l2)
 
     # The problem.
@@ -56,7 +58,7 @@ cdef struct Quadratic:
     double value      # the mean squared residual
     bint is_settled   # No basic column has a slope above the noise.
 
-    # Telling slopes from rounding.
+    # Telling slopes from rounding. "Noise" means the gradient's rounding, not the randomness in y.
     double noise           # A smaller slope may be rounding. It is the larger of the next two.
     double expected_noise  # from the errors that the caller stated
     double seen_noise      # from steps that should have gained, and did not

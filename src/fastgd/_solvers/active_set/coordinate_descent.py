@@ -17,7 +17,7 @@ from fastgd._solvers.base import Solver, Task
 from fastgd._solvers.result import Result, Status
 from fastgd._solvers.routes import Route
 
-# A heuristic: it stops once no slope is over this share of y's standard deviation.
+# A heuristic: it stops once no KKT condition is violated by over this share of y's deviation.
 _SLOPE_GOAL = 1e-6
 # A heuristic: it stops after this many cycles through the columns in any case.
 _MAX_SWEEPS = 400

@@ -14,7 +14,10 @@ The solver begins with the Gram matrix and plain passes. Where rounding calls fo
 an R factor, and to passes in compensated arithmetic. It never changes back.
 
 u holds the standardised coefficients, of shape (k, d) for k targets and d columns. A is the Hessian
-in u. A *value* is twice the objective per unit of weight.
+in u, with any ridge. A *value* is twice the objective per unit of weight. A *breakpoint* is a
+bound, or zero under an L1 term. A coefficient is *pinned* if it is at one, and *free* otherwise. An
+*outsider* is a column that is not in the working set. A *tie* is a pinned or dependent column that
+is within rounding of breaking its KKT condition.
 """
 
 from dataclasses import dataclass
@@ -41,7 +44,7 @@ from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array
 
 # The Gram matrix is used while a pessimistic bound says that a step leaves at most this share of
-# the error. A compensated step that leaves more than this share of its own length has *stalled*.
+# the error. A compensated step has *stalled* if it is at least this share of the one before.
 _MAX_CONTRACTION = 0.5
 # A heuristic: the solver gives up after more stalls than this with an R factor.
 _MAX_STALLS = 4
@@ -49,7 +52,7 @@ _MAX_STALLS = 4
 
 @dataclass(frozen=True)
 class ActiveSetMethod(Solver):
-    """The active-set method, whose compiled inner loop includes sweeps of coordinate descent."""
+    """The active-set method, whose compiled inner loop includes cycles of coordinate descent."""
 
     name = "cd"
     matrix_budget: float = np.inf  # the most that a working set's matrix may cost, in passes

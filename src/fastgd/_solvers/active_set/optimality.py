@@ -1,6 +1,7 @@
 """The test that a fit with an L1 term or bounds must pass before it counts as converged.
 
-Here J is the objective, u the standardised coefficients, and J* the least J, which u* reaches.
+Here J is one target's objective per unit of weight, u the standardised coefficients, and J* the
+least J, which u* reaches.
 
 Small violations of the KKT conditions are not enough. In large units the whole penalty can be a
 slope of 10⁻¹⁴, and still be nearly all of J. So the slopes are turned into a bound on J − J*. For

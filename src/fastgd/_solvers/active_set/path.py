@@ -182,7 +182,8 @@ def _check(
     noise = part.hessp_error(fits) + problem.summing_error(problem.loss.moments) * problem.y_std
     thresholds = terms.l1 * strengths[:, None]
     violations = terms._replace(l1=thresholds).violations(gradients)
-    # A tie, such as a copy of a free column, is left out unless rounding could hide a gain.
+    # A column that only just meets its condition, such as a copy of a free one, is no violator,
+    # unless rounding could hide a violation of PATH_TOL times its L1 term.
     is_violator = violations + ROUNDING_MARGIN * noise[:, None] >= PATH_TOL * thresholds
     return violations, working_set.outside(is_violator)
 

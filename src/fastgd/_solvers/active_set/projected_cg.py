@@ -9,7 +9,8 @@ quadratic programming problems with bound constraints":
    own error. If the result leaves the face, or a pinned coefficient has a slope, phase 1 resumes.
 
 It needs only products with A, the Hessian in the standardised coefficients u. There is one target,
-so u has shape (1, d). A *slope* is an entry of the objective's shortest subgradient.
+so u has shape (1, d). A *slope* is an entry of the objective's shortest subgradient. A coefficient
+is *pinned* if it is at a breakpoint, and *free* otherwise.
 """
 
 from dataclasses import dataclass
@@ -34,7 +35,8 @@ from fastgd._solvers.routes import Route
 from fastgd._types import EPS, Array
 
 # These are all heuristics.
-# While columns are still joining the working set, a round only cuts the slope to this share.
+# When columns have just joined the working set, phase 1 cuts the steepest slope only to this share
+# before it looks for more.
 _SLOPE_LEFT_BY_A_ROUND = 0.03
 # At this slope, relative to the size of u, the face has usually been found.
 _SETTLED_SLOPE = 1e-8
@@ -55,7 +57,8 @@ class ProjectedConjugateGradients(Solver):
 
     name = "cg"
     route = Route.PROJECTED_CG
-    patience: float = np.inf  # It gives up after this many times the active-set method's price.
+    # It gives up once its passes cost this many times what the active-set method's matrix would.
+    patience: float = np.inf
     first_size: int | None = None  # of the working set, if it is not to be the usual one
 
     def _run(self, task: Task) -> Result:

@@ -8,7 +8,10 @@ The minimising is done by the compiled active-set method. It takes Newton steps 
 coefficients, stops a step where one reaches zero or a bound, and frees those that break their KKT
 condition. See Lawson and Hanson (1974), "Solving least squares problems", chapter 23, for bounds;
 and Osborne, Presnell and Turlach (2000), "A new approach to variable selection in least squares
-problems", for the L1 term. Sweeps of coordinate descent propose many changes to the set at once.
+problems", for the L1 term. Cycles of coordinate descent propose many changes to the set at once.
+
+A *strength* is a multiplier of the penalty's L1 and ridge terms. A path has one for each alpha, and
+a single fit has only the strength 1.
 """
 
 from typing import NamedTuple
@@ -64,7 +67,7 @@ class Optima(NamedTuple):
     value: Array  # the mean squared residual, without the penalty
     noise: Array  # a bound on the rounding in any entry of the gradient
     inverse_norm: Array  # ‖(A + ridge)⁻¹‖ over the free columns; NaN if no minimiser was found
-    n_ties: Array  # the columns outside the factor that are within `noise` of their KKT condition
+    n_ties: Array  # the pinned or dependent columns within 4·noise of breaking a KKT condition
     slope: Array  # the largest violation of the KKT conditions, before u was rounded
 
 
@@ -115,7 +118,8 @@ class Quadratic:
         problem = self.problem
         product = self._times(u)
         if self.is_r_factor:
-            # The kernel derives the gradient from the residual, and adds the rounding of that.
+            # The gradient and the value are left at zero, since the kernel derives both from the
+            # residual. It also adds the rounding of that, so this error is only a floor.
             error = (32 * EPS) ** 2 * problem.y_std
             residual = product - self._rotated_y
             return Expansion(u, np.zeros(u.shape), np.zeros(len(u)), error, residual)

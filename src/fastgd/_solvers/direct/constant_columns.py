@@ -2,8 +2,9 @@
 
 Plain least squares leaves them to the rule for rank, in `rank.py`: a column that varies by no more
 than its rounding is left out, unless some target depends on that variation by more than chance.
-Solvers with a penalty or a bound need not apply that rule, and `standardize` would scale the
-rounding up to unit variance. So for those the rule is applied here, once, before any solver starts.
+With a penalty or a bound, the chosen solver may never apply that rule, and `standardize` would
+scale the rounding up to unit variance. So for those fits the rule is applied here, once, before any
+solver starts. The columns that it is applied to are the *suspects*.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,8 @@ def suspect_columns(loss: DataLoss, penalty: Penalty) -> Array:
         return np.zeros_like(is_suspect)  # They are not centred, or the solver applies the rule.
     if not penalty.alpha:
         return is_suspect  # Nothing would bound their coefficients.
-    # A plain penalty already damps a float32's rounding, so only float64's is in question.
+    # A penalty without `standardize` already damps a spread as large as float32's rounding. So only
+    # the columns whose spread is as small as float64's are in question.
     return np.asarray(is_suspect & (loss.x_std_about_mean < CONSTANT_SPREAD * loss.x_rms))
 
 

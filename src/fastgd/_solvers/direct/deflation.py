@@ -6,7 +6,8 @@ are *free*. A free column less its least-squares fit by the basic ones is its *r
 
 Forming XᵀX loses any remainder under about √eps. So `deflated_cholesky` measures the remainders on
 X itself, in one more pass. QR would do as well, but at the price of many passes, and dependent
-columns are common: one-hot columns always are.
+columns are common: one-hot columns always are. The result is *deflated* in that the remainders
+which prove to be only rounding are left out of it.
 
 X has d standardised columns, and y has k targets. In [R | c], RᵀR = XᵀX and Rᵀc = Xᵀy, as weighted
 means over the rows. R's columns are in X's order, so it is triangular only once they are permuted.
@@ -71,7 +72,9 @@ class Deflated(NamedTuple):
     # that is kept, and last a row for the residuals.
     Rc: Array
     basic: Array  # the columns in which the first rows are a triangle
-    omitted: float  # the longest remainder that was left out, over its columns' total error
+    # The norm of the longest remainder that was left out, in units of the rounding (of storage and
+    # of factoring together) in the columns that it combines.
+    omitted: float
 
 
 class _Remainders(NamedTuple):

@@ -6,7 +6,8 @@ mixture is exactly zero between unrelated columns, and so stays accurate when th
 `rank.py` decides which columns are free.
 
 u stands for the coefficients of the standardised columns. The norm that is to be least is that of
-u / exp(log_units), which is the coefficients in the caller's units.
+u / exp(log_units), which is the coefficients in the caller's units; or, under a ridge, in the units
+that the ridge penalises. `log_units` has shape (d,).
 
 Reference: Cheng, Gimbutas, Martinsson and Rokhlin (2005), "On the compression of low rank
 matrices".
@@ -46,7 +47,7 @@ class Dependence(NamedTuple):
     free: Array  # (d − rank,) indices
     mixture: Array  # (rank, d − rank)
     mixture_error: Array  # a bound for each entry of the mixture
-    column_errors: Array  # (d,)
+    column_errors: Array  # (d,), a bound on the norm of each standardised column's rounding
 
     @classmethod
     def from_r_factor(

@@ -14,6 +14,10 @@ the larger of its greatest such entry and y's standard deviation. A *compensated
 in double-double arithmetic. The compiled fit for a wide X repeats these bounds, so a change here is
 needed there too. Their small factors of safety are heuristics.
 
+The bounds use two more terms. The *gain* is the factor from an error in the residual of K·a = t to
+the error that it makes in coef. The *drift* is the rounding that has taken coef out of the span of
+M·Zᵀ. The ridge is alpha over the total weight.
+
 Reference: Saunders, Gammerman and Vovk (1998), "Ridge regression learning algorithm in dual
 variables".
 """
@@ -37,9 +41,9 @@ from fastgd._types import EPS, Array, DoubleDouble
 _LOOSE_CONTRACTION = 0.5
 # A heuristic: the gain is measured with one random probe, which may understate it by this factor.
 _GAIN_MARGIN = 4
-# `SUMMING_ERROR` is for a sum of this many terms. A shorter sum's goes as the root of its length,
+# `SUMMING_ERROR` is for a sum of this many terms. A sum of fewer, m, errs in proportion to √m.
 _LONGEST_SUM = 4096
-# but is taken to be no less than that of this many, which is a heuristic.
+# A heuristic: no sum is taken to err less than one of this many terms.
 _SHORTEST_SUM = 64
 
 
@@ -53,7 +57,7 @@ class DualCholesky(Solver):
     """
 
     name = "cholesky"
-    goal: float | None = None  # a relative error to aim for instead of the task's tol, if smaller
+    goal: float | None = None  # a tighter relative error to aim for, in place of the task's tol
     single: bool = False  # whether K is formed and factored in float32
 
     @property

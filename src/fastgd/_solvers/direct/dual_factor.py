@@ -5,7 +5,8 @@ Z = √w · (X − mean) has n rows, with weights w that add up to 1. The matrix
     K = Z·M·Zᵀ + ridge·I,
 
 where the diagonal M weighs the columns, and is usually the identity. It is first scaled to a unit
-diagonal; a *scaled* vector is one in those coordinates.
+diagonal; a *scaled* vector is one in those coordinates. The ridge is alpha over the total weight,
+with no change of units, so the data must not have been rescaled (see `has_dual_form`).
 
 Z·M·Zᵀ is singular if Z's rows are dependent. Centring always makes them so, with the null vector
 √w, and repeated rows add more. No coefficients can fit the part of y that is in this null space. So
@@ -46,7 +47,7 @@ class DualFactor:
         self.rows = rows
         self.single = single
         self.ridge = problem.penalty.alpha / loss.moments.weight
-        # The root mean square of each column of Z·√M, were the ridge a part of it.
+        # This takes an error in a standardised column to the same error in that column of Z·√M.
         self._column_scale = problem.scale * problem.of_columns(rows.sqrt_metric)
 
         typical_length = length(loss.x_std * rows.sqrt_metric)  # of a centred row

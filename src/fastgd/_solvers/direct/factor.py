@@ -1,7 +1,9 @@
 """Factorisations of the Hessian of least squares or ridge, by Cholesky or by QR.
 
 The unknowns are the standardised coefficients u, of shape (k, d) for k targets and d varying
-columns. The optimum solves A·u = cross. The Hessian A = RᵀR + diag(ridge) has a unit diagonal.
+columns. The optimum solves the normal equations A·u = cross, where `cross` holds the weighted mean
+of each standardised column times the centred y. The Hessian A = RᵀR + diag(ridge) has a unit
+diagonal.
 
 `Rc` always stands for a matrix [R | c], with d + k columns, such that ‖R·u − c‖² is a target's mean
 squared residual at u. R is usually upper triangular. QR gets it from X, and Cholesky from XᵀWX,

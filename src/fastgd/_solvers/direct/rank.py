@@ -46,6 +46,7 @@ def find_dependence(
 ) -> Dependence | None:
     """Apply the rule to Rc = [R | c]. Return None if it keeps every column.
 
+    `errors` holds each column's two roundings: `factored`, `stored`, and their sum, `total`.
     `omitted` bounds the norm of any part of X that Rc already lacks, in units of the total errors.
     """
     d, k = len(problem.varying), len(problem.y_std)

@@ -2,8 +2,9 @@
 
 The unknowns are the standardised coefficients u, of shape (k, d) for k targets and d columns. A
 target's *value* is its objective as a mean square, y_std² − 2·crossᵀu + uᵀA·u, where the Hessian A
-has a unit diagonal. A factorisation gives a matrix L with L·Lᵀ ≈ A⁻¹. Each step of refinement
-measures the gradient g = A·u − cross in one pass over X, and takes Newton's step
+has a unit diagonal and includes any ridge, and `cross` holds the weighted mean of each standardised
+column times the centred y. A factorisation gives a matrix L with L·Lᵀ ≈ A⁻¹. Each step of
+refinement measures the gradient g = A·u − cross in one pass over X, and takes Newton's step
 
     u ← u − L·Lᵀg.
 
@@ -54,7 +55,7 @@ _TRIAL_MARGIN = 4
 class Direct(Solver):
     """A solver that factors A, and refines the factor's optimum unless it is already enough."""
 
-    goal: float | None = None  # a relative error to aim for instead of the task's tol, if smaller
+    goal: float | None = None  # a tighter relative error to aim for, in place of the task's tol
 
     @abstractmethod
     def factorise(self, problem: Problem) -> Factorisation | None:
@@ -85,7 +86,7 @@ class Direct(Solver):
 
 @dataclass(frozen=True)
 class Cholesky(Direct):
-    """The normal equations: RᵀR = A from the Gram matrix, and u = R⁻¹R⁻ᵀ·cross.
+    """The normal equations: C·Cᵀ = A from the Gram matrix, and u = C⁻ᵀC⁻¹·cross.
 
     This squares X's condition number, so it gives up unless each step of refinement is sure to
     multiply the error by at most `max_contraction`. On a well-conditioned X no step is needed, and
@@ -200,8 +201,8 @@ def _refine(task: Task, factor: Factorisation, goal: float, coef: Array, value: 
 def _step_error(inverse: InverseFactor, summing: Array, in_residuals: Array | float) -> Array:
     """Return a bound on the error in any entry of a step, from the rounding in its gradient Xᵀr.
 
-    The rounding in `summing` over the rows is magnified by L·Lᵀ. The rounding in the residuals r
-    acts as an error in y does, so L magnifies it only once.
+    The rounding in `summing` over the rows is magnified by L·Lᵀ. That `in_residuals`, which is in
+    r itself, acts as an error in y does, so L magnifies it only once.
     """
     return np.asarray(summing * inverse.amplification + in_residuals * inverse.max_row_norm)
 

@@ -1,6 +1,9 @@
 """Ridge fits at a run of alphas, and their leave-one-out errors, from one d × d eigenproblem.
 
 The standardised coefficients u, of shape (k, d) for k targets and d columns, solve A(α)·u = cross.
+A(α) is the Hessian with the ridge of alpha α, and `cross` holds the weighted mean of each
+standardised column times the centred y. The run of alphas that is served is the *band*.
+
 Let α₀ be the least alpha, and D the diagonal matrix that its ridge adds to the Hessian, so that
 A(α) = A(α₀) + (α/α₀ − 1)·D. Factor A(α₀)⁻¹ = L·Lᵀ, and decompose LᵀD·L = V·diag(μ)·Vᵀ. Then
 
@@ -81,6 +84,7 @@ class PrimalBand:
             self._refine(ratios)
 
     def _times_transpose(self, a: Array, b: Array) -> Array:
+        """Return a @ b.T."""
         return products_of_rows(a, b, self.n_threads)
 
     def _diagonalise(self, L: Array) -> tuple[Array, Array]:
@@ -119,7 +123,8 @@ class PrimalBand:
     def leave_one_out(self) -> LeftOut:
         """Return the sums of the squared leave-one-out errors at each alpha, from one pass over X.
 
-        Rows whose leverage is too near 1 for its rounding are only listed, to be fitted without.
+        Rows whose leverage is too near 1 for its rounding are left out of the sums and listed as
+        doubtful, so that the caller can fit the data without each of them.
         """
         problem, loss = self.problem, self.problem.loss
         assert isinstance(loss.data, Blockwise)

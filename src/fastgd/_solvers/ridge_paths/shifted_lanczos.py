@@ -1,9 +1,12 @@
 """A ridge path for an X that is too large to factor, by the Lanczos method for shifted systems.
 
 Scale the standardised coefficients u to v = √ridge · u, where `ridge` is the diagonal that the
-largest alpha adds to the Hessian. The fit at each alpha then solves (H + σ·I)·v = b, with the same
-H and b, and the *shift* σ = alpha / the largest alpha. A shift does not change a Krylov space, so
-one serves every alpha. After m steps, each of one pass over X, the Lanczos process has
+largest alpha adds to the Hessian. The fit at each alpha then solves (H + σ·I)·v = b, with the
+*shift* σ = alpha / the largest alpha. H = S·A·S and b = S·cross are the same for every alpha. Here
+S = diag(1 / √ridge), and A·u = cross are the normal equations without a ridge.
+
+A shift does not change a Krylov space, so one serves every alpha. After m steps, each of one pass
+over X, the Lanczos process has
 
     H·V = V·T + β·(the next vector)·eₘᵀ,
 
@@ -90,7 +93,11 @@ class _Lanczos:
 
 
 def _is_time_to_check(n_steps: int) -> bool:
-    """Say whether to solve with T now. That grows dearer, so the gaps grow by 50 in 200 steps."""
+    """Say whether to solve with T now.
+
+    That grows dearer with T. So it is done every 25 steps at first, every 50 after step 200, every
+    100 after step 400, and so on.
+    """
     return n_steps % max(_STEPS_TO_A_CHECK, (n_steps - 1) // 200 * 50) == 0
 
 

@@ -36,7 +36,7 @@ cdef bint choose_signs(Fit* fit) except -1:
         A[i * d + i] = 1 - fit.ridge[i]
         scale = fit.inverse_scale[i] / fit.weight
         gradient[i] = (y_gap * sums[i] - cross[i]) * scale
-        column_errors[i] = sqrt(8 * fit.entry_error)
+        column_errors[i] = sqrt(8 * fit.entry_error)  # 8 is quadratic.py's _PIVOT_MARGIN.
         # A constant column has no slope. Giving it a large l1 keeps it from counting as a tie.
         l1[i] = fit.model.l1 * scale if scale else deviation
         lower[i] = 0 if fit.model.positive else -INFINITY
@@ -52,7 +52,9 @@ cdef bint choose_signs(Fit* fit) except -1:
     cdef Terms terms = Terms(l1, fit.ridge, lower, upper)
     u, reports = method.follow(starts, gradients, starts[:, :0], scalars, terms, ONE)
 
-    if view(reports).doubles()[3] != 0:  # It has ties, or is unsolved.
+    # This is the number of ties, the columns too near to breaking their KKT condition to be sure
+    # of. It is NaN if the problem is unsolved.
+    if view(reports).doubles()[3] != 0:
         return False
     out = view(u).doubles()
     for i in range(d):

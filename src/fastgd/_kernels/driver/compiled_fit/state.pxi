@@ -25,8 +25,8 @@ cdef struct Limits:
 
 cdef struct Model:
     # The objective is J = ½ Σ w r² + ½ alpha·Σ coef² + l1·Σ |coef|, for weights w and residuals r.
-    double alpha
-    double tol       # the error allowed in a coefficient's effect, relative to `size_of`
+    double alpha     # the ridge alone, which is the caller's alpha · (1 − l1_ratio)
+    double tol       # the error allowed in coef times its column's deviation, over `size_of`
     double rounding  # the relative precision of X's values
     bint fit_intercept
     bint is_small    # The problem is refined to its last digit, whatever `tol` is.

@@ -4,6 +4,10 @@
 # standardised coefficients u, and a Cholesky solve gives the first θ. Iterative refinement follows
 # while a bound on the error is above the goal: each step measures the gradient on X itself, by a
 # plain or a compensated sweep, and solves with the same factor. Start at `solve_tall`, at the end.
+#
+# A *sweep* is a pass that finds the residuals and the gradient. A plain one is in float64, and a
+# compensated one, which the names here call "exact", is in double-double arithmetic. The products
+# are summed about a *shift*, which is a guess at each column's mean. Its *gap* is mean − shift.
 
 
 cdef bint standardise(Fit* fit) noexcept nogil:
@@ -64,6 +68,7 @@ cdef bint standardise(Fit* fit) noexcept nogil:
             fit.rank += (scale > 0)
             x_ratio = max(x_ratio, summed[j] * per_weight * scale * scale)
     fit.losses[0] = start * weight / 2
+    # The ratios are the most by which a column's squares, as summed, exceed those that are used.
     fit.entry_error = fit.limits.gram_error * sqrt(x_ratio * max(x_ratio, y_ratio))
 
     # A = (products − the means' share) / Σ w, scaled so that with the ridge its diagonal is 1.

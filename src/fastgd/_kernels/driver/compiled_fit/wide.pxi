@@ -2,7 +2,7 @@
 #
 # The solution of least norm is coef = Xᵀa, where X·Xᵀa = y. X·Xᵀ is factored by Cholesky. Each step
 # of iterative refinement solves for the residuals y − X·coef, and adds Xᵀ times the result to coef.
-# Both products with X are compensated.
+# Both products with X are compensated: they are in double-double arithmetic.
 
 
 cdef bint standardise_rows(Fit* fit, double* trace) noexcept nogil:
@@ -64,6 +64,7 @@ cdef int solve_wide(Fit* fit) except -1 nogil:
             target = fit.residuals[t * width + i] = value_at(&y, i, t)
             squares += target * target
             is_zero = is_zero and target == 0
+            # Only the rows of zeros cannot be fitted, so they alone have residuals at the optimum.
             fit.value[t] += 0 if fit.inverse_scale[i] else target * target / n
         if not (is_zero or is_safe(fit, sqrt(squares))):
             return 0

@@ -83,7 +83,8 @@ cdef void cut_rows(
     n_blocks -= n_blocks % 2 if n_blocks > 1 else 0
     cdef Py_ssize_t block_rows = (n + n_blocks - 1) // n_blocks
     block_rows = round_up(block_rows, tile_rows if block_rows > 8 * tile_rows else 8)
-    # An odd number of tiles keeps the stripes of a slice out of each other's cache sets.
+    # A kernel reads a row-major slice as eight runs of rows at once, its *stripes*. An odd number
+    # of tiles keeps those out of each other's cache sets.
     plan.cuts = Cuts(plan.job.n, block_rows, (slice_rows // tile_rows | 1) * tile_rows, 1)
     plan.n_blocks = (n + block_rows - 1) // block_rows
     plan.job.one_slice = block_rows <= plan.cuts.slice_rows

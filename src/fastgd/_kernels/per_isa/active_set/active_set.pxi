@@ -9,7 +9,13 @@
 # 2. Minimise over the face by Newton's method, with the Cholesky factor of face_factor.pxi. A step
 #    stops where a coefficient reaches a breakpoint and pins it there, so the objective never rises.
 #
-# The driver calls `begin`, and then `advance` until that returns something other than BUSY.
+# The driver calls `begin`, and then `advance` until that returns something other than BUSY. Each
+# call of `advance` is a *round*.
+#
+# A pinned column is *idle*. A free one is *basic* if it is in the factor. Otherwise it is *waiting*
+# to join the factor, or *dependent* on the basic columns, or *parked*: dependent, with no slope.
+# A *slope* is a derivative of the objective, and the *noise* is a bound on its rounding. The loss's
+# Hessian A is given either as itself, in *Gram form*, or in *R form*, as an R with RᵀR = A.
 #
 # The second phase is that of NNLS (Lawson and Hanson, 1974, "Solving Least Squares Problems") and
 # of BVLS (Stark and Parker, 1995, "Bounded-Variable Least-Squares: an Algorithm and Applications").
@@ -61,7 +67,8 @@ cdef void refresh(Quadratic* q) noexcept nogil:
         memcpy(q.gradient, q.first_gradient, q.d * sizeof(double))
         dots(q.lines, &lines, 1, q.residual, 0, q.gradient, 0)
         change = dot(q.residual, q.residual, q.line_length)
-    # With Δ = u − start, the value changes by Δᵀ(first_gradient + gradient).
+    # With Δ = u − start, the value is first_value + Δᵀ(first_gradient + gradient) in Gram form, and
+    # first_value + 2·Δᵀfirst_gradient + ‖residual‖² in R form.
     for j in range(q.d):
         q.multipliers[j] = q.u[j] - q.start[j]
     change += dot(q.multipliers, q.first_gradient, q.d)
@@ -147,7 +154,7 @@ cdef void enter(Quadratic* q) noexcept nogil:
         q.entrants[q.n_entrants] = best
         q.origins[q.n_entrants] = q.u[best]
         q.n_entrants += 1
-        leave_breakpoint(q, best, most / excess)
+        leave_breakpoint(q, best, most / excess)  # That distance is excess / curvature.
         q.status[best] = WAITING if is_free(q, best) else IDLE
 
 
@@ -248,7 +255,7 @@ cdef int newton(Quadratic* q) noexcept nogil:
     """Step to the minimum over the face, dropping each column that is pinned on the way.
 
     A full step that leaves a slope above the noise is repeated in the next round, as iterative
-    refinement. If that stalls, Gram form gives up, and R form takes the slope for rounding.
+    refinement. If that stalls, Gram form gives up, and R form counts the slope as rounding.
     """
     cdef double* step = q.vectors
     cdef double* downhill = q.vectors + q.width

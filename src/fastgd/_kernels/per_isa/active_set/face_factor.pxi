@@ -6,6 +6,8 @@
 # Givens rotations. Either costs O(size²).
 #
 # shared/quadratic.pxd describes the state `q`, and the two forms in which A may be given.
+# The regression's coefficients are the column's *mixture*, and its *pivot* is its entry on U's
+# diagonal. tiles/lines.pxi has the products `dots` and `axpys`, which read GROUP vectors at a time.
 
 from libc.math cimport fabs, hypot, sqrt
 from libc.string cimport memcpy, memmove, memset

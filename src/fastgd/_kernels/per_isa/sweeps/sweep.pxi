@@ -4,7 +4,8 @@
 #
 # It takes every layout of X, and works in float64. The other files in this folder give the same
 # sums for few columns, for many targets, or in compensated arithmetic. shared/job.pxd describes a
-# kernel's arguments and the layout of the sums.
+# kernel's arguments and the layout of the sums. A `Vec` is a register of LANES float64 values, and
+# tiles/ has `Tile`, and the products `dots` and `axpys`, which read GROUP lines of X at a time.
 
 from fastgd._kernels.shared.job cimport PAD
 
