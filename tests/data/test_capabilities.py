@@ -126,7 +126,7 @@ def test_sparse_gram_centres_only_the_full_columns(data):
 
 @kinds_with(CompressedColumns)
 def test_compressed_columns(data):
-    assert 0 < data.column_sweep_seconds < np.inf
+    assert 0 < data.column_cycle_seconds < np.inf
     arrays = data.compiled_columns(np.array([1, 5]))
     assert_array_equal(sparse.csc_array(arrays, shape=(len(X), 2)).toarray(), X[:, [1, 5]])
 

@@ -224,7 +224,7 @@ class CompressedColumns(Data):
 
     @property
     @abstractmethod
-    def column_sweep_seconds(self) -> float:
+    def column_cycle_seconds(self) -> float:
         """The cost of one cycle of coordinate descent over all the columns."""
 
     @abstractmethod

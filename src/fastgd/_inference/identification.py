@@ -1,7 +1,7 @@
 """What the data can identify when the columns of X are linearly dependent.
 
 A parameter, or a prediction, is *identified* if it is the same at every least-squares optimum. The
-functions here read that from a factorisation's `dependence`, which writes each of the *free*
+functions here read that from a factorisation's `dependence`, which writes each of the *nonbasic*
 columns as a mixture of the *basic* ones. Columns that do not vary are not in the factorisation.
 
 X has d columns, and x̄ is its weighted mean row, or zero if there is no intercept. For the Hessian A
@@ -76,12 +76,13 @@ def null_vectors(problem: Problem, factor: Factorisation) -> Array:
     if not dependence:
         return vectors.T
 
-    # Each row of u is a null vector: 1 on a free column, and minus its mixture on the basic ones.
-    # The mixture is of standardised columns that were divided by their `column_errors`, so that
-    # each one's rounding is 1. The same division turns its weights into standardised coefficients.
-    u = np.zeros((len(dependence.free), len(problem.varying)))
+    # Each row of u is a null vector: 1 on a nonbasic column, and minus its mixture on the basic
+    # ones. The mixture is of standardised columns that were divided by their `column_errors`, so
+    # that each one's rounding is 1. The same division turns its weights into standardised
+    # coefficients.
+    u = np.zeros((len(dependence.nonbasic), len(problem.varying)))
     u[:, dependence.basic] = -dependence.mixture.T
-    u[np.arange(len(u)), dependence.free] = 1
+    u[np.arange(len(u)), dependence.nonbasic] = 1
     rounding = _ROUNDINGS_OFF_THE_DATA * abs(u).sum(axis=1)
     u /= dependence.column_errors
     u /= np.maximum(rounding, _OFF_THE_DATA * abs(u).max(axis=1))[:, None]

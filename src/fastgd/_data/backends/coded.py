@@ -130,7 +130,7 @@ class Coded(Native, LevelCodes, SparseGram, CompressedColumns, Recombinable):
         )
 
     @property
-    def column_sweep_seconds(self) -> float:
+    def column_cycle_seconds(self) -> float:
         return self.n_rows * len(self.X.fields) / SWEPT_ENTRIES_PER_SECOND
 
     # Passes.

@@ -233,7 +233,7 @@ class Sparse(Native, SparseGram, CompressedColumns, Recombinable):
         return 6e-9 * n_pairs + 3e-8 * self._n_stored + 1e-6 * self.n_columns + 3e-3
 
     @property
-    def column_sweep_seconds(self) -> float:
+    def column_cycle_seconds(self) -> float:
         return self._n_stored / SWEPT_ENTRIES_PER_SECOND
 
     # Passes.

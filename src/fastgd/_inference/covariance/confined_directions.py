@@ -75,12 +75,12 @@ def _null_space(scores: Scores, meat: Array) -> Array:
         return nothing
     with blas_threads(size**3 / 3 + ANY_SOLVE_FLOPS, scores.data.n_threads):
         tol = _NULL_PIVOT * max(meat.diagonal().max(), 1)
-        R, basic, free = pivoted_cholesky(meat[first:, first:].copy("F"), tol)
+        R, basic, nonbasic = pivoted_cholesky(meat[first:, first:].copy("F"), tol)
         # The constant is null where each cluster has its own mean absorbed, but is never confined.
         is_constant_null = has_intercept and meat[0, 0] <= tol
-        if len(free) <= int(is_constant_null):
+        if len(nonbasic) <= int(is_constant_null):
             return nothing
-        vectors = null_vectors(R, basic, free) if len(basic) else np.eye(size)
+        vectors = null_vectors(R, basic, nonbasic) if len(basic) else np.eye(size)
         orthonormal = linalg.qr(vectors.T, mode="economic")[0]
     return np.pad(orthonormal, ((first, 0), (0, 0)))
 

@@ -20,7 +20,7 @@ from fastgd._solvers.routes import Route
 # A heuristic: it stops once no KKT condition is violated by over this share of y's deviation.
 _SLOPE_GOAL = 1e-6
 # A heuristic: it stops after this many cycles through the columns in any case.
-_MAX_SWEEPS = 400
+_MAX_CYCLES = 400
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class SparseCoordinateDescent(Solver):
             start.gradient[0],
             terms._replace(l1=terms.l1[0]),
             _SLOPE_GOAL * problem.y_std[0],
-            _MAX_SWEEPS,
+            _MAX_CYCLES,
         )
         end = problem.evaluate(feasible_coef(problem, u))
         task.step_to(np.add(*end.intercept), end.coef, end.value)

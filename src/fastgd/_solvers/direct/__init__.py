@@ -12,6 +12,5 @@ Start at `refinement.py`, which has the solvers for a tall X, and then read `fac
     cholesky_qr        Cholesky factors that are as accurate as QR's, for statistics and streams
     dual, dual_factor  the solver for a wide X, and its factorisation of X·Xᵀ
 
-In this package a *free* column is one that depends on the *basic* ones, as a free variable does in
-Gaussian elimination. That is unrelated to the free coefficients of an active set.
+The *basic* columns are a largest independent set, and a *nonbasic* one depends on them.
 """

@@ -53,5 +53,5 @@ def constants_among(
     is_left_out = np.zeros_like(is_suspect)
     dependence = factorise(problem).dependence
     if dependence:
-        is_left_out[columns[dependence.free]] = True
+        is_left_out[columns[dependence.nonbasic]] = True
     return np.asarray(is_suspect & is_left_out)

@@ -2,7 +2,7 @@
 
 Pivoted Cholesky takes the column with the most left of it, removes that from the others, and
 repeats until what is left is too small to trust. The pivots are the *basic* columns, and the rest
-are *free*. A free column less its least-squares fit by the basic ones is its *remainder*.
+are *nonbasic*. A nonbasic column less its least-squares fit by the basic ones is its *remainder*.
 
 Forming XᵀX loses any remainder under about √eps. So `deflated_cholesky` measures the remainders on
 X itself, in one more pass. QR would do as well, but at the price of many passes, and dependent
@@ -35,7 +35,8 @@ def pivoted_cholesky(lower: Array, tol: float) -> tuple[Array, Array, Array]:
     """Factor a positive semidefinite matrix as RᵀR, stopping when no pivot is above `tol`.
 
     `lower` is its lower triangle, of shape (d, d), and may be overwritten. Return R, of shape
-    (rank, d), and the indices of the basic and the free columns. R[:, basic] is upper triangular.
+    (rank, d), and the indices of the basic and the nonbasic columns. R[:, basic] is upper
+    triangular.
     """
     has_pivot = lower.diagonal().max() > tol  # LAPACK takes its first whatever the tolerance.
     factor, order_from_one, rank, _ = lapack.dpstrf(lower, tol=tol, lower=True, overwrite_a=True)
@@ -47,22 +48,22 @@ def pivoted_cholesky(lower: Array, tol: float) -> tuple[Array, Array, Array]:
     return R, order[:rank], order[rank:]
 
 
-def null_vectors(R: Array, basic: Array, free: Array) -> Array:
-    """Return a basis of R's null space, of shape (len(free), d), from `pivoted_cholesky`'s results.
+def null_vectors(R: Array, basic: Array, nonbasic: Array) -> Array:
+    """Return a basis of R's null space, (n_nonbasic, d), from `pivoted_cholesky`'s results.
 
-    X times row i is the remainder of the column free[i].
+    X times row i is the remainder of the column nonbasic[i].
     """
-    null = np.zeros((len(free), R.shape[1]))
-    null[:, basic] = -solve_triangular(R[:, basic], R[:, free], check_finite=False).T
-    null[np.arange(len(free)), free] = 1
+    null = np.zeros((len(nonbasic), R.shape[1]))
+    null[:, basic] = -solve_triangular(R[:, basic], R[:, nonbasic], check_finite=False).T
+    null[np.arange(len(nonbasic)), nonbasic] = 1
     return null
 
 
 def _pivoted_with_targets(lower: Array, cross: Array, tol: float) -> tuple[Array, Array, Array]:
     """Return what `pivoted_cholesky` does, with [R | c] for R. `cross` is (Xᵀy)ᵀ, so (k, d)."""
-    R, basic, free = pivoted_cholesky(lower, tol)
+    R, basic, nonbasic = pivoted_cholesky(lower, tol)
     c = solve_triangular(R[:, basic], cross[:, basic].T, trans="T") if len(R) else cross.T[:0]
-    return np.hstack([R, c]), basic, free
+    return np.hstack([R, c]), basic, nonbasic
 
 
 class Deflated(NamedTuple):
@@ -78,12 +79,12 @@ class Deflated(NamedTuple):
 
 
 class _Remainders(NamedTuple):
-    """What one pass over X shows of the remainders of m free columns."""
+    """What one pass over X shows of the remainders of m nonbasic columns."""
 
     null: Array  # (m, d): X·nullᵀ holds the remainders, as far as the Gram matrix knows them
     products: Array  # (m, d): null·XᵀX
     # (rank, m): their coordinates in the span of the basic columns. They would be zero but for
-    # rounding, so they are what R's free columns lack.
+    # rounding, so they are what R's nonbasic columns lack.
     correction: Array
     lengths: Array  # (m,): their norms outside that span
     floors: Array  # (m,): the norms that the rounding of our own arithmetic could explain
@@ -93,21 +94,21 @@ def deflated_cholesky(problem: Problem, gram: Array, error: float) -> Deflated |
     """Return [R | c] from a nearly singular Gram matrix, or None if it has no pivot to trust.
 
     `gram` is that matrix's lower triangle, which may be overwritten, and `error` bounds the norm of
-    its rounding. If any column is free, this takes one pass over X.
+    its rounding. If any column is nonbasic, this takes one pass over X.
     """
     d = len(gram)
-    Rc, basic, free = _pivoted_with_targets(gram, problem.cross, LEAST_PIVOT * error)
+    Rc, basic, nonbasic = _pivoted_with_targets(gram, problem.cross, LEAST_PIVOT * error)
     if not len(basic):
         return None
     triangle, c = Rc[:, basic], Rc[:, d:]
     omitted = 0.0
-    if len(free):
-        remainders = _measure_remainders(problem, Rc[:, :d], basic, free)
-        Rc[:, free] += remainders.correction
+    if len(nonbasic):
+        remainders = _measure_remainders(problem, Rc[:, :d], basic, nonbasic)
+        Rc[:, nonbasic] += remainders.correction
         total_errors = norms(remainders.null * problem.column_errors().total)
         omitted = float((np.minimum(remainders.lengths, remainders.floors) / total_errors).max())
         if (remainders.lengths > remainders.floors).any():
-            Rc = np.vstack([Rc, _rows_of_real_remainders(problem, remainders, free, c)])
+            Rc = np.vstack([Rc, _rows_of_real_remainders(problem, remainders, nonbasic, c)])
 
     # The rule for rank estimates the noise from the last row. That holds the least that the
     # residuals can be, given the Gram matrix's error, so that rounding never passes for noise.
@@ -118,9 +119,9 @@ def deflated_cholesky(problem: Problem, gram: Array, error: float) -> Deflated |
     return Deflated(np.vstack([Rc, last_row]), basic, omitted)
 
 
-def _measure_remainders(problem: Problem, R: Array, basic: Array, free: Array) -> _Remainders:
+def _measure_remainders(problem: Problem, R: Array, basic: Array, nonbasic: Array) -> _Remainders:
     """Multiply X by R's null vectors, in one pass, to see what is really left of each."""
-    null = null_vectors(R, basic, free)
+    null = null_vectors(R, basic, nonbasic)
     # A pass in float64 rounds in proportion to the columns' means.
     has_large_means = bool((norms(null * problem.rms) > _LARGE_MEAN * norms(null)).any())
     products, squares = problem.hessp(null, penalised=slice(0), compensated=has_large_means)
@@ -131,7 +132,7 @@ def _measure_remainders(problem: Problem, R: Array, basic: Array, free: Array) -
 
 
 def _rows_of_real_remainders(
-    problem: Problem, remainders: _Remainders, free: Array, c: Array
+    problem: Problem, remainders: _Remainders, nonbasic: Array, c: Array
 ) -> Array:
     """Return the further rows of [R | c], for the remainders that are longer than their floors.
 
@@ -148,6 +149,6 @@ def _rows_of_real_remainders(
     cross = (problem.cross @ null.T - c.T @ correction) / floors
     corner, _, _ = _pivoted_with_targets(schur.T, cross, 1)
     rows = np.zeros((len(corner), d + k))
-    rows[:, free[real]] = corner[:, : len(real)] * floors
+    rows[:, nonbasic[real]] = corner[:, : len(real)] * floors
     rows[:, d:] = corner[:, len(real) :]
     return rows

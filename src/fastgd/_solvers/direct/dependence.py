@@ -1,9 +1,9 @@
 """How some columns of X depend on the others, and which coefficients then have least norm.
 
 An *interpolative decomposition* splits X's d standardised columns into `rank` *basic* ones and the
-*free* rest, and writes each free column as a mixture of the basic ones. Unlike singular vectors, a
-mixture is exactly zero between unrelated columns, and so stays accurate when the units change.
-`rank.py` decides which columns are free.
+*nonbasic* rest, and writes each nonbasic column as a mixture of the basic ones. Unlike singular
+vectors, a mixture is exactly zero between unrelated columns, and so stays accurate when the units
+change. `rank.py` decides which columns are nonbasic.
 
 u stands for the coefficients of the standardised columns. The norm that is to be least is that of
 u / exp(log_units), which is the coefficients in the caller's units; or, under a ridge, in the units
@@ -38,13 +38,13 @@ def back_substitute(upper: Array, rank: int) -> Array:
 
 
 class Dependence(NamedTuple):
-    """The decomposition Z[:, free] = Z[:, basic] @ mixture, of Z = X / column_errors.
+    """The decomposition Z[:, nonbasic] = Z[:, basic] @ mixture, of Z = X / column_errors.
 
     Each column of Z is in units of its own rounding, so it is uncertain by about 1.
     """
 
     basic: Array  # (rank,) indices
-    free: Array  # (d − rank,) indices
+    nonbasic: Array  # (d − rank,) indices
     mixture: Array  # (rank, d − rank)
     mixture_error: Array  # a bound for each entry of the mixture
     column_errors: Array  # (d,), a bound on the norm of each standardised column's rounding
@@ -58,8 +58,8 @@ class Dependence(NamedTuple):
         `omitted` bounds the norm of any part of Z that this R factor already lacks.
         """
         mixture = back_substitute(upper, rank)
-        # How far each free column may be from its mixture: by what the R factor shows, by what it
-        # lacks, and by its rounding.
+        # How far each nonbasic column may be from its mixture: by what the R factor shows, by what
+        # it lacks, and by its rounding.
         lengths = np.linalg.norm(upper, axis=0)
         gaps = np.linalg.norm(upper[rank:, rank:], axis=0)
         gaps += omitted * np.sqrt(1 + (mixture**2).sum(axis=0))
@@ -87,14 +87,14 @@ class Dependence(NamedTuple):
         It is if the row, of shape (d,), obeys the same dependence as X's rows, within rounding.
         """
         scaled = row / self.column_errors
-        on_basic, on_free = scaled[self.basic], scaled[self.free]
+        on_basic, on_nonbasic = scaled[self.basic], scaled[self.nonbasic]
         slack = abs(on_basic) @ self.mixture_error + 1 + abs(self.mixture).sum(axis=0)
-        return bool((abs(on_free - on_basic @ self.mixture) <= slack).all())
+        return bool((abs(on_nonbasic - on_basic @ self.mixture) <= slack).all())
 
     def unit_ratios(self, log_units: Array) -> Array:
         """Return the factor that takes each entry of the mixture to the caller's units."""
         log_units = log_units + np.log(self.column_errors)
-        log_ratio = log_units[self.free] - log_units[self.basic, None]
+        log_ratio = log_units[self.nonbasic] - log_units[self.basic, None]
         return np.asarray(np.exp(np.clip(log_ratio, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)))
 
     def least_norm_basis(self, log_units: Array) -> Array:
@@ -108,40 +108,40 @@ class Dependence(NamedTuple):
         if not rank:
             return basis
         ratios = self.unit_ratios(log_units)
-        basis[self.free] = _shares_of_free_columns(self.mixture * ratios) * ratios.T
+        basis[self.nonbasic] = _shares_of_nonbasic_columns(self.mixture * ratios) * ratios.T
         # Written so, the fitted values are right even if rounding has spoilt the shares.
-        basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.free]
+        basis[self.basic] = np.eye(rank) - self.mixture @ basis[self.nonbasic]
         return np.asarray(basis / self.column_errors[:, None] * self.column_errors[self.basic])
 
     def least_norm_error(self, u: Array, log_units: Array) -> Array:
         """Return a bound on how far any entry of each row of u is from the point of least norm.
 
         That distance is along X's null space, where no gradient can show it. At the true point, the
-        free coefficients are Mᵀ times the basic ones, for the mixture M in the caller's units. So
-        an error in M moves them, and the basic ones follow, to keep the fitted values. The zeros of
-        M count as exact, and its other errors as random in sign.
+        nonbasic coefficients are Mᵀ times the basic ones, for the mixture M in the caller's units.
+        So an error in M moves them, and the basic ones follow, to keep the fitted values. The zeros
+        of M count as exact, and its other errors as random in sign.
         """
         on_basic = (u * self.column_errors)[:, self.basic]  # as coefficients of Z
         ratios = self.unit_ratios(log_units)
         errors = np.where(self.mixture, self.mixture_error * ratios**2, 0)
-        free_squares = np.einsum("kb,bf->kf", on_basic**2, errors**2)
-        basic_squares = np.einsum("kf,bf->kb", free_squares, self.mixture**2)
-        order = np.append(self.basic, self.free)
-        moves = np.sqrt(np.hstack([basic_squares, free_squares])) / self.column_errors[order]
+        nonbasic_squares = np.einsum("kb,bf->kf", on_basic**2, errors**2)
+        basic_squares = np.einsum("kf,bf->kb", nonbasic_squares, self.mixture**2)
+        order = np.append(self.basic, self.nonbasic)
+        moves = np.sqrt(np.hstack([basic_squares, nonbasic_squares])) / self.column_errors[order]
         return np.asarray(moves.max(axis=1))
 
 
-def _shares_of_free_columns(mixture: Array) -> Array:
+def _shares_of_nonbasic_columns(mixture: Array) -> Array:
     """Return the lower rows of the pseudo-inverse of [I, M], for the mixture M.
 
     They are (I + MᵀM)⁻¹Mᵀ = Mᵀ(I + M·Mᵀ)⁻¹. Whichever inverse is smaller is taken, by QR.
     """
-    rank, n_free = mixture.shape
-    has_few_free = n_free < rank
-    below = mixture if has_few_free else mixture.T
+    rank, n_nonbasic = mixture.shape
+    has_few_nonbasic = n_nonbasic < rank
+    below = mixture if has_few_nonbasic else mixture.T
     size = below.shape[1]
     # With the identity on top, unrelated groups of columns keep exact zeros between them, whatever
     # their units.
     q, r = linalg.qr(np.vstack([np.eye(size), below]), mode="economic")
     shares: Array = linalg.solve_triangular(r, q[size:].T)
-    return shares if has_few_free else shares.T
+    return shares if has_few_nonbasic else shares.T

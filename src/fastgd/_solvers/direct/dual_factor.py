@@ -148,10 +148,10 @@ class DualFactor:
         n = len(self.scale)
         tol = LEAST_PIVOT * self.entry_error * np.sqrt(n)
         with blas_threads(n**3 / 3, self.rows.data.n_threads):
-            R, basic, free = pivoted_cholesky(self._scaled_triangle(single=False), tol)
-            if not (len(free) and len(basic)):
+            R, basic, nonbasic = pivoted_cholesky(self._scaled_triangle(single=False), tol)
+            if not (len(nonbasic) and len(basic)):
                 return False
-            self._set_found_null(null_vectors(R, basic, free) / self.scale)
+            self._set_found_null(null_vectors(R, basic, nonbasic) / self.scale)
         if not self.factorise(max_contraction):
             return False
         for _ in range(_NULL_REFINEMENTS):

@@ -11,8 +11,8 @@ that of its stored values, which in float32 is far more. So a direction of X is 
 
 The rule works on [R | c], an R factor of [X, y] with d + k columns. It counts the real directions
 by singular values, picks as many *basic* columns by QR with column pivoting, and then adds by
-forward selection any others that a target needs. The rest are *free*. What is left of a free
-column after its least-squares fit by the basic ones is its *remainder*.
+forward selection any others that a target needs. The rest are *nonbasic*. What is left of a
+nonbasic column after its least-squares fit by the basic ones is its *remainder*.
 
 References: Businger and Golub (1965), "Linear least squares solutions by Householder
 transformations", for the pivoting; and Laurent and Massart (2000), "Adaptive estimation of a
@@ -29,7 +29,7 @@ from fastgd._model.standardised import ColumnErrors, Standardised
 from fastgd._solvers.direct.dependence import ROUNDING_MARGIN, Dependence, back_substitute
 from fastgd._types import EPS, Array
 
-# A heuristic: basic columns are well chosen if no free column is a greater multiple of one than
+# A heuristic: basic columns are well chosen if no nonbasic column is a greater multiple of one than
 # this, in the caller's units. For one-hot columns the multiple is 1.
 _MILD_MIXTURE = 4
 # The log of the odds against keeping a direction that y does not depend on: about a million to one.
@@ -71,8 +71,8 @@ def find_dependence(
         needed = _needed_columns(problem, upper, dependence, errors, at_least=2**n_rounds // 4)
         if not needed:
             return dependence
-        free = dependence.free
-        order = np.concatenate([dependence.basic, free[needed], np.delete(free, needed)])
+        nonbasic = dependence.nonbasic
+        order = np.concatenate([dependence.basic, nonbasic[needed], np.delete(nonbasic, needed)])
         rank += len(needed)
         n_rounds += 1
     return None
@@ -107,7 +107,7 @@ def _pivot_order(matrix: Array, log_preference: Array, gap: float) -> Array:
 def _needed_columns(
     problem: Standardised, upper: Array, dependence: Dependence, errors: ColumnErrors, at_least: int
 ) -> list[int]:
-    """Return the places in `dependence.free` of the columns that some target depends on.
+    """Return the places in `dependence.nonbasic` of the columns that some target depends on.
 
     `upper` is the R factor of [X / errors.total, y], with the basic columns first. If any column is
     needed, `at_least` are returned, where there are so many.
@@ -129,11 +129,11 @@ def _needed_columns(
 
 
 def _remainders(upper: Array, dependence: Dependence, errors: ColumnErrors) -> Array:
-    """Return each free column's remainder, as a column, in units of the factorisation's error."""
-    basic, free = dependence.basic, dependence.free
+    """Return each nonbasic column's remainder, as a column, over the factorisation's error."""
+    basic, nonbasic = dependence.basic, dependence.nonbasic
     rank, d = len(basic), len(dependence.column_errors)
     factored = errors.factored / errors.total
-    rounding = np.sqrt(factored[free] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
+    rounding = np.sqrt(factored[nonbasic] ** 2 + factored[basic] ** 2 @ dependence.mixture**2)
     return np.asarray(upper[rank:, rank:d] / rounding)
 
 
@@ -149,15 +149,15 @@ def _least_norm_residuals(
 ) -> tuple[Array, Array]:
     """Return the residuals of the least-norm fit, a column for each target, and their rounding.
 
-    That fit puts weight on the free columns, so its fitted values take in their remainders. The
+    That fit puts weight on the nonbasic columns, so its fitted values take in their remainders. The
     residuals are in the coordinates of upper[rank:].
     """
     rank, d = len(dependence.basic), len(problem.varying)
     on_basic = back_substitute(np.delete(upper, np.s_[rank:d], axis=1), rank)
     basis = dependence.least_norm_basis(problem.log_units)
     u = basis @ (on_basic / errors.total[dependence.basic, None])  # (d, k)
-    on_free = (u * errors.total[:, None])[dependence.free]
-    residuals = upper[rank:, d:] - upper[rank:, rank:d] @ on_free
+    on_nonbasic = (u * errors.total[:, None])[dependence.nonbasic]
+    residuals = upper[rank:, d:] - upper[rank:, rank:d] @ on_nonbasic
     rounding = np.linalg.norm(u * errors.factored[:, None], axis=0)
     rounding += errors.factored.min() * np.linalg.norm(upper[:, d:], axis=0)
     return residuals, rounding
@@ -168,9 +168,9 @@ def _forward_selection(
 ) -> list[int]:
     """Choose columns greedily, until chance and rounding explain what is left of the residuals.
 
-    `columns` is (m, n_free) and `residuals` is (m, k), both in an orthonormal basis of the m nearly
-    null directions. A column of norm 1 or less is only rounding. `variance` and `rounding` have an
-    entry for each target. Having chosen any column, go on to `at_least`.
+    `columns` is (m, n_nonbasic) and `residuals` is (m, k), both in an orthonormal basis of the m
+    nearly null directions. A column of norm 1 or less is only rounding. `variance` and `rounding`
+    have an entry for each target. Having chosen any column, go on to `at_least`.
     """
     chosen: list[int] = []
     for n_directions in range(len(columns), 0, -1):

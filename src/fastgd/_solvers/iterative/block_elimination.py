@@ -83,7 +83,9 @@ class OddColumns:
         suspects = np.flatnonzero(~is_dummy | (oddness > _ODD_DUMMY))
         suspects = suspects[np.argsort(-oddness[suspects], kind="stable")]
         width = min(self.at_most, len(suspects), len(varying) - 1)
-        return np.sort(varying[suspects[: width if width >= self.at_least else 0]])
+        chosen: Array = varying[suspects[:width]] if width >= self.at_least else np.arange(0)
+        chosen.sort()
+        return chosen
 
 
 @dataclass(frozen=True)

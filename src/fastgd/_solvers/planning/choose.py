@@ -283,7 +283,7 @@ def _nonsmooth_attempts(facts: Facts) -> list[Attempt]:
 
     attempts = []
     matrix_budget = ITERATIVE_PASSES
-    can_start_roughly = facts.data.has_quick_sweeps and facts.largest_offset < _MAX_UNCENTRED_OFFSET
+    can_start_roughly = facts.data.has_quick_cycles and facts.largest_offset < _MAX_UNCENTRED_OFFSET
     if can_start_roughly and facts.n_violators > _MANY_VIOLATORS:
         attempts.append(Attempt(SparseCoordinateDescent(), "X has few entries"))
         matrix_budget *= _WORKING_SET_ROUNDS  # From that start, one round is enough.

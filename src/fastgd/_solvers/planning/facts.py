@@ -21,9 +21,9 @@ from fastgd._solvers.base import Task
 from fastgd._solvers.prices import Prices
 
 MAX_COLLINEARITY = 1e3  # A small sample can show no more than this.
-# A sweep of coordinate descent is quick if it takes less than this many times the fixed overhead
+# A cycle of coordinate descent is quick if it takes less than this many times the fixed overhead
 # of a pass, which a compiled loop does not pay. A heuristic.
-_QUICK_SWEEP = 4
+_QUICK_CYCLE = 4
 
 
 def _collinearity(data: Data) -> float:
@@ -76,7 +76,7 @@ class DataFacts(NamedTuple):
     is_sparse: bool  # in memory, as a sparse matrix or a table with categories
     has_row_gram: bool  # whether the backend can form X·Xᵀ
     has_float32_gram: bool  # whether it can form a Gram matrix in float32
-    has_quick_sweeps: bool  # of coordinate descent over X's own columns
+    has_quick_cycles: bool  # of coordinate descent over X's own columns
     # From 1 to MAX_COLLINEARITY. It reads a sample of X, so it is deferred until a choice needs it.
     collinearity: Callable[[], float]
 
@@ -95,8 +95,8 @@ class DataFacts(NamedTuple):
             is_sparse=isinstance(data, Recombinable),
             has_row_gram=isinstance(data, RowSpace) and data.row_gram_seconds < math.inf,
             has_float32_gram=isinstance(data, Float32Gram),
-            has_quick_sweeps=isinstance(data, CompressedColumns)
-            and data.column_sweep_seconds < _QUICK_SWEEP * costs.latency,
+            has_quick_cycles=isinstance(data, CompressedColumns)
+            and data.column_cycle_seconds < _QUICK_CYCLE * costs.latency,
             collinearity=_Deferred(functools.partial(_collinearity, data)),
         )
 
