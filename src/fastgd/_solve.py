@@ -109,9 +109,11 @@ def _warn_unconverged(result: Result, trace: Trace, tol: float, stacklevel: int)
         remedy = "Use solver='auto' with learning_rate='auto', scale the columns, or raise max_iter"
     elif result.status is Status.OUT_OF_STEPS or trace.n_iter == trace.max_iter:
         remedy = "Raise max_iter"
+    elif result.status in (Status.TOO_SLOW, Status.TOO_LARGE):
+        remedy = "Raise max_iter, or raise alpha"
     else:
         remedy = "Drop columns that others nearly repeat, or raise alpha"
-    stop = f"fastgd stopped after {trace.n_iter} steps without reaching tol={tol:g}"
+    stop = f"fastgd stopped at step {trace.n_iter} without reaching tol={tol:g}"
     message = f"{stop} by {result.solver}: {result.status.value}. {remedy}."
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 

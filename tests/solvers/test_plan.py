@@ -85,9 +85,9 @@ def test_every_plan_is_complete_whatever_the_facts(rng):
         (lambda rng: gaussian(50, 3), {}, "cholesky", Route.COMPILED, "X has a short side"),
         (lambda rng: gaussian(300, 150), {}, "cholesky", Route.CHOLESKY, "X is small"),
         (lambda rng: gaussian(50, 3, 1e8), {}, "qr", Route.QR, "it does not square"),
-        (lambda rng: gaussian(5, 30), {}, "cholesky", Route.DUAL_CHOLESKY, "X is small"),
+        (lambda rng: gaussian(5, 30), {}, "cholesky", Route.DUAL_CHOLESKY, "X is wide"),
         (lambda rng: np.ones((50, 300)), {}, "cholesky", Route.CHOLESKY, "no column varies"),
-        (lambda rng: gaussian(4000, 140), {}, "cholesky", Route.CHOLESKY, "a factorisation costs"),
+        (lambda rng: gaussian(4000, 140), {}, "cholesky", Route.CHOLESKY, "it costs only"),
         (lambda rng: one_hot(rng, 90_000, [25_000]), {"alpha": 1.0}, "cg", Route.JACOBI_CG, ""),
         (lambda rng: one_hot(rng, 3000, [9000] * 9), {}, "cg", Route.ROW_SPACE_CG, "X is wide"),
         (lambda rng: gaussian(50, 3), {"solver": "gd"}, "gd", Route.GRADIENT_DESCENT, "the set"),
@@ -108,9 +108,9 @@ def test_the_method_is_reported(rng, capsys, make, settings, solver, route, reas
 def test_verbose_shows_the_plan_and_how_each_attempt_ended(capsys):
     solve(gaussian(50, 3, 1e8), np.arange(50.0), verbose=True)
     err = capsys.readouterr().err
-    assert f"in order, are: {Route.CHOLESKY.value}; {Route.QR.value}\n" in err
-    assert f"it fell short: {Status.ILL_CONDITIONED.value}\n" in err
-    assert "it converged, with an error of at most " in err
+    assert f"may be needed are: {Route.CHOLESKY.value}; {Route.QR.value}\n" in err
+    assert f"it stopped: {Status.ILL_CONDITIONED.value}\n" in err
+    assert "it converged; its error is at most " in err
 
 
 def test_a_stream_reports_qr(capsys):

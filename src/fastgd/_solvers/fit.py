@@ -91,7 +91,7 @@ def _compiled_fit(data: Data, penalty: Penalty, trace: Trace, tol: float) -> Res
     if not steps or len(steps.thetas) > trace.max_iter:
         return None
     if trace.settings.verbose:
-        reason = "X has a short side and is well conditioned"
+        reason = "X has a short side and needs nothing more"
         trace.report(f"using {Route.COMPILED.value}, because {reason}")
     trace.hand_to(Cholesky.name if penalty.is_smooth else ActiveSetMethod.name)
     try:

@@ -15,7 +15,7 @@ class Status(enum.Enum):
     OUT_OF_STEPS = "it ran out of steps"
     TOO_SLOW = "it was converging more slowly than another method would"
     TOO_LARGE = "too many coefficients are not zero for it to factor their columns"
-    UNPROVEN = "it only finds a starting point"
+    UNPROVEN = "it has found a starting point, which is all that it is for"
     NO_PRECONDITIONER = "its preconditioner could not be built"
     ILL_CONDITIONED = "some columns are too nearly dependent for it to resolve"
     STALLED = "rounding errors stopped its progress"

@@ -18,7 +18,7 @@ class Route(enum.Enum):
     FLOAT32_FACTOR_CG = "conjugate gradients with a float32 Cholesky factor"
     SPARSE_FACTOR_CG = "conjugate gradients with a sparse Cholesky factor"
     FIXED_EFFECTS_CG = "conjugate gradients with the levels eliminated"
-    BLOCK_ELIMINATION = "block elimination of a few hard columns"
+    BLOCK_ELIMINATION = "block elimination of a few columns"
 
     WHOLE_ACTIVE_SET = "the active-set method on all the columns"
     WORKING_SETS = "the active-set method on working sets"

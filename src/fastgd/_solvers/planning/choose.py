@@ -142,19 +142,22 @@ def _reason_to_factor(
     if wants_rank:
         return "the rank is asked for"
     if price <= _preconditioned_price(data, tol) and _beats_plain_cg(price, data, tol):
-        return f"a factorisation costs only {price:.1f} passes over X"
+        return f"it costs only {price:.0f} passes over X"
     return "the Gram matrix is at hand" if has_gram else None
 
 
 def _dual_attempts(facts: Facts, reason: str) -> list[Attempt]:
     """Return Cholesky on X·Xᵀ, first in float32 if that looks good enough."""
-    reason = f"{reason}, and X is wide"
+    reason = f"X is wide and {reason}"
     if facts.data.is_small:
         return [Attempt(DualCholesky(LAST_DIGIT), reason)]
     in_float64 = Attempt(DualCholesky(), reason)
     if facts.has_gram or not _suits_float32_dual(facts.data, facts.tol):
         return [in_float64]
-    return [Attempt(DualCholesky(single=True), f"{reason} and looks well conditioned"), in_float64]
+    return [
+        Attempt(DualCholesky(single=True), f"{reason}, and it looks well conditioned"),
+        in_float64,
+    ]
 
 
 def _primal_attempts(facts: Facts, reason: str) -> list[Attempt]:
@@ -175,13 +178,14 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
     # CG gives up once the rest of its way looks dearer than a direct solver.
     direct = min(prices.cholesky + _REFINEMENT_PASSES, prices.dual_cholesky, prices.qr)
     preconditioned = _preconditioned_price(facts.data, facts.tol)
-    odd = "a few odd columns may be the cause"
+    odd = "the trouble may lie in the few columns whose units or means are least like the rest"
     few_odd = BlockElimination(OddColumns(at_least=1, at_most=8))
     more_odd = BlockElimination(OddColumns(at_least=9))
 
     attempts = []
     if facts.is_underdetermined:
-        attempts.append(Attempt(BlockElimination(HeavyColumns()), "they are in far larger units"))
+        reason = "they are in far larger units than the rest"
+        attempts.append(Attempt(BlockElimination(HeavyColumns()), reason))
 
     after = ANY_FAILURE  # the statuses that lead on from the attempts so far to the next CG
     if facts.data.has_categories and preconditioned < math.inf:
@@ -191,18 +195,20 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
         preconditioned = math.inf  # That was the best preconditioner that there is.
 
     if facts.wants_least_norm and facts.is_underdetermined:
-        reason = "X is wide, and in its own units they reach the optimum of least norm"
+        reason = "X is wide, and that leads to the optimum of least norm"
         attempts.append(Attempt(RowSpaceCG(direct), reason, after))
     elif not facts.is_tall or preconditioned >= direct:
         cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "would be too large"
-        attempts.append(Attempt(JacobiCG(direct), f"a factorisation {cost}", after))
+        attempts.append(Attempt(JacobiCG(direct), f"the cheapest factorisation left {cost}", after))
     else:
-        reason = f"an approximate factorisation costs {preconditioned:.0f} passes over X"
+        cost = f"about {preconditioned:.0f} passes over X"
         if not _beats_plain_cg(preconditioned, facts.data, facts.tol):
+            reason = f"a preconditioner would cost {cost}"
             attempts.append(Attempt(JacobiCG(preconditioned, least_norm_budget=direct), reason))
             # Ill conditioning that shows so soon comes from a few columns, not from many.
             attempts.append(Attempt(few_odd, odd, frozenset({Status.ILL_CONDITIONED})))
             after = ANY_FAILURE - {Status.RANK_UNCERTAIN}
+        reason = f"that factor, at {cost}, looks cheaper than going without"
         if prices.sparse_factor <= prices.float32_factor:
             attempts.append(Attempt(SparseFactorCG(direct, preconditioned), reason, after))
         else:
@@ -212,7 +218,8 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
             attempts.append(Attempt(JacobiCG(), "no factorisation can be had", unbuilt))
 
     # `few_odd` may be listed twice, but no method is run twice.
-    attempts += [Attempt(few_odd, odd, _COLUMN_TROUBLE), Attempt(more_odd, odd, _COLUMN_TROUBLE)]
+    attempts.append(Attempt(few_odd, odd, _COLUMN_TROUBLE))
+    attempts.append(Attempt(more_odd, "more columns may be involved", _COLUMN_TROUBLE))
     return [a for a in attempts if may_set_aside or not isinstance(a.method, BlockElimination)]
 
 
@@ -285,13 +292,18 @@ def _nonsmooth_attempts(facts: Facts) -> list[Attempt]:
     matrix_budget = ITERATIVE_PASSES
     can_start_roughly = facts.data.has_quick_cycles and facts.largest_offset < _MAX_UNCENTRED_OFFSET
     if can_start_roughly and facts.n_violators > _MANY_VIOLATORS:
-        attempts.append(Attempt(SparseCoordinateDescent(), "X has few entries"))
+        attempts.append(
+            Attempt(
+                SparseCoordinateDescent(),
+                "X has few entries, so that is a cheap way to a good start",
+            )
+        )
         matrix_budget *= _WORKING_SET_ROUNDS  # From that start, one round is enough.
     projected = ProjectedConjugateGradients(_WORKING_SET_ROUNDS)
     too_large = frozenset({Status.TOO_LARGE})
     return [
         *attempts,
         Attempt(ActiveSetMethod(matrix_budget), "few columns may be needed"),
-        Attempt(projected, "they need no Gram matrix", too_large),
+        Attempt(projected, "that needs no Gram matrix", too_large),
         Attempt(ActiveSetMethod(), "no cheaper method has succeeded", too_large),
     ]

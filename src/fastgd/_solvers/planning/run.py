@@ -41,7 +41,7 @@ def run(plan: Plan, task: Task) -> Result:
     """Make the plan's attempts in order, until one is final. No method is tried twice."""
     trace = task.trace
     if trace.settings.verbose:
-        trace.report(f"the methods to try, in order, are: {plan}")
+        trace.report(f"the methods that may be needed are: {plan}")
     results: list[Result] = []
     tried = []
     for attempt in plan.attempts:
@@ -53,14 +53,20 @@ def run(plan: Plan, task: Task) -> Result:
         if result is None:
             continue
         if result.status in (Status.CONVERGED, Status.STOPPED):
-            if trace.settings.verbose and result.status is Status.CONVERGED:
-                trace.report(f"it converged, with an error of at most {result.error_bound:.1e}")
+            _report_success(result, trace)
             return result
-        trace.report(f"it fell short: {result.status.value}")
+        trace.report(f"it stopped: {result.status.value}")
         results.append(result)
         if result.is_final:
             break
     return _best_of(results, plan)
+
+
+def _report_success(result: Result, trace: Trace) -> None:
+    """Tell a `verbose` caller that the fit has converged, or that the callback has ended it."""
+    if trace.settings.verbose:
+        bound = f"; its error is at most {result.error_bound:.0e}"
+        trace.report(result.status.value + (bound if result.status is Status.CONVERGED else ""))
 
 
 def _best_of(results: list[Result], plan: Plan) -> Result:
