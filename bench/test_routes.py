@@ -114,8 +114,13 @@ def beside_prices(X, y):
     return sparse.hstack([X, prices], "csr"), y
 
 
+def with_targets(X, y, k):
+    """Return k noisy copies of y."""
+    return X, y[:, None] + y.std() * np.random.default_rng(1).standard_normal((len(y), k))
+
+
 def largest_alpha(X, y):
-    return abs((y - y.mean()) @ X).max()
+    return abs((y - y.mean(axis=0)).T @ X).max()
 
 
 def fit(**settings):
@@ -138,37 +143,41 @@ def lasso_search(X, y):
 # For each route but gradient descent, which the caller chooses: its case, data and estimator.
 CASES = {
     Route.COMPILED: ("1,000 × 10", lambda: gaussian(1000, 10), fit()),
-    Route.CHOLESKY: ("1,000,000 × 50", lambda: gaussian(10**6, 50), fit()),
+    Route.CHOLESKY: ("100,000 × 200, correlated", lambda: gaussian(100_000, 200, True), fit()),
     Route.QR: ("a polynomial of degree 12, 200,000 rows", lambda: polynomial(200_000, 12), fit()),
     Route.DUAL_CHOLESKY: ("300 × 20,000", lambda: autoregressive(300, 20_000, 0.99), fit()),
     Route.FLOAT32_DUAL_CHOLESKY: ("1,500 × 20,000", lambda: gaussian(1500, 20_000), fit()),
     Route.JACOBI_CG: ("CSR 300,000 × 6,000", lambda: random_csr(300_000, 6000, 20), fit()),
     Route.ROW_SPACE_CG: ("text, 6,000 × 100,000", lambda: documents(6000, 100_000, 30), fit()),
-    Route.FLOAT32_FACTOR_CG: ("40,000 × 3,000, AR(1)", lambda: autoregressive(40_000, 3000), fit()),
+    Route.FLOAT32_FACTOR_CG: (
+        "60,000 × 1,500, AR(1)",
+        lambda: autoregressive(60_000, 1500, 0.9),
+        fit(),
+    ),
     Route.SPARSE_FACTOR_CG: (
         "the dummies of a barely connected panel, 200,000 rows",
         lambda: as_dummies(*workers(3, 20_000, 1000)),
         fit(alpha=1e-2),
     ),
     Route.FIXED_EFFECTS_CG: (
-        "a barely connected panel, 500,000 rows",
-        lambda: workers(3, 50_000, 2500),
+        "a well-connected panel, 500,000 rows",
+        lambda: workers(None, 50_000, 5000),
         fit(),
     ),
     Route.BLOCK_ELIMINATION: (
-        "text beside prices, 6,000 × 100,001",
-        lambda: beside_prices(*documents(6000, 100_000, 30)),
-        fit(),
+        "text beside prices, 21,000 × 200,001",
+        lambda: beside_prices(*documents(21_000, 200_000, 20)),
+        fit(max_iter=2000),
     ),
     Route.WHOLE_ACTIVE_SET: (
-        "lasso, 200,000 × 200",
-        lambda: autoregressive(200_000, 200),
+        "lasso, 50,000 × 200, 20 targets",
+        lambda: with_targets(*autoregressive(50_000, 200), 20),
         lasso(0.01),
     ),
     Route.WORKING_SETS: ("lasso, 500 × 8,000", lambda: autoregressive(500, 8000), lasso(0.01)),
     Route.SPARSE_COORDINATE_DESCENT: (
-        "lasso, text, 2,000 × 10,000",
-        lambda: documents(2000, 10_000, 30),
+        "lasso, text, 1,000 × 20,000",
+        lambda: documents(1000, 20_000, 20),
         lasso(0.003),
     ),
     Route.PROJECTED_CG: (
