@@ -141,7 +141,8 @@ def _reason_to_factor(
         return None
     if wants_rank:
         return "the rank is asked for"
-    if price <= _preconditioned_price(data, tol) and _beats_plain_cg(price, data, tol):
+    is_cheapest = price <= _preconditioned_price(data, tol) and _beats_plain_cg(price, data, tol)
+    if is_cheapest and (has_gram or not _suits_float32_cg(data, tol)):
         return f"it costs only {price:.0f} passes over X"
     return "the Gram matrix is at hand" if has_gram else None
 
@@ -152,7 +153,9 @@ def _dual_attempts(facts: Facts, reason: str) -> list[Attempt]:
     if facts.data.is_small:
         return [Attempt(DualCholesky(LAST_DIGIT), reason)]
     in_float64 = Attempt(DualCholesky(), reason)
-    if facts.has_gram or not _suits_float32_dual(facts.data, facts.tol):
+    if facts.has_gram or not _repays_float32(
+        facts.data.prices.dual_cholesky, facts.data, facts.tol
+    ):
         return [in_float64]
     return [
         Attempt(DualCholesky(single=True), f"{reason}, and it looks well conditioned"),
@@ -197,7 +200,9 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
     if facts.wants_least_norm and facts.is_underdetermined:
         reason = "X is wide, and that leads to the optimum of least norm"
         attempts.append(Attempt(RowSpaceCG(direct), reason, after))
-    elif not facts.is_tall or preconditioned >= direct:
+    elif not (
+        facts.is_tall and (preconditioned < direct or _suits_float32_cg(facts.data, facts.tol))
+    ):
         cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "would be too large"
         attempts.append(Attempt(JacobiCG(direct), f"the cheapest factorisation left {cost}", after))
     else:
@@ -258,21 +263,26 @@ def _beats_plain_cg(price: float, data: DataFacts, tol: float) -> bool:
     return price <= passes * math.sqrt(data.collinearity())
 
 
-def _suits_float32_dual(data: DataFacts, tol: float) -> bool:
-    """Say whether halving the price of X·Xᵀ repays the steps of refinement that float32 adds.
+def _repays_float32(price: float, data: DataFacts, tol: float) -> bool:
+    """Say whether halving the price of a Cholesky factor repays the steps that float32 adds.
 
-    Each step takes two passes. The worse X's condition, the less a step gains. The contraction is
-    about float32's rounding over the least eigenvalue, which by chance is (1 − rate)².
+    The *contraction* is a bound on the factor by which a step cuts the error. The worse X's
+    condition, the less a step gains. Each costs about two passes.
     """
-    saving = data.prices.dual_cholesky / 2
-    if not data.has_float32_gram or saving <= 3.5:  # That would not repay even one step.
+    saving = price / 2 - 1.5  # less the passes that check the answer
+    if not (data.has_float32_gram and 2 < saving < math.inf):
         return False
     short = min(data.n_rows, data.n_columns)
     contraction = SINGLE_PRECISION_ERROR * math.sqrt(short) / (1 - _chance_rate(data)) ** 2
     contraction *= data.collinearity() ** 1.3  # A sample shows only a part of the collinearity.
     # That bound is pessimistic by a factor of about 30.
     n_steps = math.ceil(_log_tol(tol) / math.log(min(contraction / 30, 0.5)) - 0.3)
-    return contraction < 0.1 and saving > 1.5 + 2 * n_steps
+    return contraction < 0.1 and saving > 2 * n_steps
+
+
+def _suits_float32_cg(data: DataFacts, tol: float) -> bool:
+    """Say whether X looks so well conditioned that a float32 factor beats one in float64."""
+    return _repays_float32(data.prices.cholesky, data, tol)
 
 
 # An L1 term or bounds
