@@ -143,7 +143,11 @@ def lasso_search(X, y):
 # For each route but gradient descent, which the caller chooses: its case, data and estimator.
 CASES = {
     Route.COMPILED: ("1,000 × 10", lambda: gaussian(1000, 10), fit()),
-    Route.CHOLESKY: ("100,000 × 200, correlated", lambda: gaussian(100_000, 200, True), fit()),
+    Route.CHOLESKY: (
+        "50,000 × 200, correlated, 50 targets",
+        lambda: with_targets(*gaussian(50_000, 200, True), 50),
+        fit(),
+    ),
     Route.QR: ("a polynomial of degree 12, 200,000 rows", lambda: polynomial(200_000, 12), fit()),
     Route.DUAL_CHOLESKY: ("300 × 20,000", lambda: autoregressive(300, 20_000, 0.99), fit()),
     Route.FLOAT32_DUAL_CHOLESKY: ("1,500 × 20,000", lambda: gaussian(1500, 20_000), fit()),

@@ -282,7 +282,8 @@ def _repays_float32(price: float, data: DataFacts, tol: float) -> bool:
 
 def _suits_float32_cg(data: DataFacts, tol: float) -> bool:
     """Say whether X looks so well conditioned that a float32 factor beats one in float64."""
-    return _repays_float32(data.prices.cholesky, data, tol)
+    prices = data.prices
+    return prices.float32_factor < prices.cholesky and _repays_float32(prices.cholesky, data, tol)
 
 
 # An L1 term or bounds
