@@ -148,6 +148,7 @@ def test_reads_no_more_than_is_promised_and_predict_is_lazy(tmp_path, condition,
     assert len(list(tmp_path.iterdir())) == reads
 
 
+@pytest.mark.slow
 def test_survives_a_worker_killed_in_the_middle(tmp_path, client):
     def die_on_the_sixth_read():
         (tmp_path / uuid.uuid4().hex).touch()

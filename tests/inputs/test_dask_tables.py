@@ -197,6 +197,7 @@ def test_labels_that_moved_between_partitions_are_refused():
 
 @on_each_scheduler
 @pytest.mark.parametrize("labels", [np.arange(400), np.arange(400) // 10])
+@pytest.mark.slow
 def test_columns_that_were_never_shuffled_are_paired(labels):
     table = TABLE.set_axis(labels)
     X, y = spread(table)[FEATURES], spread(table)["y"]

@@ -73,6 +73,7 @@ def test_repeated_column_and_lone_level_among_hundreds(rng):
         ),
     ],
 )
+@pytest.mark.slow
 def test_correlated_columns_match_lapack_and_repeat_bit_for_bit(condition, order):
     X, y = make_data(12_000, 600)
     X = np.asarray(correlate(X, condition), order=order)

@@ -38,6 +38,7 @@ def assert_optimal(X, y, solution, alpha=0.0):
 @pytest.mark.parametrize("alpha", [0, pytest.param(1e-10, marks=pytest.mark.long)])
 @pytest.mark.parametrize("extra", ["nothing", "rating", "count"])
 @pytest.mark.parametrize("route", ["small", "no factor"], indirect=True)
+@pytest.mark.slow
 def test_wide_text(rng, route, extra, alpha):
     n = 2100
     top = {"nothing": 1, "rating": 6, "count": 300}[extra]
@@ -75,6 +76,7 @@ def test_each_set_of_dummies_sums_to_zero(rng, alpha):
 
 
 @pytest.mark.parametrize("route", ["small", "no factor"], indirect=True)
+@pytest.mark.slow
 def test_thousands_of_nested_groups(rng, route):
     """Adding to a group and taking from each of its members changes no prediction."""
     member, y = rng.integers(0, 22_000, 80_000), rng.standard_normal(80_000)

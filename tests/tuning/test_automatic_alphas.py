@@ -102,6 +102,7 @@ def test_no_alpha_beneath_gains_one_percent(design, seeds):
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.slow
 def test_where_held_out_rows_extrapolate(l1_ratio):
     """Their error rises far above that of no fit at all, before it falls far beneath it."""
     for seed in range(30):

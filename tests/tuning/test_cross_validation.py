@@ -125,6 +125,7 @@ def test_one_descent_serves_every_ridge_where_no_factor_is_affordable(rng):
 
 
 @pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.slow
 def test_drawn_problems(design):
     for seed in range(12):
         X, y, weight, settings = draw(design, seed)
