@@ -152,15 +152,12 @@ def _dual_attempts(facts: Facts, reason: str) -> list[Attempt]:
     reason = f"X is wide and {reason}"
     if facts.data.is_small:
         return [Attempt(DualCholesky(LAST_DIGIT), reason)]
-    in_float64 = Attempt(DualCholesky(), reason)
-    if facts.has_gram or not _repays_float32(
-        facts.data.prices.dual_cholesky, facts.data, facts.tol
-    ):
-        return [in_float64]
-    return [
-        Attempt(DualCholesky(single=True), f"{reason}, and it looks well conditioned"),
-        in_float64,
-    ]
+    attempts = []
+    price = facts.data.prices.dual_cholesky
+    if not facts.has_gram and _repays_float32(price, facts.data, facts.tol):
+        looks_easy = f"{reason}, and it looks well conditioned"
+        attempts.append(Attempt(DualCholesky(single=True), looks_easy))
+    return [*attempts, Attempt(DualCholesky(), reason)]
 
 
 def _primal_attempts(facts: Facts, reason: str) -> list[Attempt]:
@@ -200,9 +197,7 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
     if facts.wants_least_norm and facts.is_underdetermined:
         reason = "X is wide, and that leads to the optimum of least norm"
         attempts.append(Attempt(RowSpaceCG(direct), reason, after))
-    elif not (
-        facts.is_tall and (preconditioned < direct or _suits_float32_cg(facts.data, facts.tol))
-    ):
+    elif not _is_worth_preconditioning(facts, preconditioned, direct):
         cost = f"costs {direct:.0f} passes over X" if direct < math.inf else "would be too large"
         attempts.append(Attempt(JacobiCG(direct), f"the cheapest factorisation left {cost}", after))
     else:
@@ -226,6 +221,11 @@ def _iterative_attempts(facts: Facts, *, may_set_aside: bool) -> list[Attempt]:
     attempts.append(Attempt(few_odd, odd, _COLUMN_TROUBLE))
     attempts.append(Attempt(more_odd, "more columns may be involved", _COLUMN_TROUBLE))
     return [a for a in attempts if may_set_aside or not isinstance(a.method, BlockElimination)]
+
+
+def _is_worth_preconditioning(facts: Facts, preconditioned: float, direct: float) -> bool:
+    """Say whether CG with an approximate factor of XᵀX is likely to beat a direct solver."""
+    return facts.is_tall and (preconditioned < direct or _suits_float32_cg(facts.data, facts.tol))
 
 
 def _log_tol(tol: float) -> float:
