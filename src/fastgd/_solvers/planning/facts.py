@@ -50,19 +50,6 @@ def _collinearity(data: Data) -> float:
     return float(max(by_chance / max(eigenvalues[0], by_chance / MAX_COLLINEARITY), 1))
 
 
-class _Deferred:
-    """A number that is computed when it is first asked for, and is the same ever after."""
-
-    def __init__(self, compute: Callable[[], float]) -> None:
-        self._compute = compute
-        self._value: float | None = None
-
-    def __call__(self) -> float:
-        if self._value is None:
-            self._value = self._compute()
-        return self._value
-
-
 class DataFacts(NamedTuple):
     """The facts that follow from X's shape and backend."""
 
@@ -97,7 +84,7 @@ class DataFacts(NamedTuple):
             has_float32_gram=isinstance(data, Float32Gram),
             has_quick_cycles=isinstance(data, CompressedColumns)
             and data.column_cycle_seconds < _QUICK_CYCLE * costs.latency,
-            collinearity=_Deferred(functools.partial(_collinearity, data)),
+            collinearity=functools.cache(functools.partial(_collinearity, data)),
         )
 
 
@@ -125,7 +112,9 @@ class Facts(NamedTuple):
     has_gram: bool  # XᵀX or X·Xᵀ has been computed already.
     wants_least_norm: bool
     wants_rank: bool
-    n_violators: int  # the columns that break their KKT condition at zero, under an L1 term
+    # The columns that break their KKT condition at zero. They are counted only if X has quick
+    # cycles, since they only decide whether to start with coordinate descent.
+    n_violators: int
     largest_offset: float  # the largest ratio of a column's root mean square to its deviation
 
     @classmethod
@@ -133,7 +122,7 @@ class Facts(NamedTuple):
         """Gather the facts from the summaries that the task's loss already holds."""
         problem = task.problem
         n_violators = 0
-        if not problem.penalty.is_smooth:
+        if data.has_quick_cycles and not problem.penalty.is_smooth:
             n_violators = int(np.count_nonzero(problem.own_terms.violations(-problem.cross) > 0))
         return cls(
             data=data,
