@@ -19,12 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastgd._kernels.fastgd_driver import ActiveSet
+from fastgd._limits import SUMMING_ERROR
 from fastgd._linalg import MAX_FACTORED_COLUMNS, dots, norms, products_of_rows
 from fastgd._model.penalty import Terms
 from fastgd._model.problem import Problem
 from fastgd._solvers.direct.rank import chi_squared_limit
 from fastgd._solvers.prices import Prices
-from fastgd._types import EPS, Array
+from fastgd._types import Array
 
 # A heuristic: a squared pivot under this many times the Gram matrix's error counts as zero.
 _PIVOT_MARGIN = 8
@@ -120,7 +121,7 @@ class Quadratic:
         if self.is_r_factor:
             # The gradient and the value are left at zero, since the kernel derives both from the
             # residual. It also adds the rounding of that, so this error is only a floor.
-            error = (32 * EPS) ** 2 * problem.y_std
+            error = SUMMING_ERROR**2 * problem.y_std
             residual = product - self._rotated_y
             return Expansion(u, np.zeros(u.shape), np.zeros(len(u)), error, residual)
         value = problem.y_std**2 + dots(u, product - 2 * problem.cross)
